@@ -1,0 +1,20 @@
+"""The fairseq adapter. Importing it registers the architectures and repairs fairseq."""
+
+import importlib.util
+
+from fairseq_caps import repairs
+
+if importlib.util.find_spec("fairseq") is None:
+    raise ModuleNotFoundError(
+        "fairseq is not installed; on Python 3.10, get it from conda-forge (environment.yml)",
+        name="fairseq",
+    )
+
+from fairseq_caps.models import architectures, checkpoints  # noqa: F401
+from fairseq_caps.models.caps_transformer import CapsTransformerModel
+
+repairs.keep_last_batch()
+repairs.allow_checkpoint_classes()
+repairs.check_before_resuming(checkpoints.check_resume)
+
+__all__ = ["CapsTransformerModel"]

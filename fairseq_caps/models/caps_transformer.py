@@ -1,0 +1,78 @@
+"""fairseq's Transformer, with capsule blocks in place of some output projections."""
+
+import logging
+from argparse import ArgumentParser, Namespace
+from dataclasses import asdict
+from typing import Any
+
+from fairseq.models import register_model
+from fairseq.models.transformer import TransformerModel, base_architecture
+from fairseq.modules.transformer_layer import (
+    TransformerDecoderLayerBase,
+    TransformerEncoderLayerBase,
+)
+
+from fairseq_caps.errors import UsageError
+from fairseq_caps.models.checkpoints import FORMAT_VERSION, check_format
+from fairseq_caps.models.flags import DEFAULTS, add_flags, read_layout, unused_flags
+from fairseq_caps.models.positions import Position
+from fairseq_caps.routing import CapsuleBlock
+
+logger = logging.getLogger(__name__)
+
+
+def complete_args(args: Namespace, **sizes: object) -> None:
+    """Fill in what was not given, from `sizes`, our defaults and then fairseq's; and check it."""
+    for name, default in {**sizes, **DEFAULTS, "caps_format_version": FORMAT_VERSION}.items():
+        setattr(args, name, getattr(args, name, default))
+    base_architecture(args)
+    check_format(args)
+    read_layout(args)
+
+
+@register_model("caps_transformer")
+class CapsTransformerModel(TransformerModel):
+    """The capsule Transformer of Gu and Feng (2019)."""
+
+    @classmethod
+    def hub_models(cls) -> dict[str, Any]:
+        return {}  # the inherited ones are stock models
+
+    @classmethod
+    def add_args(cls, parser: ArgumentParser) -> None:
+        super().add_args(parser)
+        add_flags(parser)
+
+    @classmethod
+    def build_model(cls, args: Namespace, task: Any) -> "CapsTransformerModel":
+        complete_args(args)
+        layout = read_layout(args)
+        # Blocks come last, so that one seed gives all other weights the stock model's values.
+        model: CapsTransformerModel = super().build_model(args, task)
+        for position, settings in layout.items():
+            block = CapsuleBlock(**asdict(settings), backend=args.caps_backend)
+            model._attach(position, block)
+            logger.info("capsule block at %s: %s", position, block.extra_repr())
+        for flag in unused_flags(args):
+            logger.warning("%s has no effect with --caps-routing %s", flag, args.caps_routing)
+        return model
+
+    def _attach(self, position: Position, block: CapsuleBlock) -> None:
+        layer = getattr(self, position.stack).layers[position.layer - 1]
+        if not isinstance(layer, TransformerEncoderLayerBase | TransformerDecoderLayerBase):
+            raise UsageError(
+                f"--caps-positions {position}: --ddp-backend fully_sharded has sharded that layer; "
+                "use another --ddp-backend"
+            )
+        if hasattr(layer, "can_use_fastpath"):
+            raise UsageError(
+                f"--caps-positions {position}: fairseq 0.12.2 decodes with a fused encoder that "
+                "would skip the block; use Dec and ED positions, or fairseq 0.12.3"
+            )
+        attention = getattr(layer, position.attention)
+        if block.settings.keep_out_proj:
+            block.projection = attention.out_proj
+        attention.out_proj = block
+        # Otherwise fairseq hands `out_proj.weight` to torch's attention and never calls the
+        # module. Its xFormers path does call it, and this switch would turn that path off.
+        attention.skip_embed_dim_check = not attention.use_xformers

@@ -1,0 +1,110 @@
+"""Every change that this package makes to fairseq's behaviour, each with its reason.
+
+They hold for stock architectures too, so that a baseline is run on the same terms.
+Imports are local because `import fairseq_caps` loads this module and must stay cheap.
+"""
+
+import functools
+import importlib
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+
+class UserDirPath(list[str]):
+    """The package's `__path__`, which makes `--user-dir` work after `import fairseq_caps`.
+
+    For a package that is already imported, fairseq only asks `user_dir in __path__`. On a yes it
+    skips `models/`, so neither the architectures nor these repairs would load. And it compares
+    strings, so a symbolic link, or its own `fairseq/../fairseq_caps`, is "not globally unique".
+    """
+
+    def __contains__(self, folder: object) -> bool:
+        if not isinstance(folder, str):
+            return False
+        found = any(os.path.realpath(folder) == os.path.realpath(own) for own in self)
+        if found and "fairseq" in sys.modules:
+            importlib.import_module("fairseq_caps.models")
+        return found
+
+
+def keep_last_batch() -> None:
+    """Batch every sentence.
+
+    Since December 2022, fairseq's `batch_by_size` drops the last batch, which holds the longest
+    sentences, unless its size is a multiple of `--required-batch-size-multiple` (8). It says
+    nothing, in training, validation or generation. Builds without the fault pass unchanged.
+    """
+    import numpy as np
+    from fairseq.data import data_utils
+
+    original = data_utils.batch_by_size
+
+    @functools.wraps(original)
+    def batch_by_size(indices: Any, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(indices, np.ndarray):
+            indices = np.fromiter(indices, dtype=np.int64)
+        if len(indices) == 0:
+            return []  # the faulty code would index the last of no batches
+        batches = original(indices, *args, **kwargs)
+        # The batches are consecutive slices of `indices`, so whatever is missing is the tail.
+        dropped = indices[sum(len(batch) for batch in batches) :]
+        return [*batches, dropped] if len(dropped) else batches
+
+    data_utils.batch_by_size = batch_by_size
+
+
+def allow_checkpoint_classes() -> None:
+    """Let checkpoints load with torch's safe loading, the default since torch 2.6, left on.
+
+    They hold an `argparse.Namespace`, and numpy values after `--eval-bleu`. When several ranks
+    resume, rank 0 also sends the others omegaconf nodes and tensor placeholders. All of these
+    are containers for data.
+    """
+    import argparse
+    import collections
+
+    import numpy as np
+    import omegaconf
+    import torch
+    from fairseq.distributed.utils import _TensorPlaceholder
+
+    numbers = (np.bool_, np.int32, np.int64, np.float32, np.float64)
+    rebuilders: list[Any] = [np.zeros(1).__reduce__()[0], np.float64(0).__reduce__()[0]]
+    torch.serialization.add_safe_globals(
+        [
+            argparse.Namespace,
+            *(np.ndarray, np.dtype, *(type(np.dtype(number)) for number in numbers)),
+            # numpy 1 and numpy 2 pickle the same functions under different names.
+            *(
+                (function, f"numpy.{core}.multiarray.{function.__name__}")
+                for function in rebuilders
+                for core in ("core", "_core")
+            ),
+            *(omegaconf.DictConfig, omegaconf.ListConfig, omegaconf.nodes.AnyNode),
+            *(omegaconf.base.ContainerMetadata, omegaconf.base.Metadata),
+            *(collections.defaultdict, dict, list, int, (Any, "typing.Any")),
+            _TensorPlaceholder,
+        ]
+    )
+
+
+def check_before_resuming(check: Callable[[str, Any], None]) -> None:
+    """Call `check(checkpoint_path, model_args)` before training starts from a checkpoint.
+
+    On resuming and fine-tuning, fairseq ignores the stored model settings. Another routing,
+    iteration count or temperature would load without a word, because the shapes agree.
+    """
+    from fairseq.file_io import PathManager
+    from fairseq.trainer import Trainer
+
+    original = Trainer.load_checkpoint
+
+    @functools.wraps(original)
+    def load_checkpoint(self: Any, filename: str, *args: Any, **kwargs: Any) -> Any:
+        if PathManager.isfile(filename):
+            check(PathManager.get_local_path(filename), self.cfg.model)
+        return original(self, filename, *args, **kwargs)
+
+    Trainer.load_checkpoint = load_checkpoint
