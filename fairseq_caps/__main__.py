@@ -1,0 +1,3 @@
+from fairseq_caps.cli import main
+
+main()

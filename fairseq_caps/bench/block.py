@@ -1,0 +1,59 @@
+"""One capsule block against the output projection that it replaces. Needs torch alone."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from fairseq_caps.bench.plan import SIZES, Measurement, Plan
+from fairseq_caps.bench.timing import Progress, interleave
+from fairseq_caps.routing import CapsuleBlock
+
+
+def measure(plan: Plan, progress: Progress) -> Iterator[list[Measurement]]:
+    """Forward and backward on one batch's tokens, then on ten times as many."""
+    width, heads = SIZES[plan.size]
+    dtype = torch.float16 if plan.fp16 else torch.float32
+    modules: dict[str, nn.Module] = {"stock": nn.Linear(width, width)}
+    for name, (routing, backend) in plan.systems().items():
+        modules[name] = CapsuleBlock(width, heads, routing=routing, backend=backend)
+    for module in modules.values():
+        module.to(plan.device, dtype)
+
+    # The reference would need several GB for the larger batch.
+    lean = {name: module for name, module in modules.items() if "reference" not in name}
+    for tokens, chosen in ((plan.tokens, modules), (10 * plan.tokens, lean)):
+        batch = torch.randn(tokens, width, device=plan.device, dtype=dtype, requires_grad=True)
+        table = interleave(
+            f"one block, forward and backward, {tokens:,} tokens",
+            {name: functools.partial(_step, module) for name, module in chosen.items()},
+            [batch] * (plan.rounds + 1),
+            device=plan.device,
+            progress=progress,
+        )
+        yield [
+            dataclasses.replace(row, kept_bytes=kept_bytes(chosen[row.system], batch))
+            for row in table
+        ]
+
+
+def _step(module: nn.Module, batch: Tensor) -> None:
+    # Any tensor of the right shape will do for the output's gradient.
+    torch.autograd.grad(module(batch), [batch, *module.parameters()], batch.detach())
+
+
+def kept_bytes(module: nn.Module, batch: Tensor) -> int:
+    """How much memory the module holds for its backward pass, with its input, less its weights."""
+    storages = {}
+
+    def note(tensor: Tensor) -> Tensor:
+        storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+        return tensor.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        module(batch)
+    for parameter in module.parameters():
+        storages.pop(parameter.untyped_storage().data_ptr(), None)
+    return sum(storage.nbytes() for storage in storages.values())

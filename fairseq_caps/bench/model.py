@@ -1,0 +1,108 @@
+"""Whole models, through fairseq's own trainer and beam search, on random text."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from fairseq import options, utils
+from fairseq.data import Dictionary, LanguagePairDataset
+from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+from fairseq.sequence_generator import SequenceGenerator
+from fairseq.tasks.translation import TranslationTask
+from fairseq.trainer import Trainer
+
+import fairseq_caps.models  # noqa: F401
+from fairseq_caps.bench.plan import Measurement, Plan
+from fairseq_caps.bench.timing import Progress, interleave
+
+BEAM = 4
+# Sentence lengths, taken in turn, so that no two neighbouring batches have one shape.
+LENGTHS = (26, 17, 33, 22, 47, 12, 29, 39, 20, 24, 55, 15, 31)
+SHARED_FLAGS = (
+    "--share-all-embeddings --criterion label_smoothed_cross_entropy --label-smoothing 0.1 "
+    "--optimizer adam --lr 1e-5 --distributed-world-size 1 --fp16-init-scale 1"
+)
+# fairseq's own model at each size.
+STOCK_FLAGS = {
+    "base": "--arch transformer",
+    "big": "--arch transformer_vaswani_wmt_en_de_big",
+    "tiny": "--arch transformer --encoder-layers 4 --decoder-layers 4 --encoder-embed-dim 128 "
+    "--encoder-ffn-embed-dim 256 --encoder-attention-heads 4 --decoder-attention-heads 4 "
+    "--dropout 0.3",
+}
+
+
+def measure_training(plan: Plan, progress: Progress) -> list[Measurement]:
+    """Whole updates: forward, loss, backward and Adam."""
+    dictionary = _dictionary(plan.vocab_size)
+    trainers = {
+        name: Trainer(cfg, task, model, task.build_criterion(cfg.criterion))
+        for name, cfg, task, model in _systems(plan, dictionary)
+    }
+    return interleave(
+        f"training, batches of about {plan.tokens:,} tokens",
+        {name: trainer.train_step for name, trainer in trainers.items()},
+        [[_batch(dictionary, plan.tokens // length, length)] for length in _lengths(plan)],
+        device=plan.device,
+        progress=progress,
+    )
+
+
+def measure_decoding(plan: Plan, progress: Progress) -> list[Measurement]:
+    """Beam search, encoder included."""
+    dictionary = _dictionary(plan.vocab_size)
+
+    def decode(model: Any, batch: dict[str, Any]) -> None:
+        # Untrained models would stop at random. A forced length gives all the same work.
+        length = batch["target"].shape[1] - 1
+        search = SequenceGenerator([model], dictionary, BEAM, max_len_b=length, min_len=length)
+        search.generate([model], utils.move_to_cuda(batch) if plan.device == "cuda" else batch)
+
+    decoders = {}
+    for name, cfg, _, model in _systems(plan, dictionary):
+        model.to(plan.device, torch.float16 if plan.fp16 else torch.float32)
+        model.prepare_for_inference_(cfg)
+        decoders[name] = functools.partial(decode, model)
+    return interleave(
+        f"decoding, beam {BEAM}, batches of {plan.sentences} sentences",
+        decoders,
+        [_batch(dictionary, plan.sentences, length) for length in _lengths(plan)],
+        device=plan.device,
+        progress=progress,
+    )
+
+
+def _systems(plan: Plan, dictionary: Dictionary) -> Iterator[tuple[str, Any, Any, Any]]:
+    """The name, configuration, task and model of each system, from a real command line."""
+    systems = {"stock": STOCK_FLAGS[plan.size]}
+    for name, (routing, backend) in plan.systems().items():
+        systems[name] = (
+            f"--arch caps_transformer_{plan.size} --caps-routing {routing} --caps-backend {backend}"
+        )
+    device = ["--cpu"] if plan.device == "cpu" else ["--fp16"] if plan.fp16 else []
+    for name, flags in systems.items():
+        command = ["no-data", *flags.split(), *SHARED_FLAGS.split(), *device]
+        args = options.parse_args_and_arch(options.get_training_parser(), command)
+        cfg = convert_namespace_to_omegaconf(args)
+        task = TranslationTask(cfg.task, dictionary, dictionary)
+        yield name, cfg, task, task.build_model(cfg.model)
+
+
+def _lengths(plan: Plan) -> list[int]:
+    return [LENGTHS[index % len(LENGTHS)] for index in range(plan.rounds + 1)]
+
+
+def _dictionary(size: int) -> Dictionary:
+    dictionary = Dictionary()
+    while len(dictionary) < size:
+        dictionary.add_symbol(str(len(dictionary)))
+    return dictionary
+
+
+def _batch(dictionary: Dictionary, sentences: int, length: int) -> dict[str, Any]:
+    text = torch.randint(dictionary.nspecial, len(dictionary), (2, sentences, length))
+    text[..., -1] = dictionary.eos()
+    sizes = [length] * sentences
+    dataset = LanguagePairDataset(text[0], sizes, dictionary, text[1], sizes, dictionary)
+    return dataset.collater([dataset[index] for index in range(sentences)])

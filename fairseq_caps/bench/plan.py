@@ -1,0 +1,42 @@
+"""What a benchmark is asked to do, and what it gives back. Imports no torch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+PARTS = ("routing", "train", "decode")
+# Width and heads of each architecture, for the part that runs without fairseq.
+SIZES = {"base": (512, 8), "big": (1024, 16), "tiny": (128, 4)}
+
+
+@dataclass(frozen=True)
+class Plan:
+    part: Sequence[str] = PARTS
+    routing: Sequence[str] = ("dynamic", "em")
+    backend: Sequence[str] = ("reference", "tuned")
+    size: str = "base"
+    device: str = "auto"
+    fp16: bool = False
+    tokens: int = 4096
+    sentences: int = 64
+    vocab_size: int = 32768
+    rounds: int = 8
+
+    def systems(self) -> dict[str, tuple[str, str]]:
+        """The routing and back end of each capsule system, by name."""
+        return {
+            f"{routing} {backend}": (routing, backend)
+            for routing in self.routing
+            for backend in self.backend
+        }
+
+
+@dataclass(frozen=True)
+class Measurement:
+    task: str
+    system: str
+    seconds: list[float]  # one for each round
+    mean_seconds: float
+    speed: float  # stock's total time over this system's
+    speed_error: float  # its standard error, from the rounds, paired
+    warmup_seconds: float  # the untimed first batch, which includes any compiling
+    kept_bytes: int | None = None  # held for the backward pass, parameters aside

@@ -1,0 +1,61 @@
+"""Time several systems on the same batches, in turn, so that the machine's drift hits all alike."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
+
+import torch
+
+from fairseq_caps.bench.plan import Measurement
+
+Batch = TypeVar("Batch")
+Progress = Callable[[str], None]
+
+
+def interleave(
+    task: str,
+    systems: Mapping[str, Callable[[Batch], object]],
+    batches: Sequence[Batch],
+    *,
+    device: str,
+    progress: Progress,
+) -> list[Measurement]:
+    """Run every system on every batch. The first batch warms up; `stock` is the yardstick."""
+
+    def clock() -> float:
+        if device == "cuda":
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    names = list(systems)
+    seconds: dict[str, list[float]] = {name: [] for name in names}
+    for index, batch in enumerate(batches):
+        progress(f"{task}: " + (f"round {index} of {len(batches) - 1}" if index else "warming up"))
+        # The order turns and flips, so that no system always leads or follows the same other.
+        turn = index // 2 % len(names)
+        order = names[turn:] + names[:turn]
+        for name in reversed(order) if index % 2 else order:
+            start = clock()
+            systems[name](batch)
+            seconds[name].append(clock() - start)
+
+    return [
+        Measurement(
+            task,
+            name,
+            timed,
+            statistics.fmean(timed),
+            *speed_ratio(seconds["stock"][1:], timed),
+            warmup_seconds=warmup,
+        )
+        for name, (warmup, *timed) in seconds.items()
+    ]
+
+
+def speed_ratio(stock: Sequence[float], system: Sequence[float]) -> tuple[float, float]:
+    """The ratio of total times, and the standard error of such a ratio for paired rounds."""
+    ratio = sum(stock) / sum(system)
+    residuals = [a - ratio * b for a, b in zip(stock, system, strict=True)]
+    return ratio, statistics.stdev(residuals) / math.sqrt(len(system)) / statistics.fmean(system)

@@ -1,0 +1,81 @@
+"""Time stock fairseq against the reference and tuned routing, interleaved in one run."""
+
+import dataclasses
+import json
+import sys
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable
+
+from fairseq_caps.bench.plan import PARTS, SIZES, Measurement, Plan
+
+
+def _at_least(least: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.isdecimal() or int(text) < least:
+            raise ArgumentTypeError(f"{text} is not a whole number of {least} or more")
+        return int(text)
+
+    return parse
+
+
+def configure(parser: ArgumentParser) -> None:
+    plan = Plan()
+
+    def add(flag: str, text: str, **options: object) -> None:
+        default = getattr(plan, flag.removeprefix("--").replace("-", "_"))
+        shown = " ".join(default) if isinstance(default, tuple) else default
+        parser.add_argument(flag, default=default, help=f"{text} (default: {shown})", **options)  # type: ignore[arg-type]
+
+    add("--part", "what to time; routing needs torch alone", nargs="+", choices=PARTS)
+    add("--routing", "which routings", nargs="+", choices=("dynamic", "em", "uniform"))
+    add(
+        "--backend",
+        "which back ends",
+        nargs="+",
+        choices=("reference", "tuned", "eager", "compiled"),
+    )
+    add("--size", "the model", choices=tuple(SIZES))
+    add("--device", "auto takes a GPU if there is one", choices=("auto", "cpu", "cuda"))
+    add("--fp16", "time in half precision, on a GPU", action="store_true")
+    add("--tokens", "tokens in a training batch", type=_at_least(64), metavar="N")
+    add("--sentences", "sentences in a decoding batch", type=_at_least(1), metavar="N")
+    add("--vocab-size", "entries in the shared vocabulary", type=_at_least(16), metavar="N")
+    add("--rounds", "timed batches for each system", type=_at_least(2), metavar="N")
+    parser.add_argument(
+        "--format", choices=("table", "json"), default="table", help="(default: table)"
+    )
+    parser.set_defaults(run=run)
+
+
+def run(args: Namespace) -> None:
+    from fairseq_caps.bench import runner
+
+    given = {field.name: getattr(args, field.name) for field in dataclasses.fields(Plan)}
+    plan = runner.check(Plan(**given))
+    machine = runner.describe_machine(plan)
+    if args.format == "table":
+        print(f"{plan.size} model; {machine}", flush=True)
+    results = []
+    for table in runner.measure(plan, progress=lambda line: print(line, file=sys.stderr)):
+        results += table
+        if args.format == "table":
+            print(_format_table(table), flush=True)
+    if args.format == "json":
+        report = {
+            "format_version": 1,
+            "machine": machine,
+            "plan": dataclasses.asdict(plan),
+            "results": [dataclasses.asdict(result) for result in results],
+        }
+        print(json.dumps(report, indent=2))
+
+
+def _format_table(table: list[Measurement]) -> str:
+    header = f"{'system':<20}{'ms a batch':>12}{'speed vs stock':>18}{'warm-up s':>11}"
+    lines = ["", table[0].task, header + (f"{'kept MB':>10}" if table[0].kept_bytes else "")]
+    for row in table:
+        speed = f"{row.speed:.3f} +- {row.speed_error:.3f}" if row.system != "stock" else "1"
+        line = f"{row.system:<20}{row.mean_seconds * 1e3:>12,.1f}{speed:>18}"
+        line += f"{row.warmup_seconds:>11.1f}"
+        lines.append(line + (f"{row.kept_bytes / 1e6:>10,.1f}" if row.kept_bytes else ""))
+    return "\n".join(lines)
