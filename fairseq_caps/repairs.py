@@ -72,22 +72,15 @@ def allow_checkpoint_classes() -> None:
 
     numbers = (np.bool_, np.int32, np.int64, np.float32, np.float64)
     rebuilders: list[Any] = [np.zeros(1).__reduce__()[0], np.float64(0).__reduce__()[0]]
-    torch.serialization.add_safe_globals(
-        [
-            argparse.Namespace,
-            *(np.ndarray, np.dtype, *(type(np.dtype(number)) for number in numbers)),
-            # numpy 1 and numpy 2 pickle the same functions under different names.
-            *(
-                (function, f"numpy.{core}.multiarray.{function.__name__}")
-                for function in rebuilders
-                for core in ("core", "_core")
-            ),
-            *(omegaconf.DictConfig, omegaconf.ListConfig, omegaconf.nodes.AnyNode),
-            *(omegaconf.base.ContainerMetadata, omegaconf.base.Metadata),
-            *(collections.defaultdict, dict, list, int, (Any, "typing.Any")),
-            _TensorPlaceholder,
-        ]
-    )
+    allowed: list[Any] = [argparse.Namespace, np.ndarray, np.dtype]
+    allowed += [type(np.dtype(number)) for number in numbers]
+    # numpy 1 and numpy 2 pickle the same functions under different names.
+    for core in ("core", "_core"):
+        allowed += [(fn, f"numpy.{core}.multiarray.{fn.__name__}") for fn in rebuilders]
+    allowed += [omegaconf.DictConfig, omegaconf.ListConfig, omegaconf.nodes.AnyNode]
+    allowed += [omegaconf.base.ContainerMetadata, omegaconf.base.Metadata, _TensorPlaceholder]
+    allowed += [collections.defaultdict, dict, list, int, (Any, "typing.Any")]
+    torch.serialization.add_safe_globals(allowed)
 
 
 def check_before_resuming(check: Callable[[str, Any], None]) -> None:

@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from typing import Any
 
+import torch
 from fairseq.models import register_model
 from fairseq.models.transformer import TransformerModel, base_architecture
 from fairseq.modules.transformer_layer import (
@@ -76,3 +77,17 @@ class CapsTransformerModel(TransformerModel):
         # Otherwise fairseq hands `out_proj.weight` to torch's attention and never calls the
         # module. Its xFormers path does call it, and this switch would turn that path off.
         attention.skip_embed_dim_check = not attention.use_xformers
+        if position.kind == "Dec":
+            attention.register_forward_pre_hook(_make_mask_finite, with_kwargs=True)
+
+
+def _make_mask_finite(_: object, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Swap the future mask's -inf for a number that still gets a weight of exactly zero.
+
+    Under `--left-pad-target` a padding position may attend to nothing. torch's attention allows
+    that; fairseq's own, which a block needs, would give NaN.
+    """
+    mask = kwargs.get("attn_mask")
+    if mask is not None:
+        kwargs = {**kwargs, "attn_mask": mask.clamp(min=torch.finfo(mask.dtype).min / 2)}
+    return args, kwargs

@@ -12,8 +12,7 @@ from typing import Any
 import torch
 
 from fairseq_caps.errors import UsageError
-from fairseq_caps.models.flags import Layout, flag_name, kept_layers, read_layout
-from fairseq_caps.models.positions import Position
+from fairseq_caps.models.flags import Layout, flag_name, read_layout
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +36,7 @@ def check_resume(path: str, args: Any) -> None:
     stored: Layout = {}
     if hasattr(stored_args, "caps_format_version"):
         check_format(stored_args, path)
-        stored = _prune(read_layout(stored_args), args)
+        stored = read_layout(stored_args)
     wanted = read_layout(args) if hasattr(args, "caps_format_version") else {}
 
     changes, same_weights = _compare(stored, wanted)
@@ -67,18 +66,6 @@ def _stored_model_args(path: str) -> Any:
     if not isinstance(state, dict) or not (state.get("args") or state.get("cfg")):
         raise UsageError(f"{path} is not a fairseq checkpoint: it holds no model settings")
     return state.get("args") or state["cfg"]["model"]  # fairseq too prefers the older `args`
-
-
-def _prune(layout: Layout, args: Any) -> Layout:
-    """Renumber the positions as fairseq renumbers the layers under `--*-layers-to-keep`."""
-    pruned = {}
-    for position, settings in layout.items():
-        kept = kept_layers(args, position.stack)
-        if kept is None:
-            pruned[position] = settings
-        elif position.layer in kept:
-            pruned[Position(position.kind, kept.index(position.layer) + 1)] = settings
-    return pruned
 
 
 def _compare(stored: Layout, wanted: Layout) -> tuple[list[str], bool]:

@@ -96,18 +96,13 @@ def flag_name(setting: str) -> str:
     return "--caps-" + setting.replace("_", "-")
 
 
-def kept_layers(args: Namespace, stack: str) -> list[int] | None:
-    """The layers, from 1, that fairseq's `--encoder-layers-to-keep` or its twin names, if set."""
-    kept = getattr(args, f"{stack}_layers_to_keep", None)
-    return sorted(int(index) + 1 for index in kept.split(",")) if kept else None
-
-
 def read_layout(args: Namespace) -> Layout:
     """Check the flags, and give the settings of the block at each position."""
     depth = {}
     for stack in ("encoder", "decoder"):
-        kept = kept_layers(args, stack)
-        depth[f"{stack}_layers"] = len(kept) if kept else getattr(args, f"{stack}_layers")
+        kept = getattr(args, f"{stack}_layers_to_keep", None)  # fairseq's pruning, as in "0,2,5"
+        layers = len(str(kept).split(",")) if kept else getattr(args, f"{stack}_layers")
+        depth[f"{stack}_layers"] = layers
     positions = parse_positions(str(args.caps_positions), **depth)
     if args.no_cross_attention and any(position.kind == "ED" for position in positions):
         raise UsageError(

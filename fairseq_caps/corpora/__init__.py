@@ -1,0 +1,1 @@
+"""Text in, training data out."""

@@ -1,0 +1,1 @@
+"""Whole jobs, run through fairseq's own commands."""

@@ -1,0 +1,82 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import fairseq_caps
+from fairseq_caps.corpora.toy import sentence_pairs
+
+SMALL = (
+    "--encoder-layers 2 --decoder-layers 2 --encoder-embed-dim 24 --encoder-ffn-embed-dim 32 "
+    "--encoder-attention-heads 4 --decoder-attention-heads 4"
+)
+TRAINING = (
+    "--optimizer adam --lr 3e-3 --max-tokens 200 --num-workers 0 --distributed-world-size 1 "
+    "--log-format json --cpu --ignore-unused-valid-subsets"
+)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_backend_override():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("FAIRSEQ_CAPS_BACKEND", raising=False)
+        yield
+
+
+class Fairseq:
+    """Runs fairseq's commands as a user does: in a new process, with our --user-dir."""
+
+    small = SMALL
+    training = TRAINING
+    user_dir = fairseq_caps.__path__[0]
+
+    def flags(self, *words):
+        """Strings are split at spaces; paths are kept whole."""
+        flags = [part for word in words for part in (word.split() if type(word) is str else [word])]
+        return [*map(str, flags), "--user-dir", self.user_dir]
+
+    def __call__(self, command, *words, **options):
+        module = [sys.executable, "-m", f"fairseq_cli.{command}"]
+        return self.run([*module, *self.flags(*words)], **options)
+
+    def python(self, code, *args, **options):
+        return self.run([sys.executable, "-c", code, *map(str, args)], **options)
+
+    def run(self, argv, *, check=True, env=None, **options):
+        env = {**os.environ, "PYTHONWARNINGS": "ignore", "OMP_NUM_THREADS": "1", **(env or {})}
+        done = subprocess.run(argv, capture_output=True, text=True, env=env, timeout=600, **options)
+        assert not check or done.returncode == 0, done.stdout[-500:] + done.stderr[-3000:]
+        return done
+
+
+@pytest.fixture(scope="session")
+def fairseq():
+    return Fairseq()
+
+
+@pytest.fixture(scope="session")
+def data_bin(fairseq, tmp_path_factory):
+    """No split's size is a multiple of 8: train 101, valid 13, valid1 3, test 10, test1 5."""
+    folder = tmp_path_factory.mktemp("corpus")
+    pairs = iter(sentence_pairs(132, seed=0))
+    for name, count in {"train": 101, "valid": 13, "valid1": 3, "test": 10, "test1": 5}.items():
+        sides = zip(*(next(pairs) for _ in range(count)), strict=True)
+        for lang, lines in zip(("en", "de"), sides, strict=True):
+            (folder / f"{name}.{lang}").write_text("\n".join(lines) + "\n", encoding="utf-8")
+    fairseq(
+        "preprocess",
+        "-s en -t de --trainpref train --validpref valid,valid1 --testpref test,test1",
+        "--joined-dictionary",
+        cwd=folder,
+    )
+    return folder / "data-bin"
+
+
+@pytest.fixture(scope="session")
+def multi30k():
+    root = os.environ.get("FAIRSEQ_CAPS_DATA")
+    if not root:
+        pytest.skip("FAIRSEQ_CAPS_DATA does not name a folder of real data")
+    return Path(root).resolve() / "multi30k"

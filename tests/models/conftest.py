@@ -1,0 +1,53 @@
+from types import SimpleNamespace
+
+import pytest
+import torch
+from fairseq import options
+from fairseq.data import Dictionary
+from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+from fairseq.models import build_model
+
+import fairseq_caps.models  # noqa: F401
+
+
+@pytest.fixture(scope="session")
+def parse():
+    def parse(flags):
+        words = flags.split() if isinstance(flags, str) else flags
+        return options.parse_args_and_arch(options.get_training_parser(), ["data", *words])
+
+    return parse
+
+
+@pytest.fixture(scope="session")
+def build(parse):
+    """A model from a fairseq-train command line, with a vocabulary of 40, in eval mode."""
+    dictionary = Dictionary()
+    while len(dictionary) < 40:
+        dictionary.add_symbol(str(len(dictionary)))
+    task = SimpleNamespace(source_dictionary=dictionary, target_dictionary=dictionary)
+
+    def build(flags, *, as_command=False):
+        args = parse(flags)
+        if as_command:  # the slow step that fairseq-train takes between parsing and building
+            args = convert_namespace_to_omegaconf(args).model
+        torch.manual_seed(0)
+        return build_model(args, task).eval()
+
+    return build
+
+
+@pytest.fixture
+def small(build, fairseq):
+    """A small capsule model, on the path that needs no compiling."""
+    base = f"--arch caps_transformer_base --caps-backend eager {fairseq.small}"
+    return lambda flags="": build(f"{base} {flags}")
+
+
+@pytest.fixture
+def batch():
+    """Source, lengths and previous target words, padded as fairseq pads them."""
+    generator = torch.Generator().manual_seed(0)
+    source, target = (torch.randint(4, 40, (3, size), generator=generator) for size in (7, 5))
+    source[2, :3] = target[2, 3:] = 1
+    return source, torch.tensor([7, 7, 4]), target

@@ -1,0 +1,106 @@
+import json
+import logging
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+from fairseq_caps.models import CapsTransformerModel
+from fairseq_caps.models.checkpoints import check_resume
+
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "format1"
+CAPS = "--arch caps_transformer_base"
+
+
+@pytest.fixture
+def resume(parse, tmp_path):
+    """Check a checkpoint trained with some flags against a training with others."""
+
+    def resume(stored, wanted, **changes):
+        args = parse(stored)
+        vars(args).update(changes)
+        torch.save({"args": None, "cfg": {"model": args}}, tmp_path / "c.pt")
+        check_resume(str(tmp_path / "c.pt"), parse(wanted))
+
+    return resume
+
+
+@pytest.mark.parametrize(
+    ("stored", "wanted"),
+    [
+        (CAPS, f"{CAPS} --caps-positions dec6,ed6 --caps-num-output 8 --caps-em-temperature 64"),
+        (CAPS, f"{CAPS} --caps-backend reference"),
+        (f"{CAPS} --caps-routing uniform", f"{CAPS} --caps-routing uniform --caps-iterations 9"),
+        ("--arch transformer", f"{CAPS} --caps-positions none"),
+        ("--arch transformer", "--arch transformer"),
+    ],
+)
+def test_the_same_model_in_other_words_resumes(resume, stored, wanted, caplog):
+    with caplog.at_level(logging.WARNING):
+        resume(stored, wanted)
+    assert caplog.messages == []
+
+
+@pytest.mark.parametrize(
+    ("stored", "wanted", "named"),
+    [
+        ("--caps-iterations 5", "", "--caps-iterations 5, not 3"),
+        ("", "--caps-em-temperature 1", "--caps-em-temperature 64.0, not 1.0"),
+        ("--caps-routing uniform", "--caps-routing dynamic", "--caps-routing uniform, not dynamic"),
+    ],
+)
+def test_a_change_that_the_weights_would_hide_needs_leave(resume, stored, wanted, named, caplog):
+    with pytest.raises(ValueError, match=f"{named}.*--caps-allow-change"):
+        resume(f"{CAPS} {stored}", f"{CAPS} {wanted}")
+    resume(f"{CAPS} {stored}", f"{CAPS} {wanted} --caps-allow-change")
+    assert named in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("stored", "wanted", "named"),
+    [
+        (CAPS, "--caps-routing dynamic", "--caps-routing em, not dynamic"),
+        (CAPS, "--caps-positions ED5", "--caps-positions Dec6,ED6, not ED5"),
+        (CAPS, "--caps-num-output 4", "--caps-num-output 8, not 4"),
+        (CAPS, "--caps-ffn-dim 9", "--caps-ffn-dim 512, not 9"),
+        (CAPS, "--caps-keep-out-proj", "--caps-keep-out-proj off, not on"),
+        ("--arch transformer", "", "--caps-positions none, not Dec6,ED6"),
+    ],
+)
+def test_weights_that_cannot_fit_are_refused_by_flag(resume, stored, wanted, named):
+    with pytest.raises(ValueError, match=f"{named}.*do not fit"):
+        resume(stored, f"{CAPS} {wanted} --caps-allow-change")
+
+
+def test_a_later_format_is_refused(resume):
+    with pytest.raises(ValueError, match=r"format version 2.*upgrade"):
+        resume(CAPS, CAPS, caps_format_version=2)
+    with pytest.raises(ValueError, match=r"format version 2.*upgrade"):
+        CapsTransformerModel.from_pretrained(str(FIXTURE), caps_format_version=2)
+
+
+@pytest.mark.parametrize("keep", [0, 3, 5000])
+def test_a_truncated_checkpoint_is_named(parse, tmp_path, keep):
+    path = tmp_path / "cut.pt"
+    path.write_bytes((FIXTURE / "model.pt").read_bytes()[:keep])
+    with pytest.raises(ValueError, match=r"cut\.pt is .*not a checkpoint"):
+        check_resume(str(path), parse(CAPS))
+
+
+def test_safe_loading_stays_on(tmp_path):
+    torch.save({"cfg": os.getcwd}, tmp_path / "model.pt")
+    with pytest.raises(Exception, match="Weights only load failed"):
+        CapsTransformerModel.from_pretrained(str(tmp_path))
+
+
+@pytest.mark.parametrize("backend", ["tuned", "reference"])
+def test_a_format_1_checkpoint_gives_the_scores_that_it_gave(backend, monkeypatch):
+    monkeypatch.setenv("FAIRSEQ_CAPS_BACKEND", backend)
+    expected = json.loads((FIXTURE / "expected.json").read_text())
+    (model,) = CapsTransformerModel.from_pretrained(str(FIXTURE)).models
+    assert (model.args.caps_format_version, model.args.caps_backend) == (1, "eager")
+    assert model.decoder.layers[0].self_attn.out_proj.backend == backend
+    with torch.no_grad():
+        logits = model(torch.tensor(expected["source"]), None, torch.tensor(expected["target"]))[0]
+    torch.testing.assert_close(logits, torch.tensor(expected["logits"]), rtol=0, atol=1e-4)

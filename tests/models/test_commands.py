@@ -1,0 +1,197 @@
+"""fairseq's own commands, each in a new process, on a capsule model."""
+
+import gzip
+import json
+import re
+import shutil
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+from fairseq_caps.models import CapsTransformerModel
+
+CAPS = (
+    "--arch caps_transformer_tiny --caps-positions Enc1,Dec1-2,EDtop --caps-iterations 2 "
+    "--caps-num-output 6 --caps-backend eager"
+)
+
+
+@pytest.fixture(scope="module")
+def train(fairseq, data_bin):
+    def train(folder, *flags, **options):
+        shared = (data_bin, CAPS, fairseq.small, fairseq.training, "--save-dir", folder)
+        return fairseq("train", *shared, *flags, **options)
+
+    return train
+
+
+BLEU = '--eval-bleu --eval-bleu-args {"beam":2,"max_len_b":10} --store-ema'
+
+
+@pytest.fixture(scope="module")
+def trained(train, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+    (folder / "log").write_text(train(folder, BLEU, "--max-epoch 2 --save-interval-updates 4").stdout)
+    return folder
+
+
+def weights(path):
+    return torch.load(path, weights_only=True)["model"]
+
+
+def logged(output, name):
+    return [json.loads(line) for line in re.findall(rf'\{{.*"{name}".*\}}', output)]
+
+
+def translations(output):
+    found = re.findall(r"^D-(\d+)\t(\S+)\t(.*)$", output, re.MULTILINE)
+    return {int(number): (float(score), text) for number, score, text in found}
+
+
+def test_resuming_after_eval_bleu_equals_training_straight_through(train, trained, tmp_path):
+    assert logged((trained / "log").read_text(), "valid_bleu")[0]["valid_num_updates"] == "4"
+    # From within the first epoch: after it, the pip build of fairseq would form other batches.
+    shutil.copy(trained / "checkpoint_1_4.pt", tmp_path / "checkpoint_last.pt")
+    assert "Loaded checkpoint" in train(tmp_path, BLEU, "--max-epoch 2").stdout
+    resumed, straight = (weights(folder / "checkpoint2.pt") for folder in (tmp_path, trained))
+    torch.testing.assert_close(resumed, straight, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("how", ["--restore-file", "--finetune-from-model"])
+def test_starting_from_other_routing_settings_stops(train, trained, tmp_path, how):
+    checkpoint = trained / "checkpoint2.pt"
+    done = train(tmp_path, how, checkpoint, "--caps-iterations 3 --max-epoch 3", check=False)
+    (line,) = done.stderr.splitlines()
+    assert done.returncode == 1
+    assert line.startswith(f"error: {checkpoint} was trained with --caps-iterations 2, not 3.")
+    assert list(tmp_path.glob("*.pt")) == []
+
+
+def test_validate_agrees_with_training(fairseq, data_bin, trained):
+    flags = "--task translation --max-tokens 200 --log-format json --cpu --path"
+    output = fairseq("validate", data_bin, flags, trained / "checkpoint2.pt").stdout
+    during = logged((trained / "log").read_text(), "valid_loss")[-1]
+    assert logged(output, "valid_loss")[-1]["valid_loss"] == during["valid_loss"]
+
+
+def test_an_ensemble_translates_alike_through_every_door(fairseq, data_bin, trained):
+    names = ["checkpoint1.pt", "checkpoint2.pt"]
+    flags = ("--beam 3 --max-len-b 10 --cpu", f"--path {':'.join(names)}")
+    text = (data_bin.parent / "test.en").read_text(encoding="utf-8")
+    generated = translations(fairseq("generate", data_bin, *flags, cwd=trained).stdout)
+    env = {"FAIRSEQ_CAPS_BACKEND": "reference"}
+    typed = fairseq("interactive", data_bin, *flags, input=text, cwd=trained, env=env)
+    assert "backend=reference" in typed.stdout + typed.stderr
+    hub = CapsTransformerModel.from_pretrained(str(trained), ":".join(names), str(data_bin))
+
+    assert sorted(generated) == list(range(10))
+    assert translations(typed.stdout) == {
+        number: (pytest.approx(score, abs=1e-4), line)
+        for number, (score, line) in generated.items()
+    }
+    from_hub = hub.translate(text.splitlines(), beam=3, max_len_b=10)
+    assert from_hub == [generated[number][1] for number in range(10)]
+
+
+def test_saved_then_loaded_elsewhere_it_routes_everywhere(fairseq, small, trained, batch, tmp_path):
+    """The logits come from a model that was built from flags and never went through a loader."""
+    flags = "--caps-positions Enc1,Dec1-2,EDtop --caps-iterations 2 --caps-num-output 6"
+    model = small(flags)
+    state = torch.load(trained / "checkpoint2.pt", weights_only=True)
+    for name, tensor in model.state_dict().items():
+        state["model"][name][: len(tensor)] = tensor  # the trained vocabulary is the larger
+    torch.save(state, tmp_path / "model.pt")
+    torch.save(batch, tmp_path / "batch.pt")
+    code = """
+import sys, torch
+from fairseq.models.transformer import TransformerModel
+hub = TransformerModel.from_pretrained(".", data_name_or_path=sys.argv[1], user_dir=sys.argv[2])
+(model,) = hub.models
+ran = []
+for name, module in model.named_modules():
+    if type(module).__name__ == "CapsuleBlock":
+        module.register_forward_hook(lambda *_, name=name: ran.append(name))
+with torch.no_grad():
+    torch.save((model(*torch.load("batch.pt"))[0], ran), "result.pt")
+"""
+    fairseq.python(code, state["cfg"]["task"]["data"], fairseq.user_dir, cwd=tmp_path)
+    logits, ran = torch.load(tmp_path / "result.pt", weights_only=True)
+    assert [name.removesuffix(".out_proj") for name in ran] == [
+        "encoder.layers.0.self_attn",
+        "decoder.layers.0.self_attn",
+        "decoder.layers.1.self_attn",
+        "decoder.layers.1.encoder_attn",
+    ]
+    torch.testing.assert_close(logits[..., :40], model(*batch)[0])
+
+
+def test_two_ranks_train_resume_and_end_with_equal_weights(fairseq, data_bin, tmp_path):
+    # Only rank 0 writes checkpoints, so each rank also saves what it holds when it stops.
+    code = """
+import atexit, sys, torch
+from fairseq_cli.train import Trainer, cli_main
+path, initialise = sys.argv.pop(1), Trainer.__init__
+def remember(self, cfg, task, model, *rest):
+    initialise(self, cfg, task, model, *rest)
+    atexit.register(lambda: torch.save({"model": model.state_dict()}, path))
+Trainer.__init__ = remember
+cli_main()
+"""
+
+    def run(epochs):
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            port = probe.getsockname()[1]
+
+        def rank(number):
+            flags = fairseq.flags(
+                *(data_bin, CAPS, fairseq.small, fairseq.training, BLEU, f"--max-epoch {epochs}"),
+                "--distributed-world-size 2 --distributed-no-spawn --distributed-backend gloo",
+                f"--ddp-backend legacy_ddp --distributed-rank {number}",
+                f"--distributed-init-method tcp://127.0.0.1:{port}",
+            )
+            env = {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}  # loopback
+            return fairseq.python(code, f"rank{number}.pt", *flags, cwd=tmp_path, env=env).stdout
+
+        with ThreadPoolExecutor() as pool:
+            output, _ = pool.map(rank, range(2))
+        first, second = (weights(tmp_path / f"rank{number}.pt") for number in range(2))
+        torch.testing.assert_close(first, second, rtol=0, atol=0)
+        return output, first["encoder.layers.0.self_attn.out_proj.vote_weight"]
+
+    _, before = run(1)
+    output, after = run(2)
+    assert [line["epoch"] for line in logged(output, "train_loss")] == [2]
+    assert not torch.equal(before, after)
+
+
+def test_it_learns_real_text_and_translates_every_sentence(fairseq, multi30k, tmp_path):
+    for split, name, count in (("train", "train", 2003), ("valid", "val", 1014)):
+        for lang in ("en", "de"):
+            lines = gzip.decompress((multi30k / f"{name}.{lang}.gz").read_bytes()).splitlines(True)
+            (tmp_path / f"{split}.{lang}").write_bytes(b"".join(lines[:count]))
+    flags = "-s en -t de --trainpref train --validpref valid --nwordssrc 400 --nwordstgt 400"
+    fairseq("preprocess", flags, cwd=tmp_path)
+    flags = (CAPS, fairseq.small, fairseq.training, "--max-tokens 500 --max-epoch 2")
+    output = fairseq("train", "data-bin", *flags, cwd=tmp_path).stdout
+    first, second = (float(line["valid_loss"]) for line in logged(output, "valid_loss"))
+    assert second < first < 7  # guessing among 400 words costs 8.6 bits
+    flags = "--gen-subset valid --beam 1 --max-len-b 5 --cpu --path checkpoints/checkpoint2.pt"
+    output = fairseq("generate", "data-bin", flags, cwd=tmp_path).stdout
+    assert sorted(translations(output)) == list(range(1014))
+
+
+def test_pruned_layers_are_counted_as_they_are_kept(trained, data_bin):
+    options = {
+        "encoder_layers_to_keep": "0,1",
+        "decoder_layers_to_keep": "1",
+        "caps_positions": "Enc1,Dectop,EDtop",
+    }
+    hub = CapsTransformerModel.from_pretrained(
+        str(trained), "checkpoint2.pt", str(data_bin), **options
+    )
+    (layer,) = hub.models[0].decoder.layers
+    stored = weights(trained / "checkpoint2.pt")["decoder.layers.1.self_attn.out_proj.vote_weight"]
+    assert torch.equal(layer.self_attn.out_proj.vote_weight, stored)

@@ -1,0 +1,81 @@
+import json
+import re
+
+import numpy as np
+import pytest
+import torch
+from fairseq.data import data_utils
+
+import fairseq_caps.models
+
+
+@pytest.mark.parametrize("vectorised", [False, True])
+@pytest.mark.parametrize("count", [0, 1, 5, 8, 10, 16, 101])
+def test_batches_hold_every_sentence_once_and_keep_their_limits(count, vectorised):
+    rng = np.random.default_rng(count)
+    sizes = rng.integers(1, 30, count)
+    order = sizes.argsort()
+    for max_tokens, max_sentences in [(100, None), (10_000, None), (None, 12), (300, 16)]:
+        batches = data_utils.batch_by_size(
+            iter(order),
+            sizes.__getitem__,
+            num_tokens_vec=sizes[order] if vectorised else None,
+            max_tokens=max_tokens,
+            max_sentences=max_sentences,
+            required_batch_size_multiple=8,
+        )
+        assert [index for batch in batches for index in batch] == list(order)
+        for batch in batches:
+            assert len(batch) <= (max_sentences or count)
+            assert max_tokens is None or len(batch) * sizes[batch].max() <= max_tokens
+
+
+@pytest.mark.parametrize("arch", ["transformer", "caps_transformer_tiny --caps-backend eager"])
+def test_no_command_drops_a_sentence(fairseq, data_bin, tmp_path, arch):
+    # With room for a whole split in one batch, the remainder after the eights is the last batch.
+    model = (f"--arch {arch}", fairseq.small, fairseq.training, "--max-tokens 4000 --max-epoch 1")
+    flags = "--valid-subset valid,valid1 --log-interval 1 --save-dir ."
+    output = fairseq("train", data_bin, *model, flags, cwd=tmp_path).stdout
+    steps = [json.loads(line) for line in re.findall(r"train_inner \| (\{.*\})", output)]
+    assert sum(float(step["bsz"]) for step in steps) == 101
+    # Validation reports the mean batch: 13 sentences as 8 and 5, and then 3.
+    assert re.findall(r'"valid1?_bsz": "(.*?)"', output) == ["6.5", "3"]
+
+    for subset, count in (("test", 10), ("test1", 5)):
+        flags = f"--path checkpoint1.pt --gen-subset {subset} --max-len-b 3 --cpu"
+        output = fairseq("generate", data_bin, flags, cwd=tmp_path).stdout
+        assert sorted(map(int, re.findall(r"^D-(\d+)", output, re.MULTILINE))) == list(range(count))
+
+    hub = fairseq_caps.models.CapsTransformerModel.from_pretrained(
+        str(tmp_path), "checkpoint1.pt", str(data_bin)
+    )
+    for count in (3, 10):
+        assert len(hub.translate(["the dog sees the cat"] * count, max_len_b=3)) == count
+
+
+def test_numpy_values_load_safely(tmp_path):
+    torch.save([np.arange(3), np.float64(0.5), np.zeros(2, np.float32)], tmp_path / "a.pt")
+    loaded = torch.load(tmp_path / "a.pt", weights_only=True)
+    assert [value.tolist() for value in loaded] == [[0, 1, 2], 0.5, [0, 0]]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        # The package first, and then --user-dir by another path to the same folder.
+        "import fairseq_caps.routing, fairseq; fairseq.utils.import_user_module(by_link)",
+        "import fairseq_caps.models, fairseq; fairseq.utils.import_user_module(by_link)",
+        "import fairseq, fairseq_caps.routing, fairseq_caps.models",
+    ],
+)
+def test_everything_registers_whatever_was_imported_before(fairseq, tmp_path, code):
+    (tmp_path / "link").mkdir()
+    (tmp_path / "link" / "fairseq_caps").symlink_to(fairseq.user_dir)
+    program = f"""
+from argparse import Namespace
+by_link = Namespace(user_dir="link/fairseq_caps")
+{code}
+print(*sorted(name for name in fairseq.models.ARCH_MODEL_REGISTRY if "caps" in name))
+"""
+    last = fairseq.python(program, cwd=tmp_path).stdout.splitlines()[-1]
+    assert last == "caps_transformer_base caps_transformer_big caps_transformer_tiny"
