@@ -1,5 +1,6 @@
 """Whole models, through fairseq's own trainer and beam search, on random text."""
 
+import dataclasses
 import functools
 from collections.abc import Iterator
 from typing import Any
@@ -51,6 +52,8 @@ def measure_training(plan: Plan, progress: Progress) -> list[Measurement]:
 
 def measure_decoding(plan: Plan, progress: Progress) -> list[Measurement]:
     """Beam search, encoder included."""
+    if "tuned" in plan.backend:  # it decodes eagerly at first and compiled later; show both
+        plan = dataclasses.replace(plan, backend=(*plan.backend, "compiled"))
     dictionary = _dictionary(plan.vocab_size)
 
     def decode(model: Any, batch: dict[str, Any]) -> None:

@@ -6,6 +6,7 @@ import logging
 import os
 import platform
 import re
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -55,6 +56,10 @@ def measure(plan: Plan, *, progress: Progress) -> Iterator[list[Measurement]]:
         yield from block.measure(plan, progress)
     if set(plan.part) != {"routing"}:
         from fairseq_caps.bench import model
+
+        # fairseq's use of hydra and torch draws pages of deprecation notices.
+        warnings.simplefilter("ignore", UserWarning)
+        warnings.simplefilter("ignore", FutureWarning)
 
         if "train" in plan.part:
             yield model.measure_training(plan, progress)

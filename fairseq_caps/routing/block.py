@@ -74,7 +74,7 @@ class CapsuleBlock(nn.Module):
             raise ValueError(f"input of shape {tuple(heads.shape)}: its last size must be {width}")
         split = heads.reshape(-1, *self.vote_weight.shape[:2])  # (..., d) -> (n, h, k)
         capsules = self._route(split).reshape(heads.shape)  # (n, l, D) -> (..., d)
-        return self.projection(heads + self.fc2(self.fc1(capsules).relu()))
+        return self.projection(heads + self.fc2(self.fc1(capsules).relu_()))
 
     def _route(self, heads: Tensor) -> Tensor:
         settings, device = self.settings, heads.device.type

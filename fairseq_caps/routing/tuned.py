@@ -4,6 +4,7 @@ The votes are `l` times the size of the heads, and routing is bound by the traff
 chunk's votes stay in the cache, and the backward pass makes them again from the heads.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,6 +21,12 @@ from fairseq_caps.routing.settings import BlockSettings
 # the launches cost more than the traffic, so the limit only bounds memory.
 CPU_CHUNK = 2**19
 GPU_CHUNK = 2**25
+# Compiling takes seconds. A training repays them at once; decoding only after about this many
+# numbers of votes (4,000 sentences of the base model). A count, unlike a clock, makes every run
+# of one command change over at the same token.
+COMPILE_AFTER = 2**32
+
+_decoded: Counter[Kernel] = Counter()
 
 
 def route(
@@ -38,8 +45,10 @@ def route(
         return squash(total.unflatten(1, weight.shape[2:]))
 
     training = torch.is_grad_enabled() and any(t.requires_grad for t in (heads, weight, *betas))
-    # Compiling takes seconds that a training repays at once, and a test set's decoding never.
-    if backend == "compiled" or (backend == "tuned" and training):
+    if backend == "tuned" and not training:
+        _decoded[kernel] += len(heads) * settings.num_heads * settings.embed_dim
+    repaid = training or _decoded[kernel] > COMPILE_AFTER
+    if backend == "compiled" or (backend == "tuned" and repaid):
         kernel = compile_kernel(kernel, _chunk_shape(weight), weight.dtype, weight.device)
     return _ChunkedRouting.apply(kernel, heads, weight, *(widen(beta) for beta in betas))
 

@@ -33,7 +33,9 @@ BLEU = '--eval-bleu --eval-bleu-args {"beam":2,"max_len_b":10} --store-ema'
 @pytest.fixture(scope="module")
 def trained(train, tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
-    (folder / "log").write_text(train(folder, BLEU, "--max-epoch 2 --save-interval-updates 4").stdout)
+    (folder / "log").write_text(
+        train(folder, BLEU, "--max-epoch 2 --save-interval-updates 4").stdout
+    )
     return folder
 
 

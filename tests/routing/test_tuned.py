@@ -121,6 +121,17 @@ def test_hard_votes_give_finite_values_and_gradients(routing, backend, dtype, ki
     assert all(tensor.isfinite().all() for tensor in (output, *gradients))
 
 
+@torch.no_grad()
+def test_decoding_compiles_only_once_it_has_run_long(monkeypatch):
+    asked = []
+    monkeypatch.setattr(tuned, "compile_kernel", lambda kernel, *_: asked.append(kernel) or kernel)
+    monkeypatch.setattr(tuned, "COMPILE_AFTER", 25 * 3 * 60)
+    block = make("tuned", iterations=6)
+    for expected in (0, 0, 1, 2):
+        block(torch.randn(10, 60))
+        assert len(asked) == expected
+
+
 def test_a_compiled_kernel_that_is_wrong_is_not_used(monkeypatch, caplog):
     monkeypatch.setattr(torch, "compile", lambda function, **_: lambda *a: 1.1 * function(*a))
     with caplog.at_level(logging.WARNING):
