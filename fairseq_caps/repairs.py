@@ -11,6 +11,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from fairseq_caps.errors import UsageError
+
 
 class UserDirPath(list[str]):
     """The package's `__path__`, which makes `--user-dir` work after `import fairseq_caps`.
@@ -53,6 +55,31 @@ def keep_last_batch() -> None:
         return [*batches, dropped] if len(dropped) else batches
 
     data_utils.batch_by_size = batch_by_size
+
+
+def keep_batches_on_resume() -> None:
+    """Give a resumed training the batches that it had.
+
+    The pip build forms its batches once, with a seed that counts the epoch in which the process
+    started. A resumed run thus gets other batches, and skips into them: the rest of that epoch
+    repeats some sentences and misses others.
+    """
+    from fairseq.tasks import FairseqTask
+
+    original = FairseqTask.get_batch_iterator
+
+    @functools.wraps(original)
+    def get_batch_iterator(task: Any, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+        epoch = kwargs.get("epoch", 1)
+        renewed = kwargs.get("disable_iterator_cache") or kwargs.get("update_epoch_batch_itr")
+        formed_once = not renewed and task.can_reuse_epoch_itr(dataset)
+        if epoch == 1 or not formed_once or dataset in task.dataset_to_epoch_iter:
+            return original(task, dataset, *args, **kwargs)
+        iterator = original(task, dataset, *args, **{**kwargs, "epoch": 1})
+        iterator.epoch = epoch
+        return iterator
+
+    FairseqTask.get_batch_iterator = get_batch_iterator
 
 
 def allow_checkpoint_classes() -> None:
@@ -101,3 +128,55 @@ def check_before_resuming(check: Callable[[str, Any], None]) -> None:
         return original(self, filename, *args, **kwargs)
 
     Trainer.load_checkpoint = load_checkpoint
+
+
+def name_unreadable_checkpoints(explain: Callable[[str], Any]) -> None:
+    """Load checkpoints inside the context `explain(path)`.
+
+    A kill can truncate `checkpoint_last.pt`, and torch's error for it names neither file nor cause.
+    """
+    from fairseq import checkpoint_utils
+
+    original = checkpoint_utils.load_checkpoint_to_cpu
+
+    @functools.wraps(original)
+    def load_checkpoint_to_cpu(path: str, *args: Any, **kwargs: Any) -> Any:
+        with explain(path):
+            return original(path, *args, **kwargs)
+
+    checkpoint_utils.load_checkpoint_to_cpu = load_checkpoint_to_cpu
+
+
+def default_validation_task() -> None:
+    """Let `fairseq-validate` run without `--task`, where it would stop with a `KeyError`."""
+    from fairseq import options
+
+    original = options.parse_args_and_arch
+
+    @functools.wraps(original)
+    def parse_args_and_arch(parser: Any, *args: Any, **kwargs: Any) -> Any:
+        if parser.get_default("valid_subset") and str(parser.get_default("task")) == "None":
+            parser.set_defaults(task="translation")
+        return original(parser, *args, **kwargs)
+
+    options.parse_args_and_arch = parse_args_and_arch
+
+
+def pass_on_usage_errors() -> None:
+    """Keep our errors to one line on several GPUs, where torch wraps a worker's in tracebacks."""
+    from fairseq.distributed import utils
+    from torch.multiprocessing import ProcessRaisedException
+
+    original = utils.call_main
+
+    @functools.wraps(original)
+    def call_main(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return original(*args, **kwargs)
+        except ProcessRaisedException as error:
+            _, ours, message = str(error).rpartition(f"{UsageError.__module__}.UsageError: ")
+            if ours:
+                raise UsageError(message.strip()) from None
+            raise
+
+    utils.call_main = call_main

@@ -12,6 +12,8 @@ shift 2
 for file in "$raw"/{train,val,test_2016_flickr}.{en,de}.gz; do
   [ -f "$file" ] || { echo "error: $file is missing" >&2; exit 1; }
 done
+command -v fairseq-caps > /dev/null ||
+  { echo "error: fairseq-caps is not on the path; run . .venv/bin/activate first" >&2; exit 1; }
 plugin=(--user-dir "$(fairseq-caps path)")
 
 if [ ! -d "$out/data-bin" ]; then

@@ -14,7 +14,11 @@ from fairseq_caps.models import architectures, checkpoints  # noqa: F401
 from fairseq_caps.models.caps_transformer import CapsTransformerModel
 
 repairs.keep_last_batch()
+repairs.keep_batches_on_resume()
 repairs.allow_checkpoint_classes()
 repairs.check_before_resuming(checkpoints.check_resume)
+repairs.name_unreadable_checkpoints(checkpoints.explain_failure)
+repairs.default_validation_task()
+repairs.pass_on_usage_errors()
 
 __all__ = ["CapsTransformerModel"]

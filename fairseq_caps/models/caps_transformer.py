@@ -89,5 +89,6 @@ def _make_mask_finite(_: object, args: Any, kwargs: dict[str, Any]) -> tuple[Any
     """
     mask = kwargs.get("attn_mask")
     if mask is not None:
-        kwargs = {**kwargs, "attn_mask": mask.clamp(min=torch.finfo(mask.dtype).min / 2)}
+        # Within fp16's range whatever the mask's type, since --amp adds it to fp16 scores.
+        kwargs = {**kwargs, "attn_mask": mask.clamp(min=torch.finfo(torch.float16).min / 2)}
     return args, kwargs

@@ -5,8 +5,12 @@ arguments in it, so its weights are nothing but tensors and can be averaged.
 """
 
 import logging
-import pickle
+import os
+import re
+import zipfile
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -50,19 +54,24 @@ def check_resume(path: str, args: Any) -> None:
     logger.warning("%s. Going on, because of --caps-allow-change", message)
 
 
-def _stored_model_args(path: str) -> Any:
+@contextmanager
+def explain_failure(path: str) -> Iterator[None]:
+    """Tell the two usual failures to load a checkpoint in one line; let others pass as they are."""
     try:
-        state = torch.load(path, map_location="meta")  # "meta" leaves the weights on the disk
-    except pickle.UnpicklingError as error:
-        raise UsageError(
-            f"{path} is not a checkpoint, or holds objects that torch's safe loading refuses"
-        ) from error
-    except PermissionError as error:
-        raise UsageError(f"{path} cannot be read: {error.strerror}") from error
+        yield
     except Exception as error:  # what torch raises depends on where the file is damaged
-        raise UsageError(
-            f"{path} is cut short or is not a checkpoint; put a whole checkpoint in its place"
-        ) from error
+        if refused := re.search(r"Unsupported global: GLOBAL (\S+)", str(error)):
+            raise UsageError(
+                f"{path} holds a {refused[1]}, which torch's safe loading refuses"
+            ) from error
+        if os.access(path, os.R_OK) and not zipfile.is_zipfile(path):
+            raise UsageError(f"{path} is cut short or is not a checkpoint") from error
+        raise
+
+
+def _stored_model_args(path: str) -> Any:
+    with explain_failure(path):
+        state = torch.load(path, map_location="meta")  # "meta" leaves the weights on the disk
     if not isinstance(state, dict) or not (state.get("args") or state.get("cfg")):
         raise UsageError(f"{path} is not a fairseq checkpoint: it holds no model settings")
     return state.get("args") or state["cfg"]["model"]  # fairseq too prefers the older `args`

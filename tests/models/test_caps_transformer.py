@@ -119,12 +119,15 @@ def test_every_parameter_gets_a_gradient(small, batch, routing, iterations, extr
     assert all(p.grad.any() for block in blocks(model).values() for p in block.parameters())
 
 
-def test_left_padded_targets_train(small, batch):
+@pytest.mark.parametrize("amp", [False, True])
+def test_left_padded_targets_train(small, batch, amp):
     """Under --left-pad-target, a padding position has nothing that it may attend to."""
     source, lengths, target = batch
     target = target.flip(1)
     model = small(EVERYWHERE).train()
-    model(source, lengths, target)[0][target != 1].sum().backward()
+    with torch.autocast("cpu", torch.float16, enabled=amp):
+        logits = model(source, lengths, target)[0]
+    logits[target != 1].mean().backward()
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
 
 

@@ -1,6 +1,6 @@
 import json
 import logging
-import os
+from fractions import Fraction
 from pathlib import Path
 
 import pytest
@@ -86,11 +86,13 @@ def test_a_truncated_checkpoint_is_named(parse, tmp_path, keep):
     path.write_bytes((FIXTURE / "model.pt").read_bytes()[:keep])
     with pytest.raises(ValueError, match=r"cut\.pt is .*not a checkpoint"):
         check_resume(str(path), parse(CAPS))
+    with pytest.raises(ValueError, match=r"cut\.pt is .*not a checkpoint"):
+        CapsTransformerModel.from_pretrained(str(tmp_path), "cut.pt")
 
 
 def test_safe_loading_stays_on(tmp_path):
-    torch.save({"cfg": os.getcwd}, tmp_path / "model.pt")
-    with pytest.raises(Exception, match="Weights only load failed"):
+    torch.save({"cfg": Fraction(1, 3)}, tmp_path / "model.pt")
+    with pytest.raises(ValueError, match=r"fractions\.Fraction, which torch's safe loading"):
         CapsTransformerModel.from_pretrained(str(tmp_path))
 
 

@@ -54,8 +54,8 @@ def translations(output):
 
 def test_resuming_after_eval_bleu_equals_training_straight_through(train, trained, tmp_path):
     assert logged((trained / "log").read_text(), "valid_bleu")[0]["valid_num_updates"] == "4"
-    # From within the first epoch: after it, the pip build of fairseq would form other batches.
-    shutil.copy(trained / "checkpoint_1_4.pt", tmp_path / "checkpoint_last.pt")
+    # From the middle of the second epoch, where the pip build of fairseq would form other batches.
+    shutil.copy(trained / "checkpoint_2_8.pt", tmp_path / "checkpoint_last.pt")
     assert "Loaded checkpoint" in train(tmp_path, BLEU, "--max-epoch 2").stdout
     resumed, straight = (weights(folder / "checkpoint2.pt") for folder in (tmp_path, trained))
     torch.testing.assert_close(resumed, straight, rtol=0, atol=0)
@@ -72,7 +72,7 @@ def test_starting_from_other_routing_settings_stops(train, trained, tmp_path, ho
 
 
 def test_validate_agrees_with_training(fairseq, data_bin, trained):
-    flags = "--task translation --max-tokens 200 --log-format json --cpu --path"
+    flags = "--max-tokens 200 --log-format json --cpu --path"
     output = fairseq("validate", data_bin, flags, trained / "checkpoint2.pt").stdout
     during = logged((trained / "log").read_text(), "valid_loss")[-1]
     assert logged(output, "valid_loss")[-1]["valid_loss"] == during["valid_loss"]
@@ -129,6 +129,32 @@ with torch.no_grad():
     torch.testing.assert_close(logits[..., :40], model(*batch)[0])
 
 
+def two_ranks():
+    """Flags and environment for two gloo ranks that meet on a free loopback port."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    flags = (
+        "--distributed-world-size 2 --distributed-backend gloo --ddp-backend legacy_ddp "
+        f"--distributed-init-method tcp://127.0.0.1:{port}"
+    )
+    return flags, {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
+
+
+def test_an_error_in_spawned_workers_is_one_line(fairseq, data_bin, trained, tmp_path):
+    # fairseq spawns one worker for each GPU that it counts.
+    code = "import torch, fairseq_cli.train as t; torch.cuda.device_count = lambda: 2; t.cli_main()"
+    ranks, env = two_ranks()
+    flags = fairseq.flags(
+        *(data_bin, CAPS, fairseq.small, fairseq.training, ranks, "--caps-iterations 3"),
+        *("--max-epoch 3 --restore-file", trained / "checkpoint2.pt"),
+    )
+    done = fairseq.python(code, *flags, cwd=tmp_path, env=env, check=False)
+    assert done.returncode == 1
+    assert "Traceback" not in done.stderr
+    assert re.search(r"^error: .*--caps-iterations 2, not 3", done.stderr, re.MULTILINE)
+
+
 def test_two_ranks_train_resume_and_end_with_equal_weights(fairseq, data_bin, tmp_path):
     # Only rank 0 writes checkpoints, so each rank also saves what it holds when it stops.
     code = """
@@ -143,18 +169,13 @@ cli_main()
 """
 
     def run(epochs):
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = probe.getsockname()[1]
+        ranks, env = two_ranks()
 
         def rank(number):
             flags = fairseq.flags(
                 *(data_bin, CAPS, fairseq.small, fairseq.training, BLEU, f"--max-epoch {epochs}"),
-                "--distributed-world-size 2 --distributed-no-spawn --distributed-backend gloo",
-                f"--ddp-backend legacy_ddp --distributed-rank {number}",
-                f"--distributed-init-method tcp://127.0.0.1:{port}",
+                f"{ranks} --distributed-no-spawn --distributed-rank {number}",
             )
-            env = {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}  # loopback
             return fairseq.python(code, f"rank{number}.pt", *flags, cwd=tmp_path, env=env).stdout
 
         with ThreadPoolExecutor() as pool:

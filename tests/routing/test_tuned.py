@@ -8,8 +8,7 @@ import pytest
 import torch
 from torch._dynamo.utils import counters
 
-from fairseq_caps.routing import CapsuleBlock, compiler, dynamic_routing, em_routing, tuned
-from fairseq_caps.routing.kernels import DynamicKernel, EMKernel
+from fairseq_caps.routing import CapsuleBlock, compiler, tuned
 
 needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="no C++ compiler")
 COMPILED = pytest.param("compiled", marks=needs_compiler)
@@ -68,6 +67,7 @@ def test_eager_equals_reference(routing, temperature, iterations, tokens, device
 @pytest.mark.parametrize("routing", ["em", "dynamic"])
 def test_tuned_equals_reference_and_compiles_once_for_all_shapes(routing, device):
     block = make("tuned", routing).to(device)
+    compiler.compile_kernel.cache_clear()
     before = counters["stats"]["unique_graphs"]
     assert_equals_reference(block, torch.randn(4, 5, 60, device=device), 1e-4)
     assert counters["stats"]["unique_graphs"] == before + 2  # forward and backward
@@ -79,9 +79,10 @@ def test_tuned_equals_reference_and_compiles_once_for_all_shapes(routing, device
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("backend", ["eager", COMPILED])
 @pytest.mark.parametrize("routing", ["em", "dynamic", "uniform"])
-def test_half_precision_and_autocast(routing, dtype, device):
-    block, tokens = make("eager", routing).to(device), torch.randn(200, 60, device=device)
+def test_half_precision_and_autocast(routing, backend, dtype, device):
+    block, tokens = make(backend, routing).to(device), torch.randn(200, 60, device=device)
     with torch.autocast(device, dtype):
         assert_equals_reference(block, tokens, 0.1)
     assert_equals_reference(block.to(dtype), tokens.to(dtype), 0.1)
@@ -100,25 +101,15 @@ HARD_VOTES = {
 @pytest.mark.parametrize("kind", HARD_VOTES)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("backend", ["reference", "eager", COMPILED])
-@pytest.mark.parametrize("routing", ["em", "dynamic"])
+@pytest.mark.parametrize("routing", ["em", "dynamic", "uniform"])
 def test_hard_votes_give_finite_values_and_gradients(routing, backend, dtype, kind, device):
-    votes = HARD_VOTES[kind]((3, 9, 5, 12)).to(device, dtype).contiguous()
-    betas = [torch.zeros(5, device=device) for _ in range(2 if routing == "em" else 0)]
-    grad = torch.randn(9, 5, 12).to(votes)
-    if backend == "reference":
-        inputs = [tensor.requires_grad_() for tensor in (votes, *betas)]
-        route = em_routing if routing == "em" else dynamic_routing
-        output = route(votes.transpose(0, 1), *betas)
-        gradients = torch.autograd.grad(output, inputs, grad)
-    else:
-        kernel = EMKernel(3, 12.0) if routing == "em" else DynamicKernel(3)
-        if backend == "compiled":
-            kernel = compiler.compile_kernel(kernel, (3, 37, 5, 12), dtype, votes.device)
-        with torch.no_grad():
-            output = kernel.forward(votes, *betas)
-            gradients = kernel.backward(grad, votes, *betas)
-    assert output.dtype == dtype
-    assert all(tensor.isfinite().all() for tensor in (output, *gradients))
+    block = make(backend, routing)
+    # Token t has a 1 at place t of each head, so its votes are row t of the vote matrices.
+    tokens = torch.eye(20).repeat(1, 3).to(device, dtype)
+    block.vote_weight.data.copy_(HARD_VOTES[kind](block.vote_weight.shape))
+    results = value_and_gradients(block.to(tokens), tokens)
+    assert results[0].dtype == dtype
+    assert all(tensor.isfinite().all() for tensor in results)
 
 
 @torch.no_grad()
