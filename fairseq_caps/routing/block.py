@@ -59,6 +59,9 @@ class CapsuleBlock(nn.Module):
         nn.init.uniform_(self.vote_weight, -bound, bound)
         self.fc1 = nn.Linear(embed_dim, settings.ffn_dim)
         self.fc2 = nn.Linear(settings.ffn_dim, embed_dim)
+        for layer in (self.fc1, self.fc2):  # as fairseq starts the projection that they replace
+            nn.init.xavier_uniform_(layer.weight)
+            nn.init.zeros_(layer.bias)
         if routing == "em":
             self.beta_a = nn.Parameter(torch.zeros(settings.num_output))
             self.beta_u = nn.Parameter(torch.zeros(settings.num_output))
@@ -66,7 +69,6 @@ class CapsuleBlock(nn.Module):
         if keep_out_proj:
             self.projection = nn.Linear(embed_dim, embed_dim)
             nn.init.zeros_(self.fc2.weight)
-            nn.init.zeros_(self.fc2.bias)
 
     def forward(self, heads: Tensor) -> Tensor:
         width = self.settings.embed_dim
