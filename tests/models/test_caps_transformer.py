@@ -51,7 +51,8 @@ def test_parameter_counts(build):
 
 def test_none_is_exactly_the_stock_model(build, small, fairseq, batch):
     stock, model = build(f"--arch transformer {fairseq.small}"), small("--caps-positions none")
-    torch.testing.assert_close(model.state_dict(), stock.state_dict(), rtol=0, atol=0)
+    assert list(model.state_dict()) == list(stock.state_dict())
+    torch.testing.assert_close(list(model.parameters()), list(stock.parameters()), rtol=0, atol=0)
     assert torch.equal(model(*batch)[0], stock(*batch)[0])
 
 

@@ -40,7 +40,9 @@ def trained(train, tmp_path_factory):
 
 
 def weights(path):
-    return torch.load(path, weights_only=True)["model"]
+    stored = torch.load(path, weights_only=True)["model"]
+    # Upstream's fairseq stores an uninitialised buffer, only for its type.
+    return {name: tensor for name, tensor in stored.items() if "_float_tensor" not in name}
 
 
 def logged(output, name):
