@@ -15,7 +15,7 @@ from fairseq.trainer import Trainer
 
 import fairseq_caps.models  # noqa: F401
 from fairseq_caps.bench.plan import Measurement, Plan
-from fairseq_caps.bench.timing import Progress, interleave
+from fairseq_caps.bench.timing import Progress, Stopwatch, interleave
 
 BEAM = 4
 # Sentence lengths, taken in turn, so that no two neighbouring batches have one shape.
@@ -56,24 +56,34 @@ def measure_decoding(plan: Plan, progress: Progress) -> list[Measurement]:
         plan = dataclasses.replace(plan, backend=(*plan.backend, "compiled"))
     dictionary = _dictionary(plan.vocab_size)
 
-    def decode(model: Any, batch: dict[str, Any]) -> None:
+    def decode(model: Any, watch: Stopwatch, batch: dict[str, Any]) -> None:
+        watch.new_lap()
         # Untrained models would stop at random. A forced length gives all the same work.
         length = batch["target"].shape[1] - 1
         search = SequenceGenerator([model], dictionary, BEAM, max_len_b=length, min_len=length)
         search.generate([model], utils.move_to_cuda(batch) if plan.device == "cuda" else batch)
 
-    decoders = {}
+    decoders, watches = {}, {}
     for name, cfg, _, model in _systems(plan, dictionary):
         model.to(plan.device, torch.float16 if plan.fp16 else torch.float32)
         model.prepare_for_inference_(cfg)
-        decoders[name] = functools.partial(decode, model)
-    return interleave(
+        top = model.decoder.layers[-1]
+        watches[name] = Stopwatch(top.self_attn.out_proj, top.encoder_attn.out_proj)
+        decoders[name] = functools.partial(decode, model, watches[name])
+    table = interleave(
         f"decoding, beam {BEAM}, batches of {plan.sentences} sentences",
         decoders,
         [_batch(dictionary, plan.sentences, length) for length in _lengths(plan)],
         device=plan.device,
         progress=progress,
     )
+    if plan.device != "cpu":
+        return table  # a GPU runs behind the clock, so a module's time would only be its launches'
+    # A busy machine slows a block and the rest of its batch alike, so this share stays steady.
+    return [
+        dataclasses.replace(row, block_share=sum(watches[row.system].laps[1:]) / sum(row.seconds))
+        for row in table
+    ]
 
 
 def _systems(plan: Plan, dictionary: Dictionary) -> Iterator[tuple[str, Any, Any, Any]]:

@@ -40,3 +40,4 @@ class Measurement:
     speed_error: float  # its standard error, from the rounds, paired
     warmup_seconds: float  # the untimed first batch, which includes any compiling
     kept_bytes: int | None = None  # held for the backward pass, parameters aside
+    block_share: float | None = None  # of the time, spent in the blocks or stock's projections

@@ -54,6 +54,22 @@ def interleave(
     ]
 
 
+class Stopwatch:
+    """Adds up the time spent inside some modules, with a lap for each batch."""
+
+    def __init__(self, *modules: torch.nn.Module) -> None:
+        self.laps: list[float] = []
+        for module in modules:
+            module.register_forward_pre_hook(lambda *_: self._add(-time.perf_counter()))
+            module.register_forward_hook(lambda *_: self._add(time.perf_counter()))
+
+    def new_lap(self) -> None:
+        self.laps.append(0.0)
+
+    def _add(self, seconds: float) -> None:
+        self.laps[-1] += seconds
+
+
 def speed_ratio(stock: Sequence[float], system: Sequence[float]) -> tuple[float, float]:
     """The ratio of total times, and the standard error of such a ratio for paired rounds."""
     ratio = sum(stock) / sum(system)

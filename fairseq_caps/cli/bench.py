@@ -71,11 +71,22 @@ def run(args: Namespace) -> None:
 
 
 def _format_table(table: list[Measurement]) -> str:
-    header = f"{'system':<20}{'ms a batch':>12}{'speed vs stock':>18}{'warm-up s':>11}"
-    lines = ["", table[0].task, header + (f"{'kept MB':>10}" if table[0].kept_bytes else "")]
-    for row in table:
-        speed = f"{row.speed:.3f} +- {row.speed_error:.3f}" if row.system != "stock" else "1"
-        line = f"{row.system:<20}{row.mean_seconds * 1e3:>12,.1f}{speed:>18}"
-        line += f"{row.warmup_seconds:>11.1f}"
-        lines.append(line + (f"{row.kept_bytes / 1e6:>10,.1f}" if row.kept_bytes else ""))
+    rows = [_cells(row) for row in table]
+    lines = ["", table[0].task, f"{'system':<18}" + "".join(f"{name:>16}" for name in rows[0])]
+    for row, cells in zip(table, rows, strict=True):
+        lines.append(f"{row.system:<18}" + "".join(f"{cell:>16}" for cell in cells.values()))
     return "\n".join(lines)
+
+
+def _cells(row: Measurement) -> dict[str, str]:
+    speed = "1" if row.system == "stock" else f"{row.speed:.3f} +- {row.speed_error:.3f}"
+    cells = {
+        "ms a batch": f"{row.mean_seconds * 1e3:,.1f}",
+        "speed vs stock": speed,
+        "warm-up s": f"{row.warmup_seconds:.1f}",
+    }
+    if row.kept_bytes is not None:
+        cells["kept MB"] = f"{row.kept_bytes / 1e6:,.1f}"
+    if row.block_share is not None:
+        cells["time in blocks"] = f"{row.block_share:.1%}"
+    return cells

@@ -3,8 +3,9 @@ import statistics
 from pathlib import Path
 
 import pytest
+import torch
 
-from fairseq_caps.bench.timing import interleave, speed_ratio
+from fairseq_caps.bench.timing import Stopwatch, interleave, speed_ratio
 from fairseq_caps.cli import main
 
 QUICK = ["--size=tiny", "--tokens=64", "--sentences=1", "--vocab-size=50", "--rounds=2"]
@@ -70,3 +71,14 @@ def test_the_speed_error_comes_from_the_pairs():
     assert speed_ratio([1, 2, 6], [1, 1, 1]) == pytest.approx(
         (3, statistics.stdev([1, 2, 6]) / 3**0.5)
     )
+
+
+def test_the_stopwatch_counts_only_time_inside_its_modules(monkeypatch):
+    monkeypatch.setattr("time.perf_counter", iter([1, 3, 10, 11, 20, 25]).__next__)
+    module = torch.nn.Identity()
+    watch = Stopwatch(module)
+    for calls in (2, 1):
+        watch.new_lap()
+        assert [module(7) for _ in range(calls)] == [7] * calls
+    monkeypatch.undo()
+    assert watch.laps == [3, 5]
