@@ -1,0 +1,61 @@
+"""The output of `fairseq-generate` and `fairseq-interactive`."""
+
+import os
+import re
+from collections.abc import Iterable
+
+from fairseq_caps.errors import UsageError
+from fairseq_caps.text.lines import StrPath, iter_lines
+
+# An editor may have trimmed the tab before an empty hypothesis.
+_HYPOTHESIS = re.compile(
+    r"([DH])-(\d{1,12})\t(?:-?(?:\d[\d.e+-]*|inf)|nan)(?:\t(.*)|\s*)", re.S | re.A
+)
+_SOURCE = re.compile(r"S-(\d{1,12})\t", re.A)
+
+
+def is_generated(lines: Iterable[str]) -> bool:
+    return any(map(_HYPOTHESIS.fullmatch, lines))
+
+
+def read_hypotheses(
+    path: StrPath, *, expected: int | None = None, encoding: str | None = None
+) -> list[str]:
+    return parse_hypotheses(iter_lines(path, encoding=encoding), os.fspath(path), expected=expected)
+
+
+def parse_hypotheses(lines: Iterable[str], name: str, *, expected: int | None = None) -> list[str]:
+    """The text of the `D-` lines in order of id; of an n-best list, the first.
+
+    Ids must run from 0 without a gap, and to `expected` - 1 if that is given.
+    """
+    found: dict[int, str] = {}
+    count, previous = 0, None
+    for number, line in enumerate(lines, 1):
+        if source := _SOURCE.match(line):
+            count, previous = max(count, int(source[1]) + 1), None
+        elif hypothesis := _HYPOTHESIS.fullmatch(line):
+            index = int(hypothesis[2])
+            count = max(count, index + 1)
+            if hypothesis[1] == "D":
+                if index in found and index != previous:
+                    raise UsageError(
+                        f"{name}, line {number:,}: sentence {index} is translated a second time; "
+                        "does the file hold two runs of fairseq-generate?"
+                    )
+                found.setdefault(index, hypothesis[3] or "")
+                previous = index
+    if not found:
+        raise UsageError(
+            f"{name} has no D- lines, which hold fairseq-generate's finished translations"
+        )
+    if expected is not None and count > expected:
+        raise UsageError(f"{name} has {count:,} sentences where {expected:,} were expected")
+    count = count if expected is None else expected
+    if len(found) < count:
+        first = next(index for index in range(count) if index not in found)
+        raise UsageError(
+            f"{name} has no line D-{first}, and {len(found):,} of {count:,} sentences in all; "
+            "was fairseq-generate stopped, sharded, or told to skip long inputs?"
+        )
+    return [found[index] for index in range(count)]
