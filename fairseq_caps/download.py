@@ -1,0 +1,255 @@
+"""Finding, downloading and unpacking the files of a public data set. Private.
+
+A file is looked for in `--data-dir` (else `FAIRSEQ_CAPS_DATA`), in that folder's subfolder for the
+data set, and in the cache. Only the cache is ever written to.
+"""
+
+import contextlib
+import gzip
+import lzma
+import os
+import shutil
+import sys
+import tarfile
+import time
+import zipfile
+import zlib
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from fairseq_caps import files
+from fairseq_caps.errors import UsageError
+
+DATA_VARIABLE = "FAIRSEQ_CAPS_DATA"
+CACHE_VARIABLE = "FAIRSEQ_CAPS_CACHE"
+PAUSES = (1.0, 4.0)  # seconds before the second and the third attempt
+TIMEOUT = 30  # seconds of silence from a server
+
+_DAMAGE = (
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    gzip.BadGzipFile,
+    lzma.LZMAError,
+    zlib.error,
+    EOFError,
+)
+
+Folder = str | os.PathLike[str] | None
+
+
+@dataclass(frozen=True)
+class Remote:
+    """A published file. `urls` are whole addresses of the same bytes, tried in order."""
+
+    name: str
+    urls: tuple[str, ...]
+    sha256: str | None = None
+    md5: str | None = None
+
+    def matches(self, path: Path) -> bool:
+        wanted = {"sha256": self.sha256, "md5": self.md5}
+        return all(files.checksum(path, kind) == value for kind, value in wanted.items() if value)
+
+
+def data_folder(data_dir: Folder = None) -> Path | None:
+    """The user's folder of data, if they named one."""
+    given = data_dir or os.environ.get(DATA_VARIABLE)
+    if not given:
+        return None
+    folder = Path(given).expanduser()
+    if not folder.is_dir():
+        raise UsageError(f"{'--data-dir' if data_dir else DATA_VARIABLE} {given}: no such folder")
+    return folder
+
+
+def cache_folder(subfolder: str) -> Path:
+    if given := os.environ.get(CACHE_VARIABLE):
+        return Path(given).expanduser() / subfolder
+    root = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(root) / "fairseq-caps" / subfolder
+
+
+def find(names: str | Sequence[str], subfolder: str, *, data_dir: Folder = None) -> Path | None:
+    """The user's own copy of a file, under any of `names` (relative paths). It is not checked."""
+    root = data_folder(data_dir)
+    if root is None:
+        return None
+    names = [names] if isinstance(names, str) else names
+    paths = (folder / name for folder in (root / subfolder, root) for name in names)
+    return next((path for path in paths if path.is_file()), None)
+
+
+def fetch(remote: Remote, subfolder: str, *, data_dir: Folder = None) -> Path:
+    """The checked file: the user's copy, the cached one, or a new download."""
+    if own := find(remote.name, subfolder, data_dir=data_dir):
+        if not remote.matches(own):
+            raise UsageError(
+                f"{own} ({own.stat().st_size:,} bytes) does not have the published checksum: it is "
+                f"truncated, damaged or another file; get it again from {remote.urls[0]}"
+            )
+        return own
+    cached = cache_folder(subfolder) / remote.name
+    if cached.is_file() and remote.matches(cached):
+        return cached
+
+    import filelock
+
+    cached.parent.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(cached.with_name(f".{cached.name}.lock")):
+        if cached.is_file() and remote.matches(cached):  # another process has just fetched it
+            return cached
+        cause = _try_mirrors(remote, cached)
+    if cause is None:
+        return cached
+    root = data_folder(data_dir)
+    where = root or f"a folder named by --data-dir or {DATA_VARIABLE}"
+    raise UsageError(
+        f"could not download {remote.urls[0]} ({cause}); "
+        f"get it another way and put it, as {remote.name}, in {where}"
+    )
+
+
+class _WrongBytes(Exception):
+    pass
+
+
+def _try_mirrors(remote: Remote, path: Path) -> str | None:
+    """Download to `path`. Returns None, or why the first address failed."""
+    import requests
+
+    causes: dict[str, str] = {}
+    hopeful = list(remote.urls)
+    for pause in (0.0, *PAUSES):
+        for url in tuple(hopeful):
+            if pause:
+                print(f"{remote.name}: {causes[url]}; trying again", file=sys.stderr)
+                time.sleep(pause)
+            try:
+                _download(remote, url, path)
+                return None
+            except _WrongBytes:
+                causes[url] = "what came does not have the published checksum"
+            except requests.HTTPError as error:
+                status = error.response.status_code
+                causes[url] = f"HTTP {status}"
+                if status < 500 and status not in (408, 429):
+                    hopeful.remove(url)
+            except requests.Timeout:
+                causes[url] = "the server did not answer in time"
+            except requests.exceptions.SSLError:
+                causes[url] = "the secure connection failed"
+            except requests.ConnectionError:
+                causes[url] = "no connection"
+            except requests.RequestException:
+                causes[url] = "the transfer broke off"
+    return causes[remote.urls[0]]
+
+
+def _download(remote: Remote, url: str, path: Path) -> None:
+    import pooch
+
+    with files.atomic(path) as partial, _bar(remote.name) as bar:
+        downloader = pooch.HTTPDownloader(
+            progressbar=bar,
+            chunk_size=1 << 16,
+            timeout=TIMEOUT,
+            headers={"Accept-Encoding": "identity"},  # the checksum is that of the packed bytes
+        )
+        with open(partial, "wb") as file:
+            downloader(url, file, None)
+        if not remote.matches(partial):
+            raise _WrongBytes
+
+
+class _Bar:
+    """What pooch expects of a progress bar."""
+
+    def __init__(self, progress: Any, name: str) -> None:
+        self.total = 0
+        self._progress = progress
+        self._task = progress.add_task(name, total=None)
+
+    def update(self, count: int) -> None:
+        self._progress.update(self._task, advance=count, total=self.total or None)
+
+    def reset(self) -> None:
+        self._progress.reset(self._task)
+
+    def close(self) -> None:
+        pass
+
+
+@contextlib.contextmanager
+def _bar(name: str) -> Iterator[_Bar]:
+    from rich import progress
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    print(f"downloading {name}", file=sys.stderr, flush=True)
+    with progress.Progress(
+        progress.BarColumn(),
+        progress.DownloadColumn(),
+        progress.TransferSpeedColumn(),
+        progress.TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+    ) as shown:
+        yield _Bar(shown, name)
+
+
+def read_members(archive: Path, names: Collection[str]) -> dict[str, bytes]:
+    """The named members of a tar or zip file, in memory."""
+    with _reporting_damage(archive):
+        return {name: stream.read() for name, stream in _members(archive, names)}
+
+
+def extract(archive: Path, targets: Mapping[str, Path]) -> None:
+    """Copy each named member of a tar or zip file to its target.
+
+    No path is ever taken from the archive, and links are not followed, so it cannot write
+    anywhere else.
+    """
+    with _reporting_damage(archive), contextlib.ExitStack() as stack:
+        for name, stream in _members(archive, targets):
+            partial = stack.enter_context(files.atomic(targets[name]))
+            with open(partial, "wb") as file:
+                shutil.copyfileobj(stream, file, 1 << 20)
+
+
+@contextlib.contextmanager
+def _reporting_damage(archive: Path) -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE:
+        raise UsageError(
+            f"{archive} ({archive.stat().st_size:,} bytes) is truncated, damaged or no archive; "
+            "get it again"
+        ) from None
+
+
+def _members(archive: Path, names: Collection[str]) -> Iterator[tuple[str, IO[bytes]]]:
+    """Regular files only, in the archive's order, so that a compressed tar is read once."""
+    missing = set(names)
+    with open(archive, "rb") as file:
+        is_zip = file.read(2) == b"PK"
+    if is_zip:
+        with zipfile.ZipFile(archive) as zipped:
+            for info in zipped.infolist():
+                if (name := info.filename.removeprefix("./")) in missing:
+                    missing.remove(name)
+                    with zipped.open(info) as opened:
+                        yield name, opened
+    else:
+        with tarfile.open(archive) as tar:
+            for member in tar:
+                name = member.name.removeprefix("./")
+                if name in missing and member.isreg() and (stream := tar.extractfile(member)):
+                    missing.remove(name)
+                    yield name, stream
+            while tar.fileobj and tar.fileobj.read(1 << 20):  # gzip's own check is at the end
+                pass
+    if missing:
+        raise UsageError(f"{archive} holds no file {', '.join(sorted(missing))}")
