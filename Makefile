@@ -19,4 +19,8 @@ test: install
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	@# mypy cannot follow setup.py's package_dir, so it gets the tree as it is installed.
+	rm -rf build/typed && mkdir -p build/typed
+	cp -R fairseq_caps build/typed && cp -R vision build/typed/fairseq_caps
+	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml \
+	  --cache-dir ../../.mypy_cache fairseq_caps

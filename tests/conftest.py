@@ -75,8 +75,13 @@ def data_bin(fairseq, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def multi30k():
+def shared_data():
     root = os.environ.get("FAIRSEQ_CAPS_DATA")
     if not root:
         pytest.skip("FAIRSEQ_CAPS_DATA does not name a folder of real data")
-    return Path(root).resolve() / "multi30k"
+    return Path(root).resolve()
+
+
+@pytest.fixture(scope="session")
+def multi30k(shared_data):
+    return shared_data / "multi30k"

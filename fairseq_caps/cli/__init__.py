@@ -1,13 +1,17 @@
 """The `fairseq-caps` command. Commands import torch or fairseq only once they need them."""
 
 import argparse
+import importlib
+import os
 import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 from fairseq_caps import __version__
-from fairseq_caps.cli import bench, path
+
+# Each is a module here, with a docstring for --help and a `configure(parser)` that sets `run`.
+COMMANDS = ("path", "bench")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -24,7 +28,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, module in {"path": path, "bench": bench}.items():
+    for name in COMMANDS:
+        module = importlib.import_module(f"{__name__}.{name}")
         command = commands.add_parser(
             name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
         )
@@ -34,3 +39,10 @@ def main(argv: Sequence[str] | None = None) -> None:
         args.run(args)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python would complain again when it flushes.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
+    except OSError as error:  # a full disk, a folder that cannot be written
+        place = f"{error.filename}: " if error.filename else ""
+        sys.exit(f"error: {place}{error.strerror or error}")
