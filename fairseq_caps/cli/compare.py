@@ -1,0 +1,103 @@
+"""Score translations with BLEU and chrF, and test whether their differences are real."""
+
+import sys
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+
+from fairseq_caps.scoring import options
+
+
+def _lengths(text: str) -> list[int]:
+    if not all(part.strip().isdecimal() for part in text.split(",")):
+        raise ArgumentTypeError(f"{text} is not a list of lengths such as 15,30,45")
+    return [int(part) for part in text.split(",")]
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.epilog = "example: %(prog)s stock=s1.de,s2.de,s3.de caps=c1.de,c2.de,c3.de --ref ref.de"
+    add = parser.add_argument
+    add(
+        "baseline",
+        metavar="BASELINE",
+        help="FILE, or NAME=FILE,FILE,... with one file a seed: plain text, mteval SGML or XML, "
+        "or the output of fairseq-generate; - is standard input",
+    )
+    add("systems", metavar="SYSTEM", nargs="*", default=[], help="the same; each is tested")
+    add("--ref", action="append", required=True, help="a reference; repeat the flag for more")
+    add("--source", metavar="FILE", help="the source text; adds scores by its length")
+    add("--encoding", metavar="NAME", help="of the files that are not UTF-8 or UTF-16")
+
+    add = parser.add_argument_group("scores").add_argument
+    add("--protocol", choices=options.PROTOCOLS, default="sacrebleu", help="(default: sacrebleu)")
+    add("--lowercase", action="store_true", help="ignore case; nist always does")
+    add(
+        "--tokenize",
+        choices=options.TOKENIZERS,
+        help="for sacrebleu and nist (default: zh for Chinese references, else 13a)",
+    )
+    add(
+        "--target-lang",
+        metavar="CODE",
+        help="for tokenized and compound-split (default: the references' suffix, as in ref.de)",
+    )
+    add(
+        "--ref-length",
+        choices=options.REF_LENGTHS,
+        default="closest",
+        help="for nist: closest as in mteval-v13a (default), or shortest as in mteval-v11b",
+    )
+
+    add = parser.add_argument_group("significance").add_argument
+    add(
+        "--test",
+        # Either spelling.
+        type=lambda name: name.replace("isation", "ization"),
+        choices=options.TESTS,
+        default="bootstrap",
+        help="only the bootstrap counts seed variance (default: bootstrap)",
+    )
+    default = "(default: %(default)s)"
+    add("--resamples", type=int, default=options.RESAMPLES, metavar="N", help=default)
+    add("--seed", type=int, default=options.SEED, metavar="N", help=f"for resampling {default}")
+
+    add = parser.add_argument_group("output").add_argument
+    add("--format", choices=options.FORMATS, default="table", help=default)
+    add(
+        "--metric",
+        choices=options.METRICS,
+        default="bleu",
+        help=f"whose test the tables show; json and csv hold both {default}",
+    )
+    add(
+        "--length-bins",
+        type=_lengths,
+        default=options.LENGTH_BINS,
+        metavar="N,N,...",
+        help=f"upper ends of the buckets (default: {','.join(map(str, options.LENGTH_BINS))})",
+    )
+    parser.set_defaults(run=run)
+
+
+def run(args: Namespace) -> None:
+    from fairseq_caps.scoring import compare_scores, score
+    from fairseq_caps.scoring.comparison import check_options
+    from fairseq_caps.scoring.escaping import escape_terminal
+
+    testing = {key: getattr(args, key) for key in ("test", "resamples", "seed", "length_bins")}
+    check_options(**testing)
+    scores = score(
+        [args.baseline, *args.systems],
+        args.ref,
+        source=args.source,
+        protocol=args.protocol,
+        lowercase=args.lowercase,
+        tokenize=args.tokenize,
+        target_lang=args.target_lang,
+        ref_length=args.ref_length,
+        encoding=args.encoding,
+    )
+    result = compare_scores(scores, **testing)
+    text = result.format(args.format, metric=args.metric)
+    codec = sys.stdout.encoding or "utf-8"
+    print(text.encode(codec, "backslashreplace").decode(codec), flush=True)
+    for notice in result.warnings:
+        print(f"warning: {escape_terminal(notice.message)}", file=sys.stderr)

@@ -1,0 +1,96 @@
+"""Signs that a score, though computed rightly, is not the one that the user is after."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from fairseq_caps.scoring.inputs import Document, Inputs
+from fairseq_caps.scoring.protocols import Protocol
+from fairseq_caps.scoring.results import Notice
+
+# code -> pattern, what it is, what to do
+_LEFTOVERS = {
+    "subwords": (
+        re.compile(r"@@(?= |$)|\u2581|</w>"),
+        "subword marks",
+        "join the pieces first (fairseq-generate --post-process)",
+    ),
+    "escapes": (
+        re.compile(r"&(?:apos|quot|amp|lt|gt|#91|#93|#124);|@-@|##AT##"),
+        "Moses escapes",
+        "detokenise and unescape it first",
+    ),
+}
+
+
+def check(
+    inputs: Inputs, references: Sequence[Sequence[str]], protocol: Protocol
+) -> Iterator[Notice]:
+    """`references` holds each sentence's, without the missing ones."""
+    if blank := [number for number, refs in enumerate(references, 1) if not refs[0].strip()]:
+        yield Notice(
+            code="no-reference",
+            message=f"every reference is empty on {_lines(len(blank))} (the first is line "
+            f"{blank[0]:,}); words translated there count as wrong",
+        )
+    for ref in inputs.references:
+        if _is_tokenized(ref) and protocol.tokenize != "none":
+            yield _tokenized(ref)
+    cased = not protocol.uncased and all(_share_cased(ref) > 0.5 for ref in inputs.references)
+    for name, runs in inputs.systems.items():
+        for index, run in enumerate(runs):
+            yield from _leftovers(run, references)
+            if _is_tokenized(run) and not any(map(_is_tokenized, inputs.references)):
+                yield _tokenized(run)
+            if cased and any(run.lines) and _share_cased(run) < 0.02:
+                yield Notice(
+                    code="case",
+                    message=f"{run.name} is in lower case but the references are not; "
+                    "--lowercase ignores case",
+                )
+            if twin := next((other for other in runs[:index] if other.lines == run.lines), None):
+                yield Notice(
+                    code="same-seeds",
+                    message=f"two seeds of {name} are the same text ({twin.name} and {run.name}), "
+                    "so its spread over seeds may be understated",
+                )
+
+
+def _leftovers(run: Document, references: Sequence[Sequence[str]]) -> Iterator[Notice]:
+    for code, (pattern, what, remedy) in _LEFTOVERS.items():
+        found = [
+            (number, match[0])
+            for number, line in enumerate(run.lines, 1)
+            if (match := pattern.search(line))
+        ]
+        if not found:
+            continue
+        # A mark that the reference has too may be the sentence's own, unless they are everywhere.
+        foreign = [(n, mark) for n, mark in found if all(mark not in r for r in references[n - 1])]
+        if foreign or len(found) > 0.02 * len(run.lines):
+            number, mark = (foreign or found)[0]
+            yield Notice(
+                code=code,
+                message=f"{run.name} has {what} on {_lines(len(found))} ({mark} on line "
+                f"{number:,}), which distort the score; {remedy}",
+            )
+
+
+def _is_tokenized(document: Document) -> bool:
+    stops = [line for line in map(str.rstrip, document.lines) if line.endswith(".")]
+    return len(stops) >= 5 and sum(line.endswith(" .") for line in stops) > len(stops) / 2
+
+
+def _tokenized(document: Document) -> Notice:
+    return Notice(
+        code="tokenized",
+        message=f"{document.name} looks tokenised (its lines end in ' .'), but every protocol "
+        "takes detokenised text; to score tokens as they are, use --tokenize none",
+    )
+
+
+def _share_cased(document: Document) -> float:
+    return sum(line != line.lower() for line in document.lines) / len(document.lines)
+
+
+def _lines(count: int) -> str:
+    return f"{count:,} line{'s' * (count != 1)}"

@@ -1,0 +1,126 @@
+"""Paired tests on sentence statistics.
+
+Shapes: R runs (one system with one seed), N sentences, K statistics, B resamples. Resampling is a
+matrix product: (B, N) weights times (N, R·K) statistics gives every run's sums in every resample.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairseq_caps.errors import UsageError
+from fairseq_caps.scoring.metrics import Array, Counts, Metric
+
+ALPHA = 0.05
+# Differences this small are rounding. They count as ties, and ties count against significance.
+_TIE = 1e-9
+_BLOCK = 1 << 21  # numbers held at once, which bounds memory whatever B and N are
+
+
+@dataclass(frozen=True)
+class Difference:
+    delta: float
+    ci: tuple[float, float]
+    p: float
+
+
+def mean(values: Sequence[float] | Array) -> float:
+    """Independent of order, so that the same seeds in another order differ by exactly zero."""
+    return math.fsum(values) / len(values)
+
+
+def _weighted_sums(
+    rows: Counts, resamples: int, draw: Callable[[int, int], NDArray]
+) -> Iterator[NDArray]:
+    """Blocks (b, R, K) of sums, under weights `draw(b, N)` whose rows add up to at most N."""
+    runs, sentences, columns = rows.shape
+    # Whole numbers below 2^24 are exact in float32, so the BLAS and its threads change nothing.
+    exact: type[np.floating] = np.float32 if int(rows.max()) * sentences < 1 << 24 else np.float64
+    matrix = rows.transpose(1, 0, 2).astype(exact, order="C").reshape(sentences, -1)  # (N, R·K)
+    step = max(1, _BLOCK // max(matrix.shape))
+    for start in range(0, resamples, step):
+        weights = draw(min(step, resamples - start), sentences).astype(exact)
+        yield (weights @ matrix).reshape(-1, runs, columns)
+
+
+def bootstrap(
+    rows: Counts, metrics: Sequence[Metric], resamples: int, rng: np.random.Generator
+) -> Array:
+    """(metrics, B, R): each run's scores on the same B resamples of the sentences."""
+
+    def draw(count: int, sentences: int) -> NDArray:
+        picks = rng.integers(sentences, size=(count, sentences))
+        return np.stack([np.bincount(row, minlength=sentences) for row in picks])
+
+    blocks = _weighted_sums(rows, resamples, draw)
+    return np.concatenate([[metric(sums) for metric in metrics] for sums in blocks], axis=1)
+
+
+def shuffle(
+    base: Counts, other: Counts, metrics: Sequence[Metric], resamples: int, rng: np.random.Generator
+) -> Array:
+    """(metrics, B): the difference after swapping each sentence between the systems by a coin.
+
+    With several seeds it is the mean over all pairs of runs, under the same coins.
+    """
+    rows = np.concatenate([base, other])
+    totals = rows.sum(1, dtype=np.int64)  # (R, K)
+    blocks = []
+    for sums in _weighted_sums(rows, resamples, lambda *shape: rng.random(shape) < 0.5):
+        deltas = np.zeros((len(metrics), len(sums)))
+        for run in range(len(base)):
+            moved = sums[:, len(base) :] - sums[:, [run]]  # (b, other's runs, K)
+            ours, theirs = totals[run] + moved, totals[len(base) :] - moved
+            deltas += [(metric(theirs) - metric(ours)).mean(1) for metric in metrics]
+        blocks.append(deltas / len(base))
+    return np.concatenate(blocks, axis=1)
+
+
+def tail(null: Array, delta: float) -> float:
+    """The two-sided p of `delta` among draws under the null, itself counted as one of them."""
+    return (1 + int(np.count_nonzero(np.abs(null) >= abs(delta) - _TIE))) / (1 + len(null))
+
+
+def sentence_test(delta: float, resampled: Array) -> Difference:
+    """The bootstrap's differences, shifted to a true difference of zero, stand for the null.
+
+    The interval inverts the same test, so it leaves out zero just when p is at most 0.05.
+    """
+    errors = np.sort(np.abs(resampled - delta))
+    margin = float(errors[-int(ALPHA * (len(errors) + 1))])
+    return Difference(delta, (delta - margin, delta + margin), tail(errors, delta))
+
+
+def seed_test(base: Array, other: Array, resampled: Array) -> Difference:
+    """Welch's t on the seeds' scores, with the sentence bootstrap's variance added.
+
+    Noise that is peculiar to one seed on one sentence is in both variances, which errs on the side
+    of caution. A bootstrap over so few seeds would err far the other way.
+    """
+    from scipy.special import stdtr, stdtrit
+
+    delta = mean(other) - mean(base)
+    parts = [(float(side.var(ddof=1)) / len(side), len(side) - 1) for side in (base, other)]
+    parts.append((float(resampled.var(ddof=1)), len(resampled) - 1))
+    variance = sum(part for part, _ in parts)
+    if variance < _TIE**2:
+        return sentence_test(delta, resampled)
+    freedom = variance**2 / sum(part**2 / degrees for part, degrees in parts)
+    error = math.sqrt(variance)
+    margin = error * float(stdtrit(freedom, 1 - ALPHA / 2))
+    p = 2 * float(stdtr(freedom, -abs(delta) / error))
+    return Difference(delta, (delta - margin, delta + margin), p)
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Holm's step-down correction of a family of p-values, in the order given."""
+    if not all(0 <= p <= 1 for p in p_values):
+        raise UsageError(f"p-values lie between 0 and 1, unlike some of {list(p_values)}")
+    corrected, highest = [0.0] * len(p_values), 0.0
+    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        highest = max(highest, min(1.0, (len(p_values) - rank) * p_values[index]))
+        corrected[index] = highest
+    return corrected
