@@ -1,0 +1,90 @@
+"""Turn WMT14, NIST, Multi30k or your own parallel text into data that fairseq-train can use."""
+
+from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
+from pathlib import Path
+from typing import Any
+
+from fairseq_caps.corpora import prepare
+from fairseq_caps.corpora.options import DEFAULTS, SUBWORDS, VOCABS, flag
+
+_CORPORA = {
+    "wmt14-en-de": "WMT14 English-German: 4.5M pairs, a download of 1.7 GB",
+    "nist-zh-en": "NIST Chinese-English, from your own copies of the LDC's files",
+    "multi30k": "Multi30k English-German: 29,000 pairs, a download of 1.4 MB",
+    "custom": "your own parallel text",
+}
+_SEVERAL: dict[str, Any] = {"nargs": "+", "action": "extend"}
+_SWITCH: dict[str, Any] = {"action": "store_true"}
+_COUNT: dict[str, Any] = {"type": int, "metavar": "N"}
+_FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
+    "source_lang": ("the source files' suffix, such as en", {"metavar": "LANG"}),
+    "target_lang": ("the target files' suffix", {"metavar": "LANG"}),
+    "data_dir": (
+        "a folder with the corpus's files (default: $FAIRSEQ_CAPS_DATA)",
+        {"metavar": "DIR"},
+    ),
+    "train": (
+        "PREFIX.LANG for each language, or a tab-separated file",
+        {**_SEVERAL, "metavar": "PREFIX"},
+    ),
+    "valid": (
+        "the validation set, likewise, or as mteval SGML or XML",
+        {"metavar": "[NAME=]PREFIX"},
+    ),
+    "test": (
+        "test sets, likewise; several references are PREFIX.LANG0, PREFIX.LANG1, ...",
+        {**_SEVERAL, "metavar": "[NAME=]PREFIX"},
+    ),
+    "columns": (
+        "in tab-separated files, the source's column, then the references' (default: 1,2)",
+        {"metavar": "N,N"},
+    ),
+    "encoding": (
+        "the encoding of files that are not Unicode (default: gb18030 for Chinese, else none)",
+        {"metavar": "NAME"},
+    ),
+    "pretokenized": (
+        "these languages, or both, are tokenised or segmented already",
+        {"nargs": "*", "action": "extend", "metavar": "LANG"},
+    ),
+    "lowercase": ("lower-case the text; references stay as they are", {}),
+    "max_words": ("drop training pairs with a longer side", _COUNT),
+    "max_ratio": (
+        "drop training pairs with one side this many times longer; 0 for no limit",
+        {"type": float, "metavar": "X"},
+    ),
+    "subword": ("subword-nmt's BPE, or sentencepiece's unigram model", {"choices": SUBWORDS}),
+    "vocab": ("one vocabulary for both languages, or one each", {"choices": VOCABS}),
+    "vocab_size": ("merges for BPE, pieces for sentencepiece", _COUNT),
+    "workers": ("processes (default: one a core)", _COUNT),
+    "overwrite": ("replace a finished folder whose inputs or settings were different", _SWITCH),
+    "quiet": ("print only warnings and errors", _SWITCH),
+}
+
+
+def configure(parser: ArgumentParser) -> None:
+    corpora = parser.add_subparsers(title="corpora", metavar="CORPUS", required=True)
+    for corpus, about in _CORPORA.items():
+        command = corpora.add_parser(corpus, help=about, description=about, allow_abbrev=False)
+        command.add_argument("--out", required=True, metavar="DIR", help="the folder to make")
+        for name, (text, options) in _FLAGS.items():
+            if name not in DEFAULTS[corpus]:
+                continue
+            default = DEFAULTS[corpus][name]
+            if name == "lowercase":
+                options = {"action": BooleanOptionalAction}
+                default = "yes" if default else "no"
+            if default:
+                text += f" (default: {default})"
+            command.add_argument(flag(name), default=SUPPRESS, help=text, **options)
+        command.set_defaults(run=run, corpus=corpus)
+
+
+def run(args: Namespace) -> None:
+    options = {name: value for name, value in vars(args).items() if name in _FLAGS}
+    if options.get("pretokenized") == []:
+        options["pretokenized"] = True
+    prepared = prepare(args.corpus, args.out, **options)
+    if not options.get("quiet"):
+        print(prepared.summary())
+        print(f"\nready for fairseq-train: {Path(args.out) / 'data-bin'}")

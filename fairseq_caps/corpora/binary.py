@@ -1,0 +1,61 @@
+"""fairseq's dictionary and memory-mapped data set, as files.
+
+`fairseq-preprocess` builds a tensor for each line, and importing it takes seconds. The tests hold
+these files to its own, byte for byte.
+"""
+
+import array
+import struct
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")
+EOS, UNK = 2, 3
+
+Encoded = tuple[bytes, bytes]  # the ids of some lines, and each line's length as int32
+
+
+def write_dictionary(path: Path, counts: Mapping[str, int]) -> None:
+    entries = [entry for entry in counts.items() if entry[0] not in SPECIALS]
+    entries.sort(key=lambda entry: (-entry[1], entry[0]))
+    fillers = (f"madeupword{number:04d}" for number in range(10_000))
+    unused = (filler for filler in fillers if filler not in counts)
+    entries += [(next(unused), 0) for _ in range(-(len(SPECIALS) + len(entries)) % 8)]
+    path.write_bytes("".join(f"{symbol} {count}\n" for symbol, count in entries).encode())
+
+
+class Dictionary:
+    """Text that spells one of the special symbols is unknown, never padding or a line's end."""
+
+    def __init__(self, path: Path) -> None:
+        symbols = path.read_text(encoding="utf-8").split()[::2]
+        self.ids = {symbol: index for index, symbol in enumerate(symbols, len(SPECIALS))}
+        self.size = len(SPECIALS) + len(symbols)
+        # The array module's name for the type, and fairseq's number for it.
+        self._type, self._code = ("H", 8) if self.size < 65_500 else ("I", 9)
+
+    def encode(self, lines: Iterable[str]) -> Encoded:
+        ids, sizes = array.array(self._type), array.array("i")
+        lookup = self.ids.get
+        for line in lines:
+            row = [lookup(symbol, UNK) for symbol in line.split()]
+            row.append(EOS)
+            ids.fromlist(row)
+            sizes.append(len(row))
+        return ids.tobytes(), sizes.tobytes()
+
+    def write(self, prefix: Path, chunks: Iterable[Encoded]) -> None:
+        """Write PREFIX.bin and PREFIX.idx."""
+        import numpy
+
+        lengths = bytearray()
+        with open(f"{prefix}.bin", "wb") as file:
+            for ids, chunk_sizes in chunks:
+                file.write(ids)
+                lengths += chunk_sizes
+        sizes = numpy.frombuffer(lengths, dtype=numpy.int32)
+        starts = (sizes.cumsum(dtype=numpy.int64) - sizes) * array.array(self._type).itemsize
+        with open(f"{prefix}.idx", "wb") as file:
+            file.write(b"MMIDIDX\0\0" + struct.pack("<QBQ", 1, self._code, len(sizes)))
+            file.write(lengths)
+            file.write(starts.tobytes())

@@ -1,0 +1,166 @@
+"""The user's own files: from a prefix to the files of a training, validation or test set."""
+
+import functools
+import itertools
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from fairseq_caps.corpora.options import Plan, Settings
+from fairseq_caps.corpora.progress import Reporter
+from fairseq_caps.corpora.sources import Corpus, Input, Reader
+from fairseq_caps.corpora.words import is_chinese
+from fairseq_caps.errors import UsageError
+from fairseq_caps.text.lines import iter_lines
+
+_MARKUP = re.compile(r"\.(sgml?|xml)(\.gz)?$", re.I)
+_SET_TAG = re.compile(r"<(srcset|refset|tstset)\b([^>]*)>", re.I)
+_SOURCE_LANG = re.compile(r"""srclang\s*=\s*["']?(\w+)""", re.I)
+
+
+def locate(plan: Plan, reporter: Reporter) -> Corpus:
+    train = [training_files(place, plan.settings) for place in plan.train]
+    sets = {name: set_files(place, plan.settings, reporter) for name, place in plan.places.items()}
+    return from_files(train, sets, Reader(plan.settings, reporter))
+
+
+def from_files(train: list[list[Path]], sets: dict[str, list[Path]], reader: Reader) -> Corpus:
+    corpus = Corpus(lambda _: [reader.bitext(paths) for paths in train])
+    corpus.train_inputs = [Input.of(path) for paths in train for path in paths]
+    for name, paths in sets.items():
+        corpus.inputs[name] = [Input.of(path) for path in paths]
+        corpus.sets[name] = functools.partial(reader.segments, paths)
+    return corpus
+
+
+def side(prefix: Path, lang: str) -> Path | None:
+    paths = (Path(f"{prefix}.{lang}{suffix}") for suffix in ("", ".gz"))
+    return next((path for path in paths if path.is_file()), None)
+
+
+def training_files(place: Path, settings: Settings) -> list[Path]:
+    found = [side(place, lang) for lang in settings.langs]
+    if not any(found) and place.is_file():
+        return [place]
+    if not all(found):
+        raise _missing(place, settings.langs[found.index(None)], settings)
+    return [path for path in found if path]
+
+
+def set_files(place: Path, settings: Settings, reporter: Reporter) -> list[Path]:
+    """The source and then the references; or one file that holds them all."""
+    source, target = _patterns(settings)
+    own = re.compile(rf"{re.escape(place.name)}[._-](?:{source}|{target})", re.I)
+    siblings = sorted(place.parent.iterdir()) if place.parent.is_dir() else []
+    siblings = [path for path in siblings if path.name.startswith(place.name) and path.is_file()]
+    plain = [path for path in siblings if own.fullmatch(path.name)]
+    if not plain and place.is_file():
+        return [place]
+    markup = [
+        path
+        for path in siblings
+        if _MARKUP.search(path.name) and path.name[len(place.name) :].startswith(tuple("._-"))
+    ]
+    inside = sorted(path for path in place.iterdir() if path.is_file()) if place.is_dir() else []
+    for candidates in (plain, markup, inside):
+        if found := gather(str(place), candidates, settings, reporter):
+            return found
+    lacking = settings.target_lang if side(place, settings.source_lang) else settings.source_lang
+    raise _missing(place, lacking, settings)
+
+
+def _missing(place: Path, lang: str, settings: Settings) -> UsageError:
+    if place.exists() and not place.is_dir() and not place.is_file():
+        return UsageError(f"{place} is a pipe or a device; inputs are read twice, so give a file")
+    return UsageError(
+        f"{place}.{lang} does not exist; expected {place}.{settings.source_lang} and "
+        f"{place}.{settings.target_lang} (or .gz), or a tab-separated file {place}"
+    )
+
+
+def _patterns(settings: Settings) -> tuple[str, str]:
+    """How the names of a plain source and of a plain reference end. The group is its number."""
+    source, target = settings.langs
+    spellings = "|zh|cn|ch" if is_chinese(source) else ""
+    ending = r"(?:\.txt)?(?:\.gz)?"
+    return (
+        rf"(?:{source}|(?:src|source)(?:\.{source})?{spellings}){ending}",
+        rf"(?:{target}|ref|reference|ref\.{target})(?:[._-]?(\d\d?))?(?:\.{target})?{ending}",
+    )
+
+
+def gather(
+    name: str, candidates: Sequence[Path], settings: Settings, reporter: Reporter
+) -> list[Path] | None:
+    """Pick one set's source and references out of `candidates`. mteval files come first."""
+    marked = {path: _kinds(path, settings) for path in candidates if _MARKUP.search(path.name)}
+    sources = [path for path, kinds in marked.items() if "srcset" in kinds]
+    references = [path for path, kinds in marked.items() if "refset" in kinds]
+    if sources and references:
+        # Packages hold the same set as SGML and as XML, and as one file and as four.
+        xml = [".xml" in path.name.lower() for path in sources]
+        if any(xml) and not all(xml):
+            both = [[p for p in ps if ".xml" in p.name.lower()] for ps in (sources, references)]
+            sources, references = both if all(both) else (sources, references)
+        return [_only(name, "source", sources), *(p for p in references if p not in sources)]
+
+    source, target = (re.compile(rf"(?:^|[._-]){p}$", re.I) for p in _patterns(settings))
+    sources = [path for path in candidates if source.search(path.name)]
+    series: dict[tuple[Path, str], dict[int, Path]] = {}
+    single = []
+    for path in candidates:
+        if path in sources or not (match := target.search(path.name)):
+            continue
+        if match[1] is None:
+            single.append(path)
+        elif path.suffix != ".gz" or path.with_suffix("") not in candidates:
+            stem = path.parent, path.name[: match.start(1)]
+            series.setdefault(stem, {})[int(match[1])] = path
+    if not sources or not (single or series):
+        return None
+    if not series:
+        return [_only(name, "source", sources), _only(name, "reference", single)]
+    _only(name, "first reference", [numbered[min(numbered)] for numbered in series.values()])
+    (numbered,) = series.values()
+    first = min(min(numbered), 1)
+    for number in range(first, max(numbered)):
+        if number not in numbered:
+            raise UsageError(
+                f"{name}: there is {numbered[max(numbered)]} but no reference {number}"
+            )
+    references = [numbered[number] for number in sorted(numbered)]
+    if single:
+        reporter.warn(
+            f"{name}: the references are {references[0].name} to {references[-1].name}; "
+            f"{single[0]} is not read"
+        )
+    return [_only(name, "source", sources), *references]
+
+
+def _only(name: str, what: str, paths: list[Path]) -> Path:
+    paths = [path for path in paths if path.suffix != ".gz" or path.with_suffix("") not in paths]
+    if len(paths) > 1:
+        raise UsageError(
+            f"{name}: {paths[0]} and {paths[1]} could each be the {what}; move one away"
+        )
+    return paths[0]
+
+
+def _kinds(path: Path, settings: Settings) -> set[str]:
+    """Which of a source and references in our direction the file holds."""
+    text = "\n".join(itertools.islice(iter_lines(path, encoding="latin-1"), 200_000))
+    named = _MARKUP.sub("", path.name).rpartition(".")[2]
+    kinds = set()
+    for kind, attributes in _SET_TAG.findall(text):
+        # NIST's packages also hold Arabic and Urdu sets, and English to Chinese.
+        given = _SOURCE_LANG.search(attributes)
+        lang = given[1].lower() if given else "any"
+        chinese = is_chinese(lang) or lang in ("any", "ch", "chinese", "mandarin")
+        if chinese or not is_chinese(settings.source_lang):
+            kinds.add(kind.lower())
+    # WMT's hold both directions, and end their names with the language.
+    if named == settings.target_lang and "src" in path.name.lower():
+        kinds.discard("srcset")
+    if named == settings.source_lang and "srcset" not in kinds:
+        kinds.discard("refset")
+    return kinds

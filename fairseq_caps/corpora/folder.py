@@ -1,0 +1,140 @@
+"""The output folder: who owns it, and the stages that survive a kill.
+
+A stage is built under another name and renamed when whole, with a record of what it was made from
+and of its files' checksums. `manifest.json` is written last, and only it makes a folder finished.
+"""
+
+import contextlib
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fairseq_caps import files
+from fairseq_caps.corpora.progress import Reporter
+from fairseq_caps.errors import UsageError
+
+MARKER = ".fairseq-caps-prepare"
+MANIFEST = "manifest.json"
+FORMAT = "fairseq-caps prepared corpus"
+WORK = "work"
+PUBLISHED = ("data-bin", "raw", "subwords")
+
+_RECORD = "stage.json"
+_HARMLESS = {".lock", "lost+found", ".DS_Store"}
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def inventory(folder: Path) -> dict[str, dict[str, Any]]:
+    return {
+        path.relative_to(folder).as_posix(): {
+            "bytes": path.stat().st_size,
+            "sha256": files.checksum(path),
+        }
+        for path in sorted(folder.rglob("*"))
+        if path.is_file()
+    }
+
+
+def first_changed(folder: Path, listed: Mapping[str, Mapping[str, Any]]) -> Path | None:
+    for name, entry in listed.items():
+        if not (folder / name).is_file() or files.checksum(folder / name) != entry["sha256"]:
+            return folder / name
+    return None
+
+
+def check_ours(out: Path) -> None:
+    """Refuse a folder that holds anything and was not made here."""
+    if not out.exists() or (out / MARKER).exists():
+        return
+    if not out.is_dir():
+        raise UsageError(f"--out {out} is a file, not a folder")
+    with contextlib.suppress(OSError, ValueError, AttributeError):  # copied without hidden files
+        if json.loads((out / MANIFEST).read_bytes()).get("format") == FORMAT:
+            return
+    if others := sorted(set(os.listdir(out)) - _HARMLESS):
+        raise UsageError(
+            f"--out {out} holds {others[0]} and was not made by fairseq-caps prepare; "
+            "name a new or empty folder"
+        )
+
+
+@contextlib.contextmanager
+def claimed(out: Path) -> Iterator[None]:
+    check_ours(out)
+    out.mkdir(parents=True, exist_ok=True)
+    (out / MARKER).touch()
+    with files.exclusive(out):
+        (out / WORK).mkdir(exist_ok=True)
+        yield
+
+
+@contextlib.contextmanager
+def scratch(out: Path, name: str) -> Iterator[Path]:
+    """An empty folder, removed afterwards. What a kill leaves, the next attempt removes."""
+    folder = out / WORK / f".{name}{files.PARTIAL}"
+    _remove(folder)
+    folder.mkdir()
+    try:
+        yield folder
+    except OSError as error:  # a full disk names no file
+        error.filename = error.filename or str(out)
+        raise
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@dataclass(frozen=True)
+class Stage:
+    folder: Path
+    result: dict[str, Any]
+    content: str  # a digest of its files, for the keys of later stages
+
+
+def stage(
+    out: Path, name: str, key: Any, build: Callable[[Path], dict[str, Any]], reporter: Reporter
+) -> Stage:
+    """The folder that `build` fills: kept from an earlier run if `key` and its files still hold."""
+    folder = out / WORK / name
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        record = json.loads((folder / _RECORD).read_bytes())
+        if record["key"] == digest(key) and not first_changed(folder, record["files"]):
+            reporter.say(f"{name}: kept from an earlier run")
+            for warning in record["warnings"]:
+                reporter.warn(warning)
+            return Stage(folder, record["result"], digest(record["files"]))
+    with scratch(out, name) as partial:
+        earlier = len(reporter.warnings)
+        result = build(partial)
+        listed = inventory(partial)
+        warnings = reporter.warnings[earlier:]
+        record = {"key": digest(key), "result": result, "warnings": warnings, "files": listed}
+        files.write_json(partial / _RECORD, record)
+        _remove(folder)
+        partial.rename(folder)
+    return Stage(folder, result, digest(listed))
+
+
+def publish(out: Path, built: Path, manifest: Mapping[str, Any]) -> None:
+    """Put the folders of `built` in place. Until now, an earlier result has stayed whole."""
+    for name in manifest["files"]:
+        with open(built / name, "rb") as file:
+            os.fsync(file.fileno())
+    (out / MANIFEST).unlink(missing_ok=True)
+    for name in PUBLISHED:
+        if os.path.lexists(out / name):
+            (out / name).rename(built / f"old-{name}")
+        (built / name).rename(out / name)
+    files.write_json(out / MANIFEST, manifest)
+
+
+def _remove(folder: Path) -> None:
+    if folder.exists():
+        shutil.rmtree(folder)

@@ -1,0 +1,148 @@
+"""WMT14 English-German (Bojar et al. 2014): the corpora of 2014, and the full newstest2014."""
+
+import functools
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from fairseq_caps import download
+from fairseq_caps.corpora.options import Plan
+from fairseq_caps.corpora.progress import Reporter
+from fairseq_caps.corpora.sources import Bitext, Corpus, Input, Reader, Segments
+from fairseq_caps.download import Remote
+from fairseq_caps.errors import UsageError
+
+TRAINING_PAIRS = 4_508_785
+FILTERED_SEGMENTS = 2_737
+
+
+@dataclass(frozen=True)
+class Archive:
+    remote: Remote
+    members: tuple[str, str]  # English, German
+    segments: int | None = None
+
+
+def _remote(path: str, **checksum: str) -> Remote:
+    urls = (f"https://statmt.org/{path}", f"http://www.statmt.org/{path}")
+    return Remote(path.rpartition("/")[2], urls, **checksum)
+
+
+TRAINING = (
+    Archive(
+        _remote(
+            "wmt13/training-parallel-europarl-v7.tgz",
+            sha256="0224c7c710c8a063dfd893b0cc0830202d61f4c75c17eb8e31836103d27d96e7",
+        ),
+        ("training/europarl-v7.de-en.en", "training/europarl-v7.de-en.de"),
+    ),
+    Archive(
+        _remote(
+            "wmt13/training-parallel-commoncrawl.tgz",
+            sha256="c7a74e2ea01ac6c920123108627e35278d4ccb5701e15428ffa34de86fa3a9e5",
+        ),
+        ("commoncrawl.de-en.en", "commoncrawl.de-en.de"),
+    ),
+    Archive(
+        _remote(
+            "wmt14/training-parallel-nc-v9.tgz",
+            sha256="cb8953f292298e6877ae433c98912b927cb0766b303f4540512ddd286c748485",
+        ),
+        ("training/news-commentary-v9.de-en.en", "training/news-commentary-v9.de-en.de"),
+    ),
+)
+SETS = {
+    "newstest2013": Archive(
+        _remote("wmt13/test.tgz", md5="48eca5d02f637af44e85186847141f67"),
+        ("test/newstest2013-src.en.sgm", "test/newstest2013-src.de.sgm"),
+        3_000,
+    ),
+    "newstest2014": Archive(
+        _remote("wmt14/test-full.tgz", md5="a8cd784e006feb32ac6f3d9ec7eb389a"),
+        ("test-full/newstest2014-deen-src.en.sgm", "test-full/newstest2014-deen-ref.de.sgm"),
+        3_003,
+    ),
+}
+
+
+class _Part:
+    """An archive's two files, wherever they are to come from."""
+
+    def __init__(self, archive: Archive, plan: Plan, reporter: Reporter, plain: str = "") -> None:
+        self._archive, self._plan, self._reporter = archive, plan, reporter
+        remote = archive.remote
+        algorithm = "sha256" if remote.sha256 else "md5"
+        published = f"{algorithm}:{remote.sha256 or remote.md5}"
+        self._packed = self._find(remote.name)
+        self._unpacked = [] if self._packed else self._find_unpacked(plain)
+        if self._packed:
+            self.inputs = [Input.of(self._packed, algorithm)]
+        elif self._unpacked:
+            self.inputs = [Input.of(path) for path in self._unpacked]
+        else:
+            self.inputs = [Input(remote.urls[0], published)]
+        self._repacked = bool(self._packed) and self.inputs[0].checksum != published
+
+    def _find(self, *names: str) -> Path | None:
+        return download.find(names, self._plan.corpus, data_dir=self._plan.data_dir)
+
+    def _find_unpacked(self, plain: str) -> list[Path]:
+        members = self._archive.members
+        forms = [members, tuple(member.rpartition("/")[2] for member in members)]
+        for names in forms + ([(f"{plain}.en", f"{plain}.de")] if plain else []):
+            if all(found := [self._find(name, f"{name}.gz") for name in names]):
+                return [path for path in found if path]
+        return []
+
+    def fetch(self) -> None:
+        if not self._packed and not self._unpacked:
+            remote, plan = self._archive.remote, self._plan
+            self._packed = download.fetch(remote, plan.corpus, data_dir=plan.data_dir)
+
+    def paths(self, scratch: Path) -> list[Path]:
+        self.fetch()
+        if not self._packed:
+            return self._unpacked
+        self._reporter.say(f"unpacking {self._packed.name}")
+        targets = {name: scratch / name.rpartition("/")[2] for name in self._archive.members}
+        download.extract(self._packed, targets)
+        if self._repacked:
+            self._reporter.warn(
+                f"{self._packed} is whole, but its checksum is not the published archive's"
+            )
+        return list(targets.values())
+
+
+def locate(plan: Plan, reporter: Reporter) -> Corpus:
+    reader = Reader(plan.settings, reporter)
+    parts = [_Part(archive, plan, reporter) for archive in TRAINING]
+
+    def train(scratch: Path) -> list[Bitext]:
+        for part in parts:
+            part.fetch()
+        bitexts = [reader.bitext(part.paths(scratch)) for part in parts]
+        if (count := sum(bitext.count for bitext in bitexts)) != TRAINING_PAIRS:
+            reporter.warn(
+                f"the training files hold {count:,} pairs; WMT14's hold {TRAINING_PAIRS:,}"
+            )
+        return bitexts
+
+    def read(name: str, part: _Part) -> Segments:
+        with tempfile.TemporaryDirectory() as scratch:
+            segments = reader.segments(part.paths(Path(scratch)))
+        count, origin = len(segments.source), part.inputs[0].origin
+        if count == FILTERED_SEGMENTS:
+            raise UsageError(
+                f"{origin} has {count:,} segments, as the filtered newstest2014 does; "
+                "papers report on the 3,003 of test-full.tgz"
+            )
+        if count != SETS[name].segments:
+            reporter.warn(f"{origin} has {count:,} segments; {name} has {SETS[name].segments:,}")
+        return segments
+
+    corpus = Corpus(train, [found for part in parts for found in part.inputs])
+    for name, archive in SETS.items():
+        part = _Part(archive, plan, reporter, plain=name)
+        corpus.inputs[name] = part.inputs
+        corpus.sets[name] = functools.partial(read, name, part)
+    return corpus
