@@ -1,0 +1,118 @@
+"""Checkpoints: tensors and plain values only, so that opening one runs no code."""
+
+import dataclasses
+import io
+import os
+import warnings
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fairseq_caps import files
+from fairseq_caps.errors import UsageError
+from fairseq_caps.vision.networks import KINDS, Network
+from fairseq_caps.vision.presets import TASKS, Settings
+
+FORMAT = "fairseq-caps vision"
+FORMAT_VERSION = 1
+BEST, LAST = "best.pt", "last.pt"
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    seconds: float = 0.0
+    loss_sum: float = 0.0  # since the last validation
+    history: list[dict[str, Any]] = dataclasses.field(default_factory=list)  # one a validation
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    settings: Settings
+    progress: Progress
+    network: Network  # on the CPU, in evaluation mode
+    optimizer: dict[str, Any] | None
+
+
+def load_model(path: str | os.PathLike[str]) -> Network:
+    """The model in a checkpoint, or a run folder's best, on the CPU and in evaluation mode."""
+    return load(Path(path)).network
+
+
+def save(
+    path: Path,
+    settings: Settings,
+    progress: Progress,
+    network: Network,
+    optimizer: torch.optim.Optimizer | None = None,
+) -> None:
+    state = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "settings": dataclasses.asdict(settings),
+        "progress": dataclasses.asdict(progress),
+        "weights": dict(network.state_dict()),
+        "optimizer": optimizer.state_dict() if optimizer else None,
+    }
+    # torch's own writer would turn a full disk into an error that names neither it nor the file.
+    buffer = io.BytesIO()
+    torch.save(state, buffer)
+    with files.atomic(path) as partial:
+        partial.write_bytes(buffer.getbuffer())
+
+
+def load(path: Path) -> Checkpoint:
+    if path.is_dir():
+        if not (path / BEST).is_file():
+            hint = f"; it has not validated yet, but there is {path / LAST}"
+            raise UsageError(f"{path} holds no {BEST}{hint if (path / LAST).is_file() else ''}")
+        path /= BEST
+    if not path.exists():
+        raise UsageError(f"{path}: no such checkpoint or run folder")
+    state = _read(path)
+    if not isinstance(state, dict) or state.get("format") != FORMAT:
+        raise UsageError(f"{path} is not a checkpoint of fairseq-caps vision")
+    if state.get("format_version") != FORMAT_VERSION:
+        raise UsageError(
+            f"{path} has format version {state.get('format_version')}, and this release reads up "
+            f"to {FORMAT_VERSION}; upgrade fairseq-caps"
+        )
+    try:
+        settings = Settings(**state["settings"])
+        if settings.task not in TASKS:
+            raise UsageError(f"{path} is for the task {settings.task}; upgrade fairseq-caps")
+        network = _restore(settings, state["weights"])
+        return Checkpoint(
+            path, settings, Progress(**state["progress"]), network, state["optimizer"]
+        )
+    except UsageError:
+        raise
+    except (KeyError, TypeError, ValueError, RuntimeError):
+        raise UsageError(f"{path} is damaged: its settings and weights do not fit") from None
+
+
+def _restore(settings: Settings, weights: dict[str, Tensor]) -> Network:
+    with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
+        network = KINDS[settings.model](**settings.network)
+    network.load_state_dict(weights)
+    return network.eval()
+
+
+def _read(path: Path) -> Any:
+    with open(path, "rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive, warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                if archive.testzip() is None:  # torch itself loads flipped bits without a word
+                    file.seek(0)
+                    return torch.load(file, map_location="cpu", weights_only=True)
+        except MemoryError:
+            raise
+        except Exception:  # each way to be broken has its own kind
+            pass
+    raise UsageError(f"{path} is truncated, damaged or not a checkpoint of fairseq-caps vision")

@@ -1,0 +1,137 @@
+"""The primary capsules' convolution in a quarter of the multiplications, for CPUs.
+
+A stride of `s` splits the image and the kernel into `s²` phases, each a convolution of stride 1
+with a small kernel. Under a discrete Fourier transform such a convolution is one matrix product
+over the channels for each frequency. The grids are so small that the transforms are matrix
+products too. Nothing is approximated: the result is `conv2d`'s, up to rounding.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+# Floats in a piece of the transformed kernel or images, so that a piece stays in the cache.
+PIECE = 5 << 20
+# The share of conv2d's multiplications under which the transforms' memory traffic is repaid.
+WORTHWHILE = 0.6
+# Moving a float through memory takes about as long as this many multiplications.
+TRAFFIC = 24
+
+
+def convolve(images: Tensor, weight: Tensor, bias: Tensor, stride: int) -> Tensor:
+    """`conv2d` without padding, by whichever way is faster."""
+    if pays(images, weight, stride):
+        return fourier_conv2d(images, weight, stride) + bias[:, None, None]
+    return F.conv2d(images, weight, bias, stride)
+
+
+def pays(images: Tensor, weight: Tensor, stride: int) -> bool:
+    if images.device.type != "cpu" or images.dtype != torch.float32:
+        return False
+    if torch.is_autocast_enabled("cpu"):
+        return False
+    batch, _, height, width = images.shape
+    outputs, _, kernel, _ = weight.shape
+    places = ((height - kernel) // stride + 1) * ((width - kernel) // stride + 1)
+    direct = batch * places * kernel**2 * outputs
+    grid, taps = height * width / stride**2, (kernel / stride) ** 2
+    each_product = batch * (outputs + grid + TRAFFIC) + outputs * (taps + 2 * TRAFFIC)
+    return stride**2 * 1.5 * grid * each_product < WORTHWHILE * direct
+
+
+def fourier_conv2d(images: Tensor, weight: Tensor, stride: int) -> Tensor:
+    """`conv2d(images, weight, stride=stride)` for a square kernel no smaller than the stride."""
+    kernel = weight.shape[-1]
+    # Every phase gets the same grid: drop what no window reaches, or add what only zeros meet.
+    places = [(side - kernel) // stride + 1 for side in images.shape[2:]]
+    height, width = ((count - 1 + math.ceil(kernel / stride)) * stride for count in places)
+    if images.shape[2:] != (height, width):
+        images = F.pad(images, (0, width - images.shape[3], 0, height - images.shape[2]))
+    return _Convolution.apply(images, weight, stride)
+
+
+@functools.lru_cache(maxsize=16)
+def _transforms(rows: int, columns: int, taps: int, dtype: torch.dtype) -> tuple[Tensor, ...]:
+    """The real matrices `(products, rows, columns)` for images, kernels and outputs.
+
+    A real image needs only one of each pair of conjugate frequencies, and Gauss's trick makes the
+    product `(a + bi)(c - di)` of an image's term and a kernel's from three real ones.
+    """
+    y, x = torch.meshgrid(torch.arange(rows), torch.arange(columns), indexing="ij")
+    terms = []
+    for frequency in itertools.product(range(rows), range(columns)):
+        conjugate = (-frequency[0] % rows, -frequency[1] % columns)
+        turns = frequency[0] * y.double() / rows + frequency[1] * x.double() / columns
+        cos, sin = (2 * math.pi * turns).cos(), (2 * math.pi * turns).sin()
+        if frequency == conjugate:
+            terms.append((cos, cos, cos))
+        elif frequency < conjugate:
+            terms.append((cos, cos, 2 * (cos + sin)))
+            terms.append((sin, sin, 2 * (cos - sin)))
+            terms.append((cos - sin, cos + sin, -2 * sin))
+    image, kernel, output = (torch.stack(part).to(dtype) for part in zip(*terms, strict=True))
+    output = output[:, : rows - taps + 1, : columns - taps + 1] / (rows * columns)
+    return image, kernel[:, :taps, :taps], output
+
+
+def _setup(images: Tensor, weight: Tensor, stride: int) -> tuple[Tensor, ...]:
+    rows, columns = (side // stride for side in images.shape[2:])
+    return _transforms(rows, columns, math.ceil(weight.shape[-1] / stride), images.dtype)
+
+
+def _pieces(images: Tensor, weight: Tensor, stride: int) -> Iterator[tuple[slice, ...]]:
+    """Indices of one phase of some channels, which fit the images and the weight alike."""
+    products = len(_setup(images, weight, stride)[0])
+    step = max(16, PIECE // (products * max(len(images), len(weight))) // 16 * 16)
+    for start in range(0, images.shape[1], step):
+        for row, column in itertools.product(range(stride), repeat=2):
+            phase = slice(row, None, stride), slice(column, None, stride)
+            yield slice(None), slice(start, start + step), *phase
+
+
+def _transform(matrix: Tensor, piece: Tensor) -> Tensor:
+    """`(n, channels, rows, columns)` to `(products, n, channels)`."""
+    count, channels, rows, columns = piece.shape
+    flat = piece.permute(2, 3, 0, 1).reshape(rows * columns, -1)
+    return (matrix[:, :rows, :columns].flatten(1) @ flat).view(-1, count, channels)
+
+
+def _transpose(matrix: Tensor, spectrum: Tensor, rows: int, columns: int) -> Tensor:
+    """The adjoint of `_transform`."""
+    flat = matrix[:, :rows, :columns].flatten(1).T @ spectrum.flatten(1)
+    return flat.view(rows, columns, *spectrum.shape[1:]).permute(2, 3, 0, 1)
+
+
+class _Convolution(torch.autograd.Function):
+    """Keeps only its inputs: the transformed kernel is seven times the kernel's size."""
+
+    @staticmethod
+    def forward(ctx: Any, images: Tensor, weight: Tensor, stride: int) -> Tensor:
+        ctx.save_for_backward(images, weight)
+        ctx.stride = stride
+        for_images, for_kernel, for_output = _setup(images, weight, stride)
+        total = images.new_zeros(len(for_images), len(images), len(weight))
+        for piece in _pieces(images, weight, stride):
+            kernel = _transform(for_kernel, weight[piece])
+            total.baddbmm_(_transform(for_images, images[piece]), kernel.mT)
+        return _transpose(for_output, total, *for_output.shape[1:])
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
+        images, weight = ctx.saved_tensors
+        for_images, for_kernel, for_output = _setup(images, weight, ctx.stride)
+        total = _transform(for_output, grad)
+        grad_images, grad_weight = torch.empty_like(images), torch.empty_like(weight)
+        for piece in _pieces(images, weight, ctx.stride):
+            spectrum = total @ _transform(for_kernel, weight[piece])
+            grad_images[piece] = _transpose(for_images, spectrum, *images[piece].shape[2:])
+            spectrum = total.mT @ _transform(for_images, images[piece])
+            grad_weight[piece] = _transpose(for_kernel, spectrum, *weight[piece].shape[2:])
+        return grad_images, grad_weight, None

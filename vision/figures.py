@@ -1,0 +1,133 @@
+"""The paper's figures 3 to 5, from test images."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from fairseq_caps import files
+from fairseq_caps.download import Folder
+from fairseq_caps.errors import UsageError
+from fairseq_caps.vision import batches, checkpoints, datasets, networks
+from fairseq_caps.vision.batches import Batch
+from fairseq_caps.vision.capsnet import CapsNet
+from fairseq_caps.vision.presets import TASKS, Task
+
+SAMPLE = 500  # test images to choose from
+RIGHT, WRONG = 10, 2  # columns
+CHANGES = tuple(step / 20 for step in range(-5, 6))
+CELL = 0.56  # inches
+
+
+def draw(
+    paths: Sequence[Path],
+    folder: Path,
+    *,
+    seed: int = 1,
+    data_dir: Folder = None,
+    custom_data: bool = False,
+    device: str = "auto",
+) -> list[Path]:
+    """Write the figures that these models can give."""
+    chosen = networks.pick_device(device)
+    figures: dict[Path, Figure] = {}
+    for path in paths:
+        model = checkpoints.load(path)
+        network, task = model.network, TASKS[model.settings.task]
+        if not isinstance(network, CapsNet) or network.decoder is None:
+            raise UsageError(f"{model.path} has no decoder, so there is nothing to draw")
+        images = datasets.load(task.dataset, "test", data_dir=data_dir, custom_data=custom_data)
+        sample = images.take(np.random.RandomState(seed).permutation(len(images))[:SAMPLE])
+        pieces = list(batches.fixed_batches(task, sample))
+        with torch.no_grad():
+            network.to(chosen)
+            capsules = torch.cat([network(each.images.to(chosen)).capsules for each in pieces])
+            batch = Batch(*map(torch.cat, zip(*pieces, strict=True)))
+            for name, make in (_SINGLE if task.objects == 1 else _OVERLAPPING).items():
+                if (target := folder / f"capsnet-{name}.png") in figures:
+                    raise UsageError(f"two of these runs would draw {target}; use one --out each")
+                figures[target] = make(network.cpu(), task, batch, capsules.cpu())
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"--out {folder} is a file; it must name a folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    for target, figure in figures.items():
+        with files.atomic(target) as partial:
+            figure.savefig(partial, format="png", dpi=100, bbox_inches="tight")
+    return list(figures)
+
+
+def reconstructions(network: CapsNet, task: Task, batch: Batch, capsules: Tensor) -> Figure:
+    labels, found = batch.labels[:, 0], capsules.norm(dim=-1).argmax(1)
+    right = [((labels == label) & (found == label)).nonzero()[:1, 0] for label in labels.unique()]
+    shown = torch.cat([*right, (labels != found).nonzero()[:WRONG, 0]])
+    drawn = network.decode(capsules[shown], found[shown])
+    return _grid(
+        [batch.images[shown], drawn],
+        ["input", "reconstruction"],
+        _titles(task, labels[shown, None], found[shown, None]),
+    )
+
+
+def perturbations(network: CapsNet, task: Task, batch: Batch, capsules: Tensor) -> Figure:
+    found = capsules.norm(dim=-1).argmax(1)
+    index = int((found == batch.labels[:, 0]).int().argmax())  # the first that is read rightly
+    rows = perturb(network, capsules[index], int(found[index]))
+    names = [f"dimension {number}" for number in range(1, len(rows) + 1)]
+    return _grid(list(rows), names, [f"{change:+.2f}" if change else "0" for change in CHANGES])
+
+
+def perturb(network: CapsNet, capsules: Tensor, label: int) -> Tensor:
+    """Images `(dimension, change, ...)` of one capsule, with one dimension moved in each."""
+    size = capsules.shape[-1]
+    moves = torch.eye(size)[:, None] * torch.tensor(CHANGES)[:, None]  # (size, changes, size)
+    moved = capsules + moves.flatten(0, 1)[:, None]  # the decoder masks the other classes
+    return network.decode(moved, torch.full((len(moved),), label)).unflatten(0, (size, -1))
+
+
+def overlaps(network: CapsNet, task: Task, batch: Batch, capsules: Tensor) -> Figure:
+    labels = batch.labels.sort().values
+    found = capsules.norm(dim=-1).topk(2).indices.sort().values
+    right = (labels == found).all(1)
+    shown = torch.cat([right.nonzero()[:RIGHT, 0], (~right).nonzero()[:WRONG, 0]])
+    first, second = network.decode(capsules[shown], found[shown]).unbind(1)
+    # Orange and blue, which add up to white and which colour-blind readers can tell apart.
+    first = first * torch.tensor([1.0, 0.5, 0.0])[:, None, None]
+    second = second * torch.tensor([0.0, 0.5, 1.0])[:, None, None]
+    return _grid(
+        [batch.images[shown], first + second, first, second],
+        ["input", "reconstruction", "first digit", "second digit"],
+        _titles(task, labels[shown], found[shown]),
+    )
+
+
+def _titles(task: Task, labels: Tensor, found: Tensor) -> list[str]:
+    def names(row: Tensor) -> str:
+        return ", ".join(task.classes[index] for index in row)
+
+    return [
+        names(truth) if truth.equal(guess) else f"{names(truth)}\nread as\n{names(guess)}"
+        for truth, guess in zip(labels, found, strict=True)
+    ]
+
+
+def _grid(rows: Sequence[Tensor], names: Sequence[str], titles: Sequence[str]) -> Figure:
+    """Each row is `(columns, channels, size, size)`. Of a stereo pair, the left image is shown."""
+    coloured = [row if row.shape[1] == 3 else row[:, :1].expand(-1, 3, -1, -1) for row in rows]
+    cells = torch.nn.functional.pad(torch.stack(coloured).clamp(0, 1), (0, 1, 0, 1), value=1.0)
+    picture = cells.permute(0, 3, 1, 4, 2).flatten(2, 3).flatten(0, 1)
+    figure = Figure(figsize=(CELL * len(titles), CELL * len(rows)))
+    axes = figure.add_axes((0, 0, 1, 1), frame_on=False)
+    extent = (-0.5, len(titles) - 0.5, len(rows) - 0.5, -0.5)
+    axes.imshow(picture.numpy(), extent=extent, interpolation="nearest")
+    axes.set_xticks(range(len(titles)), titles)
+    axes.set_yticks(range(len(rows)), names)
+    axes.tick_params(length=0, labelsize=9, labeltop=True, labelbottom=False)
+    return figure
+
+
+_Maker = Callable[[CapsNet, Task, Batch, Tensor], Figure]
+_SINGLE: dict[str, _Maker] = {"reconstructions": reconstructions, "perturbations": perturbations}
+_OVERLAPPING: dict[str, _Maker] = {"overlaps": overlaps}

@@ -1,0 +1,91 @@
+"""What training and evaluation need of a model, whichever kind it is."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fairseq_caps.errors import UsageError
+from fairseq_caps.vision.batches import Batch
+from fairseq_caps.vision.capsnet import CapsNet, margin_loss
+from fairseq_caps.vision.convnet import ConvNet
+from fairseq_caps.vision.presets import Preset, Task
+
+Network = CapsNet | ConvNet
+KINDS: dict[str, type[Network]] = {"capsnet": CapsNet, "cnn": ConvNet}
+
+
+def arguments(model: str, preset: Preset, task: Task, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Every argument of the model, so that a checkpoint does not depend on today's defaults."""
+    shared = {
+        "image_size": task.size,
+        "channels": task.channels,
+        "classes": len(task.classes),
+        "standardize": task.dataset != "mnist",
+    }
+    if model == "capsnet":
+        given = {**preset.capsnet, **changes}
+    else:
+        given = dict(_like_size(preset, task, shared) if preset.cnn is None else preset.cnn)
+    signature = inspect.signature(KINDS[model]).parameters
+    defaults = {name: each.default for name, each in signature.items() if name != "backend"}
+    return {**defaults, **shared, **given}
+
+
+def _like_size(preset: Preset, task: Task, shared: Mapping[str, Any]) -> dict[str, Any]:
+    """A pooling CNN with as many parameters as the preset's CapsNet has without its decoder."""
+    with torch.device("meta"):
+        capsnet = CapsNet(**{**shared, **preset.capsnet, "reconstruction": False})
+        cnn: dict[str, Any] = {
+            "conv_channels": (capsnet.conv.out_channels,) * 2,
+            "kernels": (9, 5),
+            "pooling": True,
+            "dropout": 0.5 if task.objects == 1 else 0.0,
+        }
+        one, two = (parameters(ConvNet(**shared, **cnn, dense_sizes=(n,))) for n in (1, 2))
+    return {**cnn, "dense_sizes": (1 + round((parameters(capsnet) - one) / (two - one)),)}
+
+
+def parameters(network: Network) -> int:
+    return sum(parameter.numel() for parameter in network.parameters())
+
+
+def loss(network: Network, batch: Batch, reconstruction_weight: float) -> Tensor:
+    if isinstance(network, ConvNet):
+        logits = network(batch.images)
+        if batch.labels.shape[1] == 1:
+            return F.cross_entropy(logits, batch.labels[:, 0])
+        present = torch.zeros_like(logits).scatter(1, batch.labels, 1.0)
+        return F.binary_cross_entropy_with_logits(logits, present, reduction="sum") / len(logits)
+    output = network(batch.images, batch.labels)
+    total = margin_loss(output.lengths, batch.labels)
+    if output.reconstruction is None:
+        return total
+    error = (output.reconstruction - batch.parts).square().sum() / len(batch.images)
+    return total + reconstruction_weight * error
+
+
+@torch.no_grad()
+def scores(network: Network, images: Tensor, objects: int) -> Tensor:
+    """`(n, classes)` from 0 to 1, on the CPU: capsule lengths, or a CNN's probabilities."""
+    output = network(images.to(next(network.parameters()).device))
+    if isinstance(network, CapsNet):
+        return output.lengths.cpu().double()
+    # In single precision, several sigmoids would tie at 1.
+    logits = output.cpu().double()
+    return logits.softmax(1) if objects == 1 else logits.sigmoid()
+
+
+def mistakes(found: Tensor, labels: Tensor) -> int:
+    """How many images' highest scores are not exactly their labels, in either order."""
+    best = found.topk(labels.shape[1]).indices
+    return int((best.sort().values != labels.sort().values).any(1).sum())
+
+
+def pick_device(name: str) -> torch.device:
+    if name == "cuda" and not torch.cuda.is_available():
+        raise UsageError("--device cuda: torch sees no GPU")
+    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")

@@ -1,0 +1,162 @@
+"""Users' own image files, made to look like the training images, and classified."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from scipy import ndimage
+
+from fairseq_caps.errors import UsageError
+from fairseq_caps.vision import batches, checkpoints, networks
+from fairseq_caps.vision.presets import TASKS, Task
+
+WORKING_SIDE = 1024  # larger images are first shrunk to this
+# MNIST's digits fit a box of 20 pixels, and hardly any has strokes thinner than this.
+DIGIT_BOX, THINNEST = 20, 1.8
+PAIR_BOX = 24  # the usual extent of two overlapping digits
+FAINTEST = 0.05  # of the way from black to white
+STORED_SIDE = {"cifar10": 32, "svhn": 32, "smallnorb": 48}
+
+
+@dataclass(frozen=True)
+class Prediction:
+    image: str
+    classes: list[str]  # as many as the task has objects in an image, the likeliest first
+    scores: dict[str, float]  # of every class
+
+
+def predict(
+    checkpoint: Path, paths: Sequence[Path], *, ink: str = "auto", device: str = "auto"
+) -> list[Prediction]:
+    model = checkpoints.load(checkpoint)
+    task = TASKS[model.settings.task]
+    if ink != "auto" and task.dataset != "mnist":
+        raise UsageError(f"--ink is for handwritten digits, and {model.path} is for {task.dataset}")
+    files = 2 if task.dataset == "smallnorb" else 1
+    if len(paths) % files:
+        raise UsageError(f"smallNORB takes stereo pairs, left then right; got {len(paths)} files")
+    groups = [paths[start : start + files] for start in range(0, len(paths), files)]
+    pixels = np.stack([np.concatenate([prepare(p, task, ink) for p in group]) for group in groups])
+    network = model.network.to(networks.pick_device(device))
+    pieces = torch.from_numpy(pixels).split(batches.FIXED_BATCH)
+    found = torch.cat([networks.scores(network, piece, task.objects) for piece in pieces])
+    return [
+        Prediction(
+            " + ".join(map(str, group)),
+            [task.classes[index] for index in scores.topk(task.objects).indices],
+            dict(zip(task.classes, scores.tolist(), strict=True)),
+        )
+        for group, scores in zip(groups, found, strict=True)
+    ]
+
+
+def prepare(path: Path, task: Task, ink: str = "auto") -> np.ndarray:
+    """One file as float32 `(channels, size, size)`, from 0 to 1."""
+    colours = _read(path)
+    if task.dataset != "mnist":
+        side = STORED_SIDE[task.dataset]
+        planes = colours.transpose(2, 0, 1) if task.channels == 3 else [_grey(colours)]
+        fitted = [ImageOps.fit(Image.fromarray(plane), (side, side)) for plane in planes]
+        return batches.window(task, np.stack([np.asarray(each) for each in fitted])[None])[0].clip(
+            0, 1
+        )
+    strokes = _strokes(_grey(colours), ink)
+    if strokes is None:
+        raise UsageError(f"{path} shows no digit: it is blank, or too faint")
+    if task.objects > 1 and strokes.shape == (task.size, task.size):
+        return strokes[None]
+    return _centre(_fit(strokes, DIGIT_BOX if task.objects == 1 else PAIR_BOX), task.size)[None]
+
+
+def _read(path: Path) -> np.ndarray:
+    """Upright and opaque, as `(height, width, 3)`."""
+    with open(path, "rb") as file, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            image = ImageOps.exif_transpose(Image.open(file))
+            assert image is not None
+            deep = image.mode.startswith(("I", "F"))  # converting these would clip them at 255
+            image = image.convert("F" if deep else "RGBA")
+        except Image.DecompressionBombError:
+            raise UsageError(f"{path} has too many pixels; shrink it first") from None
+        except (OSError, ValueError, SyntaxError, EOFError):
+            raise UsageError(
+                f"{path} is truncated, or not an image (PNG, JPEG, TIFF, BMP, GIF or WebP)"
+            ) from None
+    if (factor := math.ceil(max(image.size) / WORKING_SIDE)) > 1:
+        image = image.reduce(factor)
+    pixels = np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0)
+    if deep:
+        return np.dstack([(pixels - pixels.min()) / (np.ptp(pixels) or 1)] * 3)
+    colours, alpha = pixels[..., :3] / 255, pixels[..., 3:] / 255
+    visible = colours[alpha[..., 0] >= alpha.max() / 2]
+    paper = np.median(visible, axis=0)
+    if len(visible) < alpha.size / 2:  # what shows is the ink, so put its opposite behind it
+        paper = np.full_like(paper, paper.mean() < 0.5)
+    return alpha * colours + (1 - alpha) * paper
+
+
+def _grey(colours: np.ndarray) -> np.ndarray:
+    return colours @ np.array([0.299, 0.587, 0.114], np.float32)
+
+
+def _strokes(grey: np.ndarray, ink: str) -> np.ndarray | None:
+    """The ink, as 1 on 0."""
+    # An opening removes all that is thinner than its window, and leaves the paper and its shadows.
+    window = max(3, max(grey.shape) // 2)
+    if ink == "auto":
+        level = grey - _slope(grey)
+        border = np.concatenate([level[0], level[-1], level[:, 0], level[:, -1]])
+        ink = "dark" if np.median(border) > (level.min() + level.max()) / 2 else "light"
+    bright = 1 - grey if ink == "dark" else grey
+    strokes = bright - ndimage.grey_opening(bright, size=(window, window))
+    floor = np.median(strokes[strokes <= strokes.max() / 2])  # the paper's grain
+    if strokes.max() - floor < FAINTEST:
+        return None
+    return ((strokes - floor) / (strokes.max() - floor)).clip(0, 1)
+
+
+def _slope(grey: np.ndarray) -> np.ndarray:
+    """Light that falls off evenly from one side."""
+    down, across = (np.linspace(0, 1, side) for side in grey.shape)
+    rows, columns = np.median(grey[-1] - grey[0]), np.median(grey[:, -1] - grey[:, 0])
+    return rows * down[:, None] + columns * across
+
+
+def _fit(strokes: np.ndarray, box: int) -> np.ndarray:
+    """Without specks, cropped, with a thin pen thickened, and scaled to fit the box."""
+    blobs, _ = ndimage.label(strokes > 0.35, np.ones((3, 3)))
+    areas = np.bincount(blobs.ravel())
+    areas[0] = 0
+    kept = (areas >= areas.max() / 20)[blobs]
+    strokes = strokes * ndimage.binary_dilation(kept, np.ones((3, 3))) * (strokes > 0.05)
+    strokes = _crop(strokes)
+    outline = np.hypot(*np.gradient(np.pad(strokes, 2))).sum()
+    missing = THINNEST * max(strokes.shape) / box - 2 * strokes.sum() / outline
+    if (radius := round(missing / 2)) > 0:
+        near = ndimage.distance_transform_edt(np.pad(strokes <= 0.35, radius, constant_values=True))
+        strokes = _crop((near <= radius).astype(np.float32))
+    height, width = (max(1, round(side * box / max(strokes.shape))) for side in strokes.shape)
+    image = Image.fromarray(strokes.astype(np.float32))
+    small = np.asarray(image.resize((width, height), Image.Resampling.LANCZOS)).clip(0, 1)
+    return small / small.max()
+
+
+def _crop(strokes: np.ndarray) -> np.ndarray:
+    return strokes[ndimage.find_objects((strokes > 0).astype(np.uint8))[0]]
+
+
+def _centre(digit: np.ndarray, size: int) -> np.ndarray:
+    """With its centre of mass in the middle, as MNIST's are."""
+    canvas = np.zeros((size, size), np.float32)
+    top, left = (
+        min(max(round(size / 2 - centre), 0), size - side)
+        for centre, side in zip(ndimage.center_of_mass(digit), digit.shape, strict=True)
+    )
+    canvas[top : top + digit.shape[0], left : left + digit.shape[1]] = digit
+    return canvas

@@ -1,0 +1,114 @@
+"""The paper's experiments, as data. Imports no torch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+DIGITS = tuple("0123456789")
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a model is shown. Training takes any window of an image, and evaluation the middle."""
+
+    dataset: str
+    size: int  # of the window
+    margin: int = 0  # black pixels around the image
+    channels: int = 1
+    classes: tuple[str, ...] = DIGITS
+    objects: int = 1  # in each image
+    scattered: bool = False  # evaluation, too, takes any window, by a fixed seed
+
+
+TASKS = {
+    "mnist": Task("mnist", 28, margin=2),
+    "multimnist": Task("mnist", 36, margin=8, objects=2, scattered=True),
+    "mnist-placed": Task("mnist", 40, margin=12, scattered=True),
+    "cifar10": Task(
+        "cifar10",
+        24,
+        channels=3,
+        classes=(
+            *("airplane", "automobile", "bird", "cat", "deer"),
+            *("dog", "frog", "horse", "ship", "truck"),
+        ),
+    ),
+    "smallnorb": Task(
+        "smallnorb", 32, channels=2, classes=("animal", "human", "airplane", "truck", "car")
+    ),
+    "svhn": Task("svhn", 32, channels=3),
+}
+# What a model of the task `mnist-placed` is also tested on.
+TRANSFER_SETS = ("mnist-affine", "affnist")
+
+MULTIMNIST_CNN: dict[str, Any] = {
+    "conv_channels": (512, 256),
+    "kernels": (9, 5),
+    "pooling": True,
+    "dense_sizes": (1024,),
+    "dropout": 0.0,
+}
+
+
+@dataclass(frozen=True)
+class Preset:
+    task: str
+    capsnet: Mapping[str, Any] = field(default_factory=dict)
+    cnn: Mapping[str, Any] | None = None  # None: a pooling CNN of the CapsNet's size
+    steps: int = 300_000
+    lr: float = 1e-3
+    schedule: str = "exponential"
+    warmup: int = 0
+    stop_at: float | None = None
+
+
+PRESETS = {
+    "mnist": Preset("mnist", cnn={}),
+    "mnist-no-decoder": Preset("mnist", {"reconstruction": False}, cnn={}),
+    "mnist-1-round": Preset("mnist", {"iterations": 1}, cnn={}),
+    "mnist-1-round-no-decoder": Preset("mnist", {"iterations": 1, "reconstruction": False}, cnn={}),
+    "multimnist": Preset("multimnist", cnn=MULTIMNIST_CNN),
+    "affnist": Preset("mnist-placed", stop_at=99.2),
+    "cifar10": Preset(
+        "cifar10",
+        {
+            "primary_types": 64,
+            "none_of_the_above": True,
+            "padding": "same",
+            "reconstruction": False,
+        },
+    ),
+    "smallnorb": Preset("smallnorb"),
+    "svhn": Preset(
+        "svhn", {"conv_channels": 64, "primary_types": 16, "primary_size": 6, "class_size": 8}
+    ),
+    "narrow": Preset(
+        "mnist",
+        {"conv_channels": 64, "primary_types": 8},
+        steps=800,
+        lr=3e-3,
+        schedule="cosine",
+        warmup=30,
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All that decides a training's result. It is stored in every checkpoint."""
+
+    task: str
+    model: str  # capsnet or cnn
+    network: dict[str, Any]  # every argument of CapsNet or ConvNet but the back end
+    steps: int
+    batch_size: int
+    lr: float
+    schedule: str
+    warmup: int
+    reconstruction_weight: float
+    validation_size: int
+    validate_every: int
+    stop_at: float | None
+    seed: int
+    data: str  # a digest of the training file's images and labels
+    custom_data: bool  # they are not the published ones
