@@ -11,7 +11,7 @@ from typing import NoReturn
 from fairseq_caps import __version__
 
 # Each is a module here, with a docstring for --help and a `configure(parser)` that sets `run`.
-COMMANDS = ("prepare", "path", "bench", "compare")
+COMMANDS = ("prepare", "path", "bench", "compare", "vision")
 
 
 class _Parser(argparse.ArgumentParser):
