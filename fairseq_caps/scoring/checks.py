@@ -1,7 +1,7 @@
 """Signs that a score, though computed rightly, is not the one that the user is after."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from fairseq_caps.scoring.inputs import Document, Inputs
 from fairseq_caps.scoring.protocols import Protocol
@@ -35,13 +35,14 @@ def check(
     for ref in inputs.references:
         if _is_tokenized(ref) and protocol.tokenize != "none":
             yield _tokenized(ref)
-    cased = not protocol.uncased and all(_share_cased(ref) > 0.5 for ref in inputs.references)
+    capitals = min(_share_changed(ref, str.lower) for ref in inputs.references)
+    cased = capitals > 0.5 and not protocol.uncased
     for name, runs in inputs.systems.items():
         for index, run in enumerate(runs):
             yield from _leftovers(run, references)
             if _is_tokenized(run) and not any(map(_is_tokenized, inputs.references)):
                 yield _tokenized(run)
-            if cased and any(run.lines) and _share_cased(run) < 0.02:
+            if cased and _share_changed(run, str.lower) < 0.02 < _share_changed(run, str.upper):
                 yield Notice(
                     code="case",
                     message=f"{run.name} is in lower case but the references are not; "
@@ -88,8 +89,8 @@ def _tokenized(document: Document) -> Notice:
     )
 
 
-def _share_cased(document: Document) -> float:
-    return sum(line != line.lower() for line in document.lines) / len(document.lines)
+def _share_changed(document: Document, change: Callable[[str], str]) -> float:
+    return sum(line != change(line) for line in document.lines) / len(document.lines)
 
 
 def _lines(count: int) -> str:

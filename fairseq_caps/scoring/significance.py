@@ -69,7 +69,7 @@ def shuffle(
     rows = np.concatenate([base, other])
     totals = rows.sum(1, dtype=np.int64)  # (R, K)
     blocks = []
-    for sums in _weighted_sums(rows, resamples, lambda *shape: rng.random(shape) < 0.5):
+    for sums in _weighted_sums(rows, resamples, lambda *n: rng.integers(2, size=n, dtype=bool)):
         deltas = np.zeros((len(metrics), len(sums)))
         for run in range(len(base)):
             moved = sums[:, len(base) :] - sums[:, [run]]  # (b, other's runs, K)

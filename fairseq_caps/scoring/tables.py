@@ -57,6 +57,9 @@ def notes(result: Comparison) -> list[str]:
             f"Intervals and p count both test sentences and seeds (Welch's t)"
             f"{' where both sides have several' if without else ''}."
         )
+        sides = [baseline, *(system for system in others if system.seed_variance)]
+        if any(len(system.bleu_seeds) == 2 for system in sides):
+            found.append("Two seeds give only a rough idea of their spread; three are safer.")
     if without:
         who = f" for {', '.join(without)}" if len(without) < len(others) else ""
         found.append(
