@@ -1,0 +1,101 @@
+import json
+import pathlib
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+from fairseq_caps.errors import UsageError
+from fairseq_caps.vision import batches, checkpoints, load_model, training
+from fairseq_caps.vision.datasets import Images
+from fairseq_caps.vision.presets import TASKS
+
+FORMAT1 = pathlib.Path(__file__).parents[1] / "fixtures" / "vision1"
+EXPECTED = FORMAT1 / "expected.json"
+
+
+def stripes():
+    """The images that the fixtures were trained on."""
+    pixels = np.arange(20 * 784).reshape(20, 1, 28, 28) ** 2 // 97 % 256
+    return Images(pixels.astype(np.uint8), np.arange(20) % 10, custom=True)
+
+
+def outputs():
+    images = torch.from_numpy(stripes().pixels[:2]) / 255
+    lengths, _, drawn = load_model(FORMAT1 / "capsnet.pt")(images)
+    logits = load_model(FORMAT1 / "cnn.pt")(images)
+    return {"lengths": lengths, "reconstruction": drawn.sum((1, 2, 3)), "logits": logits}
+
+
+def fixed_sets():
+    sets = {
+        name: batches.fixed_batches(TASKS[name], stripes())
+        for name in ("multimnist", "mnist-placed")
+    }
+    sets["mnist-affine"] = batches.affine_batches(stripes())
+    images = {name: next(each).images for name, each in sets.items()}
+    moments = {
+        name: each.mean((0, 1, 3))[::6] + each.mean((0, 1, 2))[::6] for name, each in images.items()
+    }
+    return {**moments, "validation": torch.tensor(batches.split(stripes(), 8)[1].labels * 1.0)}
+
+
+@pytest.mark.parametrize("compute", [outputs, fixed_sets])
+def test_format_1_gives_what_it_gave(compute):
+    expected = json.loads(EXPECTED.read_text())
+    for name, found in compute().items():
+        np.testing.assert_allclose(
+            found.detach(), expected[name], rtol=1e-4, atol=1e-6, err_msg=name
+        )
+
+
+def test_a_format_1_run_goes_on(vision, write, tmp_path, monkeypatch):
+    shutil.copy(FORMAT1 / "capsnet.pt", tmp_path / "last.pt")
+    write.mnist(tmp_path, "train", stripes().pixels[:, 0], stripes().labels)
+    monkeypatch.setitem(training.PRESETS["mnist"].capsnet, "decoder_sizes", (2,))
+    flags = "--conv-channels 2 --primary-types 1 --primary-size 2 --class-size 2 --batch-size 6"
+    said = vision("train", flags, "--lr 0.05 --steps 4 --data-dir", tmp_path, "--out", tmp_path)
+    assert "going on from step 3" in said
+    state = checkpoints.load(tmp_path / "last.pt").optimizer["state"]
+    assert {int(each["step"]) for each in state.values()} == {4}
+
+
+def test_loading_leaves_the_random_numbers_alone():
+    before = torch.get_rng_state()
+    assert not load_model(str(FORMAT1 / "cnn.pt")).training
+    assert torch.get_rng_state().equal(before)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format_version": 2}, "format version 2.*upgrade"),
+        ({"format": None}, "not a checkpoint"),
+        ({"weights": {}}, "damaged"),
+    ],
+)
+def test_a_newer_or_foreign_file_is_refused(tmp_path, change, message):
+    torch.save(torch.load(FORMAT1 / "capsnet.pt") | change, tmp_path / "model.pt")
+    with pytest.raises(UsageError, match=message):
+        load_model(tmp_path / "model.pt")
+
+
+def test_a_cut_file_or_a_flipped_bit_is_noticed(tmp_path):
+    whole = (FORMAT1 / "capsnet.pt").read_bytes()
+    at = whole.index(load_model(FORMAT1 / "capsnet.pt").weight.detach().numpy().tobytes())
+    for content in b"", whole[:-50], whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]:
+        (tmp_path / "model.pt").write_bytes(content)
+        with pytest.raises(UsageError, match="truncated, damaged"):
+            load_model(tmp_path / "model.pt")
+
+
+def test_opening_a_checkpoint_runs_no_code(tmp_path):
+    class Touch:
+        def __reduce__(self):
+            return pathlib.Path.touch, (tmp_path / "ran",)
+
+    torch.save(torch.load(FORMAT1 / "capsnet.pt") | {"extra": Touch()}, tmp_path / "model.pt")
+    with pytest.raises(UsageError, match="not a checkpoint"):
+        load_model(tmp_path / "model.pt")
+    assert not (tmp_path / "ran").exists()

@@ -1,0 +1,165 @@
+import dataclasses
+import json
+import shutil
+
+import pytest
+import torch
+
+from fairseq_caps import files
+from fairseq_caps.errors import UsageError
+from fairseq_caps.vision import checkpoints, datasets, load_model, networks, training
+from fairseq_caps.vision.presets import PRESETS, TASKS
+
+
+def assert_same_weights(first, second):
+    torch.testing.assert_close(
+        *(load_model(p).state_dict() for p in (first, second)), rtol=0, atol=0
+    )
+
+
+def test_it_learns_and_says_what_it_did(trained, vision):
+    metrics = json.loads((trained / "metrics.json").read_text())
+    assert [entry["step"] for entry in metrics["validations"]] == [40, 80]
+    assert (metrics["training_images"], metrics["finished"]) == (108, True)
+    validation, test = vision.json("eval", trained, "--on validation test")
+    assert (validation["images"], validation["errors"]) == (12, metrics["best"]["errors"])
+    assert (test["set"], test["images"]) == ("mnist test (custom data)", 44)
+    assert test["error_percent"] < 10
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_every_preset_trains_and_is_tested(preset, vision, tmp_path):
+    metrics = vision.train(tmp_path, "--preset", preset, "--steps 1")
+    network, task = metrics["settings"]["network"], PRESETS[preset].task
+    assert network["iterations"] == (1 if "1-round" in preset else 3)
+    assert network["reconstruction"] == ("no-decoder" not in preset and preset != "cifar10")
+    test = vision.json("eval", tmp_path)[0]
+    count = 44 if TASKS[task].dataset == "mnist" else 7
+    assert (test["set"], test["images"]) == (f"{task} test (custom data)", count)
+
+
+def test_training_never_opens_the_test_set(vision, data, tmp_path):
+    folder = shutil.copytree(data, tmp_path / "data", ignore=shutil.ignore_patterns("t10k*"))
+    assert vision.train(tmp_path / "run", "--data-dir", folder)["finished"]
+
+
+@pytest.mark.parametrize(
+    "model",
+    ["--task multimnist --conv-channels 4 --primary-types 1 --no-reconstruction", "--model cnn"],
+)
+def test_a_run_that_dies_at_any_write_ends_as_an_unbroken_one(model, vision, tmp_path, monkeypatch):
+    monkeypatch.setattr(training, "SAVE_SECONDS", 0)
+    flags = f"--preset narrow {model} --steps 3 --validate-every 2 --batch-size 2 --out"
+    vision("train", flags, tmp_path / "whole")
+    replace, allowed = files.os.replace, 0
+
+    def dying_replace(*paths):
+        nonlocal allowed
+        if (allowed := allowed - 1) < 0:
+            raise KeyboardInterrupt
+        replace(*paths)
+
+    monkeypatch.setattr(files.os, "replace", dying_replace)
+    for writes in 0, 1, 3, 3, 3, 3:  # the last two come before and after a best.pt
+        allowed = writes
+        torch.manual_seed(writes)
+        try:
+            vision("train", flags, tmp_path / "broken")
+        except SystemExit as death:
+            if death.code != 130:
+                raise
+    allowed = 99
+    assert "step 3" in vision("train", flags, tmp_path / "broken")
+    for name in "last.pt", "best.pt":
+        assert_same_weights(tmp_path / "whole" / name, tmp_path / "broken" / name)
+    reports = [json.loads((tmp_path / n / "metrics.json").read_text()) for n in ("whole", "broken")]
+    assert reports[0] | {"seconds": 0} == reports[1] | {"seconds": 0}
+
+
+def test_a_run_goes_on_only_with_its_own_settings_and_images(vision, write, tmp_path):
+    run = tmp_path / "run"
+    vision.train(run)
+    before = (run / "last.pt").read_bytes()
+    write.mnist(tmp_path / "other", "train", *write.shapes(120, seed=5))
+    for flags, message in [
+        (["--lr 0.5"], "lr 0.001, not 0.5"),
+        (["--iterations 2"], "iterations 3, not 2"),
+        (["--steps 1"], "steps 2, not 1"),
+        (["--task svhn"], "with task mnist, not svhn: "),
+        (["--data-dir", tmp_path / "other"], "other images"),
+    ]:
+        with pytest.raises(UsageError, match=message):
+            vision.train(run, *flags)
+    with pytest.raises(UsageError, match="not the ones that the model was trained on"):
+        vision("eval", run, "--on validation --data-dir", tmp_path / "other")
+    assert (run / "last.pt").read_bytes() == before
+
+
+def test_an_exponential_run_can_be_lengthened_and_a_cosine_one_cannot(vision, tmp_path):
+    vision.train(tmp_path / "a")
+    for name in "ab":
+        vision.train(tmp_path / name, "--steps 4")
+    assert_same_weights(tmp_path / "a/last.pt", tmp_path / "b/last.pt")
+    vision.train(tmp_path / "c", "--schedule cosine")
+    with pytest.raises(UsageError, match="steps 2, not 4"):
+        vision.train(tmp_path / "c", "--schedule cosine --steps 4")
+
+
+def test_seeds_differ_and_share_one_validation_split(vision, tmp_path):
+    runs = [tmp_path / "1", tmp_path / "2"]
+    for run in runs:
+        vision.train(run, "--seed", run.name)
+    assert not torch.equal(*(load_model(run).weight for run in runs))
+    assert len(vision.json("eval", *runs, "--on validation")) == 2
+
+
+def test_the_best_validation_is_kept_and_a_good_one_stops_the_run(vision, tmp_path, monkeypatch):
+    errors = iter([9, 3, 7, 9, 3, 7])
+    monkeypatch.setattr(networks, "mistakes", lambda *_: next(errors))
+    flags = "--steps 3 --validate-every 1"
+    assert vision.train(tmp_path / "a", flags)["best"]["step"] == 2
+    assert checkpoints.load(tmp_path / "a").progress.step == 2
+    for _ in range(2):
+        assert vision.train(tmp_path / "b", flags, "--stop-at 75")["step"] == 2
+
+
+def test_the_schedules(data):
+    images = datasets.load("mnist", "train", data_dir=data, custom_data=True)
+    paper = training.settle("mnist", images)
+    assert (paper.steps, paper.batch_size, paper.reconstruction_weight) == (300_000, 128, 0.0005)
+    rates = [training.learning_rate(paper, step) for step in (0, 4000)]
+    assert rates == pytest.approx([1e-3, 1e-3 * 0.96**2])
+    cosine = dataclasses.replace(paper, schedule="cosine", steps=100, warmup=10, lr=1)
+    rates = [training.learning_rate(cosine, step) for step in (0, 50, 100)]
+    assert rates == pytest.approx([0.1, 0.5, 0])
+    assert training.settle("mnist", images, epochs=2.5, batch_size=10).steps == 27
+
+
+def test_a_diverging_run_stops_with_its_checkpoint_whole(vision, tmp_path):
+    with pytest.raises(UsageError, match=r"the loss is (nan|inf) at step 2.*--lr"):
+        vision.train(tmp_path, "--lr 1e30")
+    assert load_model(tmp_path / "last.pt").weight.isfinite().all()
+
+
+def test_a_folder_in_use_or_with_a_lone_best_model_is_left_alone(vision, trained, tmp_path):
+    with files.exclusive(tmp_path), pytest.raises(UsageError, match="in use"):
+        vision.train(tmp_path)
+    shutil.copy(trained / "best.pt", tmp_path)
+    with pytest.raises(UsageError, match=r"best\.pt but no last\.pt"):
+        vision.train(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--model cnn", "--conv-channels is for the CapsNet"),
+        ("--validation-size 120", "leaves none of the 120 images"),
+        ("--stop-at 0.992", "2"),
+        ("--lr nan", "2"),
+        ("--epochs 1", "2"),
+    ],
+)
+def test_wrong_flags_leave_nothing_behind(vision, tmp_path, flags, message):
+    with pytest.raises(SystemExit, match=message):
+        vision.train(tmp_path / "run", flags)
+    assert not (tmp_path / "run").exists()
