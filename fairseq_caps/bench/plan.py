@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-PARTS = ("routing", "train", "decode")
+PARTS = ("routing", "train", "decode", "capsnet")
+FAIRSEQ_PARTS = frozenset({"train", "decode"})
 # Width and heads of each architecture, for the part that runs without fairseq.
 SIZES = {"base": (512, 8), "big": (1024, 16), "tiny": (128, 4)}
 
@@ -20,6 +21,7 @@ class Plan:
     sentences: int = 64
     vocab_size: int = 32768
     rounds: int = 8
+    images: int = 128
 
     def systems(self) -> dict[str, tuple[str, str]]:
         """The routing and back end of each capsule system, by name."""

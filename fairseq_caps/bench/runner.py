@@ -12,8 +12,8 @@ from pathlib import Path
 
 import torch
 
-from fairseq_caps.bench import block
-from fairseq_caps.bench.plan import Measurement, Plan
+from fairseq_caps.bench import block, capsnet
+from fairseq_caps.bench.plan import FAIRSEQ_PARTS, Measurement, Plan
 from fairseq_caps.bench.timing import Progress
 from fairseq_caps.errors import UsageError
 from fairseq_caps.routing.settings import BACKEND_VARIABLE
@@ -26,8 +26,8 @@ def check(plan: Plan) -> Plan:
             f"{BACKEND_VARIABLE}={value} would put every system on one back end; "
             "unset it, and use --backend"
         )
-    if set(plan.part) != {"routing"} and importlib.util.find_spec("fairseq") is None:
-        raise UsageError("fairseq is not installed; only --part routing runs without it")
+    if FAIRSEQ_PARTS.intersection(plan.part) and importlib.util.find_spec("fairseq") is None:
+        raise UsageError("fairseq is not installed; only --part routing capsnet runs without it")
     if plan.device == "auto":
         plan = dataclasses.replace(plan, device="cuda" if torch.cuda.is_available() else "cpu")
     if plan.device == "cuda" and not torch.cuda.is_available():
@@ -54,7 +54,7 @@ def measure(plan: Plan, *, progress: Progress) -> Iterator[list[Measurement]]:
     torch.manual_seed(0)
     if "routing" in plan.part:
         yield from block.measure(plan, progress)
-    if set(plan.part) != {"routing"}:
+    if FAIRSEQ_PARTS.intersection(plan.part):
         from fairseq_caps.bench import model
 
         # fairseq's use of hydra and torch draws pages of deprecation notices.
@@ -65,3 +65,5 @@ def measure(plan: Plan, *, progress: Progress) -> Iterator[list[Measurement]]:
             yield model.measure_training(plan, progress)
         if "decode" in plan.part:
             yield model.measure_decoding(plan, progress)
+    if "capsnet" in plan.part:
+        yield capsnet.measure(plan, progress)

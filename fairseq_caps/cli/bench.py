@@ -26,11 +26,11 @@ def configure(parser: ArgumentParser) -> None:
         shown = " ".join(default) if isinstance(default, tuple) else default
         parser.add_argument(flag, default=default, help=f"{text} (default: {shown})", **options)  # type: ignore[arg-type]
 
-    add("--part", "what to time; routing needs torch alone", nargs="+", choices=PARTS)
+    add("--part", "what to time; routing and capsnet need torch alone", nargs="+", choices=PARTS)
     add("--routing", "which routings", nargs="+", choices=("dynamic", "em", "uniform"))
     add(
         "--backend",
-        "which back ends",
+        "which back ends of the capsule block",
         nargs="+",
         choices=("reference", "tuned", "eager", "compiled"),
     )
@@ -40,6 +40,7 @@ def configure(parser: ArgumentParser) -> None:
     add("--tokens", "tokens in a training batch", type=_at_least(64), metavar="N")
     add("--sentences", "sentences in a decoding batch", type=_at_least(1), metavar="N")
     add("--vocab-size", "entries in the shared vocabulary", type=_at_least(16), metavar="N")
+    add("--images", "images in a CapsNet batch", type=_at_least(1), metavar="N")
     add("--rounds", "timed batches for each system", type=_at_least(2), metavar="N")
     parser.add_argument(
         "--format", choices=("table", "json"), default="table", help="(default: table)"
@@ -54,7 +55,8 @@ def run(args: Namespace) -> None:
     plan = runner.check(Plan(**given))
     machine = runner.describe_machine(plan)
     if args.format == "table":
-        print(f"{plan.size} model; {machine}", flush=True)
+        sized = set(plan.part) != {"capsnet"}
+        print(f"{plan.size} model; {machine}" if sized else machine, flush=True)
     results = []
     for table in runner.measure(plan, progress=lambda line: print(line, file=sys.stderr)):
         results += table

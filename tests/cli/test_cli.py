@@ -47,6 +47,14 @@ def test_the_routing_part_of_bench_needs_torch_alone(fairseq):
     assert [table.count(name) for name in ("\nstock", "em reference", "em eager")] == [2, 1, 2]
 
 
+def test_the_capsnet_part_of_bench_needs_torch_alone(fairseq):
+    argv = ["bench", "--part", "capsnet", "--images", "2", "--rounds", "2", "--format", "json"]
+    absent = ["fairseq", "scipy", "PIL", "matplotlib", "rich"]
+    results = json.loads(without(fairseq, absent, *argv).stdout)["results"]
+    assert [row["system"] for row in results] == ["stock", "reference", "conv2d", "tuned"]
+    assert all("2 images" in row["task"] and len(row["seconds"]) == 2 for row in results)
+
+
 def test_bench_times_whole_models(fairseq):
     argv = ["bench", "--part", "train", "decode", "--backend", "eager", "--format", "json", *QUICK]
     results = json.loads(without(fairseq, [], *argv).stdout)["results"]
