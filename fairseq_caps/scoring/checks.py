@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from unicodedata import is_normalized
 
 from fairseq_caps.scoring.inputs import Document, Inputs
 from fairseq_caps.scoring.protocols import Protocol
@@ -48,6 +49,13 @@ def check(
                     message=f"{run.name} is in lower case but the references are not; "
                     "--lowercase ignores case",
                 )
+            if (count := _unlike_accents(run, references)) > 0.02 * len(references):
+                yield Notice(
+                    code="accents",
+                    message=f"{run.name} and the references encode accents differently on "
+                    f"{_lines(count)}, so words that look alike do not match; bring both to "
+                    "Unicode's form NFC",
+                )
             if twin := next((other for other in runs[:index] if other.lines == run.lines), None):
                 yield Notice(
                     code="same-seeds",
@@ -74,6 +82,13 @@ def _leftovers(run: Document, references: Sequence[Sequence[str]]) -> Iterator[N
                 message=f"{run.name} has {what} on {_lines(len(found))} ({mark} on line "
                 f"{number:,}), which distort the score; {remedy}",
             )
+
+
+def _unlike_accents(run: Document, references: Sequence[Sequence[str]]) -> int:
+    return sum(
+        is_normalized("NFC", line) != all(is_normalized("NFC", ref) for ref in refs)
+        for line, refs in zip(run.lines, references, strict=True)
+    )
 
 
 def _is_tokenized(document: Document) -> bool:

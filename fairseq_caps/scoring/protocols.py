@@ -15,6 +15,12 @@ from fairseq_caps.scoring.results import Notice
 _HYPHEN = re.compile(r"(\S)-(\S)")
 
 
+def _moses_languages() -> set[str]:
+    from sacremoses.corpus import NonbreakingPrefixes
+
+    return set(NonbreakingPrefixes().available_langs.values())
+
+
 @dataclass(frozen=True)
 class Protocol:
     name: str = "sacrebleu"
@@ -59,6 +65,12 @@ class Protocol:
                 notices.append(Notice(code="language", message=message))
             elif not re.fullmatch("[a-z]{2,3}", language):
                 raise UsageError(f"--target-lang {given}: give a code such as de or en")
+            elif language not in _moses_languages():
+                message = (
+                    f"Moses has no list of abbreviations for {language!r}, so English's is used; "
+                    "--target-lang takes codes such as de"
+                )
+                notices.append(Notice(code="language", message=message))
             settled = dataclasses.replace(self, target_lang=language)
         else:
             chinese = script == "chinese" or (language == "zh" and bool(self.target_lang))

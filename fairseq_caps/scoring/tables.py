@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -162,18 +163,20 @@ def latex(table: Table) -> str:
     """Needs no package."""
 
     def figure(cell: str) -> str:
-        return "$" + cell.replace("±", r"\pm").replace(",", "{,}") + "$" if cell else ""
+        return "$" + re.sub(r",(?=\d)", "{,}", cell.replace("±", r"\pm")) + "$" if cell else ""
 
     def row(cells: list[str]) -> str:
         return f"    {' & '.join(cells)} \\\\"
 
-    caption = escape_latex(" ".join([f"{table.caption}.", *table.notes]))
+    caption = escape_latex(
+        " ".join(f"{s.removesuffix('.')}." for s in (table.caption, *table.notes))
+    )
     # A signature has no spaces at which a line could break.
     caption = caption.replace(r"\textbar{}", r"\textbar{}\allowbreak{}").replace("±", r"$\pm$")
     return "\n".join(
         [
             r"\begin{table}",
-            r"  \centering",
+            r"  \centering\footnotesize\setlength{\tabcolsep}{3pt}",
             rf"  \begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
             r"    \hline",
             row(list(map(escape_latex, table.header))),

@@ -28,7 +28,12 @@ def test_wmt22(wmt22):
 
 @pytest.mark.parametrize(
     ("protocol", "bleu", "length"),
-    [("sacrebleu", 36.53, None), ("tokenized", 38.07, 39_260), ("compound-split", 38.64, 40_358)],
+    [
+        ("sacrebleu", 36.53, None),
+        ("nist", 36.95, None),
+        ("tokenized", 38.07, 39_260),
+        ("compound-split", 38.64, 40_358),
+    ],
 )
 def test_protocols(wmt22, protocol, bleu, length):
     (result,) = compare(wmt22("hyp.Online-A"), wmt22("ref.A"), protocol=protocol).systems

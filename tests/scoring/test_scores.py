@@ -91,6 +91,8 @@ def test_the_language_comes_from_the_file_name_or_is_asked_for(corpus, write):
     assert not named.warnings
     (notice,) = scored(corpus.ref, write("ref", corpus.ref), protocol="tokenized").warnings
     assert "--target-lang" in notice.message
+    (notice,) = scored(corpus.ref, "ref", protocol="tokenized", target_lang="ger").warnings
+    assert "abbreviations for 'ger'" in notice.message
 
 
 def test_chinese_gets_its_tokeniser_or_a_warning():
@@ -117,6 +119,7 @@ def test_japanese_is_not_taken_for_chinese():
         (lambda line: line.replace("»", "&quot;"), "escapes"),
         (lambda line: line.replace("-", " @-@ "), "escapes"),
         (lambda line: line.replace(".", " ."), "tokenized"),
+        (lambda line: line.replace("ü", "u\u0308"), "accents"),
         (str.lower, "case"),
     ],
 )
