@@ -132,7 +132,7 @@ def _try_mirrors(remote: Remote, path: Path) -> str | None:
             except _WrongBytes:
                 causes[url] = "what came does not have the published checksum"
             except requests.HTTPError as error:
-                status = error.response.status_code
+                status = getattr(error.response, "status_code", 500)
                 causes[url] = f"HTTP {status}"
                 if status < 500 and status not in (408, 429):
                     hopeful.remove(url)

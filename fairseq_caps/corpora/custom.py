@@ -129,7 +129,9 @@ def gather(
                 f"{name}: there is {numbered[max(numbered)]} but no reference {number}"
             )
     references = [numbered[number] for number in sorted(numbered)]
-    if single:
+    if single and first == 1:  # ref, ref1, ref2
+        references.insert(0, _only(name, "first reference", single))
+    elif single:
         reporter.warn(
             f"{name}: the references are {references[0].name} to {references[-1].name}; "
             f"{single[0]} is not read"

@@ -1,6 +1,5 @@
 """NIST OpenMT Chinese-English, from the user's own copies of the LDC's files."""
 
-import dataclasses
 import functools
 import os
 import re
@@ -63,11 +62,9 @@ def locate(plan: Plan, reporter: Reporter) -> Corpus:
         reporter.warn(f"{name} is missing and is left out: {_expected(name, where)}")
 
     corpus = custom.from_files(train, sets, Reader(settings, reporter))
-    checked = {
-        name: functools.partial(_four_references, name, read, reporter)
-        for name, read in corpus.sets.items()
-    }
-    return dataclasses.replace(corpus, sets=checked)
+    for name, read in corpus.sets.items():
+        corpus.sets[name] = functools.partial(_four_references, name, read, reporter)
+    return corpus
 
 
 def _expected(name: str, where: str) -> str:

@@ -3,10 +3,12 @@
 import contextlib
 import gc
 import io
+import itertools
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from fairseq_caps.corpora.merges import merges
 from fairseq_caps.corpora.options import Settings
 from fairseq_caps.corpora.words import is_chinese
 from fairseq_caps.errors import UsageError
@@ -31,7 +33,7 @@ def model_name(settings: Settings, lang: str) -> str:
 def learn(settings: Settings, counts: list[Path], model: Path) -> int:
     """Write `model` from files of "word count" lines. Returns its merges or pieces.
 
-    It silences a library and the garbage collector, so it wants a process of its own.
+    It stops the garbage collector, so it wants a process of its own.
     """
     gc.disable()  # subword-nmt makes millions of objects, and no cycles
     with contextlib.ExitStack() as stack:
@@ -42,15 +44,11 @@ def learn(settings: Settings, counts: list[Path], model: Path) -> int:
             entries = (line.rstrip("\n").replace(" ", "\t") for line in lines)
             return _learn_pieces(entries, model, settings.vocab_size, chinese)
 
-        from subword_nmt import learn_bpe
-
-        learn_bpe.tqdm = iter
-        codes = stack.enter_context(open(model, "w", buffering=1, encoding="utf-8"))
-        stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
-        if _has_long_word(counts):
-            learn_bpe.learn_bpe(lines, codes, settings.vocab_size, is_dict=True)
-        else:  # subword-nmt fails where there is no pair at all
+        # A line at a time, since the progress bar counts them.
+        with open(model, "w", buffering=1, encoding="utf-8") as codes:
             codes.write("#version: 0.2\n")
+            for first, second in itertools.islice(merges(lines), settings.vocab_size):
+                codes.write(f"{first} {second}\n")
     return merges_in(model)
 
 
@@ -58,15 +56,7 @@ def merges_in(codes: Path) -> int:
     return max(0, codes.read_bytes().count(b"\n") - 1) if codes.exists() else 0
 
 
-def _has_long_word(counts: list[Path]) -> bool:
-    for path in counts:
-        with open(path, encoding="utf-8") as file:
-            if any(line[1] != " " for line in file):
-                return True
-    return False
-
-
-def _learn_pieces(entries: object, model: Path, size: int, chinese: bool) -> int:
+def _learn_pieces(entries: Iterator[str], model: Path, size: int, chinese: bool) -> int:
     import sentencepiece
 
     written = io.BytesIO()  # a model that sentencepiece writes itself holds its own path

@@ -1,0 +1,184 @@
+"""Time `fairseq-caps prepare` against the same steps through the usual commands. Linux only.
+
+    python scripts/bench_prepare.py SEED [SEED ...] --out DIR --pairs 100000 1000000
+
+Each SEED is the prefix of real text, SEED.en and SEED.de. The corpus is made from it so that no
+cache can flatter either side: each line joins halves of two real ones, and each rare word gives
+way to a made-up one from a Zipf distribution with no end, so the vocabulary never stops growing.
+"""
+
+import argparse
+import collections
+import json
+import os
+import random
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from sacremoses import MosesDetokenizer
+
+from fairseq_caps.text.lines import read_lines
+
+LANGS = ("en", "de")
+HELD_OUT = 1000
+RARE = 2  # occurrences in the seed text
+# P(rank > r) falls as r ** -TAIL, so the vocabulary grows as pairs ** (1 / (1 + TAIL)).
+TAIL, SCALE = 0.6, 5000
+
+OURS = """
+fairseq-caps prepare custom --source-lang en --target-lang de --out . --max-words 80 \
+  --train "$TEXT/train" --valid "$TEXT/dev" --test "$TEXT/test" --vocab-size $SIZE \
+  --subword $SUBWORD --workers $CORES
+"""
+# The two languages are tokenised side by side, which is faster than each in turn on all cores.
+TOOLS = r"""
+step() { echo "$1: done in $((SECONDS - last)) s" >&2; last=$SECONDS; }; last=0
+UNESCAPE="s/&apos;/'/g; s/&quot;/\"/g; s/&lt;/</g; s/&gt;/>/g; s/&#124;/|/g; s/&#91;/[/g"
+UNESCAPE+='; s/&#93;/]/g; s/&amp;/\&/g'  # the sacremoses command always escapes
+for lang in en de; do
+  cat "$TEXT"/{dev,test,train}.$lang |
+    sacremoses -q -l $lang -j $(((CORES + 1) / 2)) normalize tokenize |
+    sed "$UNESCAPE" > all.$lang &
+done
+wait
+for lang in en de; do
+  head -n $HELD all.$lang > dev.$lang
+  sed -n "$((HELD + 1)),$((2 * HELD))p" all.$lang > test.$lang
+done
+paste all.en all.de | tail -n +$((2 * HELD + 1)) | awk -F '\t' '{
+  a = split($1, words, " "); b = split($2, words, " ")
+  if (a && b && a <= 80 && b <= 80 && a <= 9 * b && b <= 9 * a) {
+    print $1 > "train.en"; print $2 > "train.de"
+  }
+}'
+step "tokenising and cleaning"
+cat train.en train.de > both
+subword-nmt learn-bpe -s $SIZE --num-workers $CORES -i both -o codes 2> /dev/null
+step "learning subwords"
+for lang in en de; do
+  subword-nmt apply-bpe -c codes --num-workers $CORES -i train.$lang -o bpe.train.$lang
+  for set in dev test; do subword-nmt apply-bpe -c codes < $set.$lang > bpe.$set.$lang; done
+done
+step "applying subwords"
+fairseq-preprocess -s en -t de --joined-dictionary --workers $CORES --destdir data-bin \
+  --trainpref bpe.train --validpref bpe.dev --testpref bpe.test > preprocess.log 2>&1
+step binarising
+"""
+
+
+class Side:
+    """One language of the seed text."""
+
+    def __init__(self, lines: list[str], lang: str) -> None:
+        detokenize = MosesDetokenizer(lang).detokenize  # a seed may be tokenised already
+        self.lines = [detokenize(line.split()).split() for line in lines]
+        counts = collections.Counter(word for line in self.lines for word in line)
+        self.rare = {word for word, count in counts.items() if count <= RARE and word.isalpha()}
+        self.stock = sorted(self.rare)
+
+    def line(self, first: int, second: int, cut: float, rng: random.Random) -> str:
+        start, end = self.lines[first], self.lines[second]
+        words = start[: round(cut * len(start))] + end[round(cut * len(end)) :]
+        return " ".join([self.made_up(rng) if word in self.rare else word for word in words])
+
+    def made_up(self, rng: random.Random) -> str:
+        rank = int(SCALE * (rng.paretovariate(TAIL) - 1))
+        mixed, size = rank * 2_654_435_761, len(self.stock)
+        head, tail = self.stock[mixed % size], self.stock[mixed // size % size]
+        return head[: len(head) * 2 // 3] + tail[len(tail) // 2 :]
+
+
+def make_text(seeds: list[str], pairs: int, folder: Path) -> None:
+    sides = [
+        Side([line for seed in seeds for line in read_lines(f"{seed}.{lang}")], lang)
+        for lang in LANGS
+    ]
+    rng, size = random.Random(0), len(sides[0].lines)
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, count in {"dev": HELD_OUT, "test": HELD_OUT, "train": pairs}.items():
+        with (
+            open(folder / f"{name}.en", "w", encoding="utf-8") as english,
+            open(folder / f"{name}.de", "w", encoding="utf-8") as german,
+        ):
+            for _ in range(count):
+                choice = rng.randrange(size), rng.randrange(size), rng.uniform(0.25, 0.75)
+                for side, file in zip(sides, (english, german), strict=True):
+                    file.write(side.line(*choice, rng) + "\n")
+    (folder / "done").touch()
+
+
+def resident_bytes(session: int) -> int:
+    """The sum over a session's processes. Shared pages count once for each, so it errs high."""
+    pages = 0
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        try:
+            fields = path.read_text().rpartition(")")[2].split()
+        except OSError:
+            continue
+        pages += int(fields[21]) if int(fields[3]) == session else 0
+    return pages * os.sysconf("SC_PAGE_SIZE")
+
+
+def measure(script: str, folder: Path, variables: dict[str, object]) -> dict[str, float]:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    env = {**os.environ, **{name: str(value) for name, value in variables.items()}}
+    env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"
+    command = ["bash", "-euo", "pipefail", "-c", script]
+    start, peak = time.perf_counter(), 0
+    with subprocess.Popen(
+        command, cwd=folder, env=env, stdout=sys.stderr, start_new_session=True
+    ) as process:
+        try:
+            while process.poll() is None:
+                peak = max(peak, resident_bytes(process.pid))
+                time.sleep(0.2)
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, 9)
+    if process.returncode:
+        sys.exit(f"error: the run in {folder} failed")
+    return {"seconds": round(time.perf_counter() - start, 1), "peak_mb": round(peak / 1e6)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("seeds", nargs="+", metavar="SEED")
+    parser.add_argument("--out", type=Path, required=True, help="a scratch folder")
+    parser.add_argument("--pairs", type=int, nargs="+", default=[100_000, 1_000_000])
+    parser.add_argument(
+        "--systems", nargs="*", choices=("bpe", "sentencepiece", "tools"), default=["bpe", "tools"]
+    )
+    parser.add_argument("--vocab-size", type=int, default=32_000)
+    parser.add_argument("--cores", type=int, default=len(os.sched_getaffinity(0)))
+    args = parser.parse_args()
+    for pairs in args.pairs:
+        text = args.out.absolute() / f"text-{pairs}"
+        if not (text / "done").exists():
+            make_text(args.seeds, pairs, text)
+        for system in args.systems:
+            folder = text.with_name(f"{system}-{pairs}")
+            variables = {"TEXT": text, "SIZE": args.vocab_size, "CORES": args.cores}
+            variables |= {"SUBWORD": system, "HELD": HELD_OUT}
+            row: dict[str, object] = {"system": system, "pairs": pairs, "cores": args.cores}
+            row |= measure(TOOLS if system == "tools" else OURS, folder, variables)
+            for lang in LANGS if system != "tools" else ():
+                counts = folder / "work" / "tokenized" / f"counts.{lang}"
+                row[f"distinct_words_{lang}"] = counts.read_bytes().count(b"\n")
+            ours = text.with_name(f"bpe-{pairs}") / "data-bin"
+            if system == "tools" and ours.exists():
+                names = [
+                    path.name for path in ours.iterdir() if path.name[:5] in ("train", "dict.")
+                ]
+                row["same_training_files"] = all(
+                    (ours / name).read_bytes() == (folder / "data-bin" / name).read_bytes()
+                    for name in names
+                )
+            print(json.dumps(row), flush=True)
+
+
+if __name__ == "__main__":
+    main()
