@@ -11,7 +11,7 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(BIN)/python -m fairseq_caps.experiment.demo
+	$(BIN)/fairseq-caps run demo --gpus 0
 
 test: install
 	$(BIN)/pytest

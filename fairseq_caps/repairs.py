@@ -31,6 +31,21 @@ class UserDirPath(list[str]):
         return found
 
 
+def import_fairseq_quietly() -> None:
+    """Keep fairseq's import from setting the whole program's logging to DEBUG.
+
+    It calls `logging.basicConfig`, which does nothing while the root logger has a handler.
+    """
+    import logging
+
+    handler = logging.NullHandler()
+    logging.root.addHandler(handler)
+    try:
+        importlib.import_module("fairseq")
+    finally:
+        logging.root.removeHandler(handler)
+
+
 def keep_last_batch() -> None:
     """Batch every sentence.
 

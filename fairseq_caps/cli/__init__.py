@@ -11,7 +11,10 @@ from typing import NoReturn
 from fairseq_caps import __version__
 
 # Each is a module here, with a docstring for --help and a `configure(parser)` that sets `run`.
-COMMANDS = ("prepare", "path", "bench", "compare", "vision")
+COMMANDS = (
+    *("run", "recipes", "report", "translate"),
+    *("prepare", "compare", "average", "vision", "bench", "path"),
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -34,7 +37,11 @@ def main(argv: Sequence[str] | None = None) -> None:
             name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
         )
         module.configure(command)
-    args = parser.parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    # argparse would mix what follows `--` with the command's own positional arguments.
+    cut = words.index("--") if words[:1] == ["run"] and "--" in words else len(words)
+    args = parser.parse_args(words[:cut])
+    args.after_dashes = words[cut + 1 :]
     try:
         args.run(args)
     except KeyboardInterrupt:

@@ -9,9 +9,10 @@ if importlib.util.find_spec("fairseq") is None:
         "fairseq is not installed; on Python 3.10, get it from conda-forge (environment.yml)",
         name="fairseq",
     )
+repairs.import_fairseq_quietly()
 
-from fairseq_caps.models import architectures, checkpoints  # noqa: F401
-from fairseq_caps.models.caps_transformer import CapsTransformerModel
+from fairseq_caps.models import architectures, checkpoints  # noqa: E402, F401
+from fairseq_caps.models.caps_transformer import CapsTransformerModel  # noqa: E402
 
 repairs.keep_last_batch()
 repairs.keep_batches_on_resume()

@@ -1,22 +1,25 @@
-import re
-import sys
+import json
 
-import sacrebleu
+from fairseq_caps.corpora import toy
+from fairseq_caps.experiment import recipe
 
 
-def test_the_demo_learns_its_grammar_on_the_default_path(fairseq, tmp_path):
-    output = fairseq.run(
-        [sys.executable, "-m", "fairseq_caps.experiment.demo"], cwd=tmp_path
-    ).stdout
-    (folder,) = (tmp_path / "runs").iterdir()
-    train, source, references, hypotheses = (
-        (folder / name).read_text(encoding="utf-8").splitlines()
-        for name in ("train.en", "test.en", "test.de", "test.hyp.de")
-    )
-    assert len(hypotheses) == len(references) == 100
-    assert not set(train) & set(source)
-    score = sacrebleu.corpus_bleu(hypotheses, [references]).score
-    assert score > 80
-    assert re.search(rf"^BLEU {score:.1f} ", output, re.MULTILINE)
-    assert "compiling the forward pass" in (folder / "train.log").read_text()
-    assert "compiling" not in (folder / "generate.log").read_text()
+def test_the_demo_learns_its_grammar_without_saturating(lab, capsys):
+    lab.recipe = recipe.locate("demo")
+    lab.run("--systems", "em", "--seeds", "1")
+    printed = capsys.readouterr().out
+    (system,) = json.loads((lab.out / "report.json").read_text())["comparisons"][0]["systems"]
+    assert 50 < system["bleu"] < 92
+    assert f"{system['bleu']:.2f}" in printed
+    assert "synthetic" in printed
+    assert "fairseq-caps run multi30k-cpu" in printed
+    assert printed.rstrip().endswith(str(lab.out / "report.html"))
+
+
+def test_the_grammar_has_several_right_translations_and_no_overlap(tmp_path):
+    first, second = (dict(toy.sentence_pairs(3000, seed=seed)) for seed in (1, 2))
+    assert any(first[source] != second[source] for source in first.keys() & second.keys())
+    assert first["The dog helps the dogs."] == "Der Hund hilft den Hunden."
+    toy.write_corpus(tmp_path)
+    sources = [line for path in tmp_path.glob("*.en") for line in path.read_text().splitlines()]
+    assert len(set(sources)) == len(sources) == sum(toy.SPLITS.values())

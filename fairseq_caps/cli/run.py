@@ -1,0 +1,74 @@
+"""Run a recipe: prepare, train each system with each seed, translate, test and report."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from fairseq_caps.cli.arguments import at_least, several
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.usage = "%(prog)s RECIPE [options] [-- FLAGS FOR fairseq-train]"
+    parser.epilog = "Run the same command again to go on after a stop, or to add seeds or systems."
+    add = parser.add_argument
+    add("recipe", metavar="RECIPE", help="a name from `fairseq-caps recipes`, or a TOML file")
+    add("--out", type=Path, metavar="DIR", help="the run folder (default: runs/RECIPE)")
+    add(
+        "--data-dir",
+        type=Path,
+        metavar="DIR",
+        help="a folder with the corpus's files (default: $FAIRSEQ_CAPS_DATA, or a download)",
+    )
+    add("--systems", nargs="+", type=several(str), metavar="NAME", help="run only these systems")
+    add(
+        "--seeds",
+        nargs="+",
+        type=several(at_least(0)),
+        metavar="SEED",
+        help="the seeds themselves, not their number: 1,2,3",
+    )
+    add(
+        "--gpus",
+        type=at_least(0),
+        metavar="N",
+        help="GPUs over all machines; 0 for the CPU (default: all visible)",
+    )
+    add("--jobs", type=at_least(1), metavar="N", help="trainings side by side, on a share each")
+    add("--dry-run", action="store_true", help="print the commands, and run nothing")
+    add("--keep-checkpoints", action="store_true", help="keep them after they are averaged")
+    parser.set_defaults(run=run)
+
+
+def run(args: Namespace) -> None:
+    from fairseq_caps.experiment import data, plan, ranks, recipe
+    from fairseq_caps.experiment.progress import say
+
+    file = recipe.locate(args.recipe)
+    world = ranks.World.from_environment()
+    planned = plan.make_plan(
+        recipe.load(file),
+        args.out or Path("runs", file.stem),
+        systems=[name for names in args.systems or () for name in names],
+        seeds=[seed for seeds in args.seeds or () for seed in seeds],
+        train_flags=args.after_dashes,
+        gpus=args.gpus,
+        jobs=args.jobs,
+        world=world,
+        pretend=args.dry_run,
+    )
+    if world and not args.dry_run:
+        world.connect()
+    if world and world.rank > 0:
+        return None if args.dry_run else world.follow()
+    source = data.Source.of(planned.setup, file.absolute().parent, planned.out, args.data_dir)
+
+    from fairseq_caps.experiment import dry_run, preflight, runner
+
+    preflight.check(planned)
+    for notice in planned.notices:
+        say(f"note: {notice}")
+    if args.dry_run:
+        print("\n".join(dry_run.script(planned, source)))
+        return
+    print(runner.execute(planned, file, source, keep_checkpoints=args.keep_checkpoints))
+    if world:
+        world.dismiss()

@@ -1,0 +1,47 @@
+"""Translate raw text on standard input with a model of a run, one line for each line."""
+
+import itertools
+import sys
+import warnings
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from fairseq_caps.cli.arguments import at_least
+
+_BUFFER = 1000
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.epilog = "Among the models that match, the one with the lowest validation loss is used."
+    add = parser.add_argument
+    add("folder", type=Path, metavar="DIR", help="the run folder")
+    add("--system", metavar="NAME", help="a system of the run")
+    add("--seed", type=at_least(0), help="a seed of the run")
+    add("--cpu", action="store_true", help="leave the GPU alone")
+    add("--encoding", metavar="NAME", help="of the input (default: UTF-8; the output always is)")
+    add(
+        "--buffer-size",
+        type=at_least(1),
+        metavar="N",
+        help=f"lines to read before translating (default: 1 at a terminal, else {_BUFFER})",
+    )
+    parser.set_defaults(run=run)
+
+
+def run(args: Namespace) -> None:
+    from fairseq_caps.experiment import Translator
+    from fairseq_caps.text.lines import iter_stream
+
+    lines = iter_stream(sys.stdin.buffer, "standard input", encoding=args.encoding)
+    translator = Translator(args.folder, system=args.system, seed=args.seed, cpu=args.cpu)
+    print(f"translating with {translator.system} seed {translator.seed}", file=sys.stderr)
+    size = args.buffer_size or (1 if sys.stdin.isatty() else _BUFFER)
+    while batch := list(itertools.islice(lines, size)):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.filterwarnings("always", module=__name__)
+            translations = translator.translate(batch)
+        for warning in caught:
+            if warning.filename == __file__:  # not torch's or fairseq's
+                print(f"warning: {warning.message}", file=sys.stderr)
+        sys.stdout.buffer.write("".join(f"{line}\n" for line in translations).encode())
+        sys.stdout.buffer.flush()

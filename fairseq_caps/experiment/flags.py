@@ -1,0 +1,99 @@
+"""fairseq's flags as data, so that they can be merged, and compared by name."""
+
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+
+from fairseq_caps.errors import UsageError
+
+Flags = dict[str, tuple[str, ...]]
+
+_FLAG = re.compile(r"--?[A-Za-z]")  # not a negative number
+_ALIASES = {"-a": "--arch", "--learning-rate": "--lr", "--max-sentences": "--batch-size"}
+
+
+def _with_reason(reason: str, flags: str) -> dict[str, str]:
+    return dict.fromkeys(flags.split(), reason)
+
+
+_PLACEMENT = {
+    **_with_reason("the run sets it", "--user-dir --log-format --log-file"),
+    **_with_reason("[data] sets the languages", "-s -t --source-lang --target-lang"),
+    **_with_reason(
+        "use --gpus, or torchrun",
+        "--cpu --tpu --device-id --local_rank --distributed-world-size --distributed-rank "
+        "--distributed-init-method --distributed-port --distributed-no-spawn --nprocs-per-node",
+    ),
+}
+NOT_FOR_TRAINING = {
+    **_PLACEMENT,
+    "--seed": "use --seeds",
+    "--bf16": "it switches fairseq to TPU mode",
+    "--stop-time-hours": "it would pass off an unfinished training as finished",
+    **_with_reason(
+        "a run trains on the training set and validates on the validation set",
+        "--train-subset --valid-subset --disable-validation --combine-valid-subsets",
+    ),
+    **_with_reason(
+        "the run manages the checkpoints",
+        "--save-dir --restore-file --no-save --no-save-optimizer-state --no-last-checkpoints "
+        "--no-epoch-checkpoints --keep-last-epochs --keep-interval-updates --checkpoint-suffix "
+        "--reset-optimizer --reset-lr-scheduler --reset-meters --reset-dataloader "
+        "--write-checkpoints-asynchronously --save-async",
+    ),
+}
+NOT_FOR_ONE_SYSTEM = {
+    **NOT_FOR_TRAINING,
+    **_with_reason("all systems share it; put it under [train]", "--max-tokens --update-freq"),
+}
+NOT_FOR_DECODING = {
+    **_PLACEMENT,
+    **_with_reason("the run sets it", "--path --gen-subset --results-path --quiet"),
+    **_with_reason(
+        "the run turns the output into plain text itself",
+        "--post-process --remove-bpe --bpe --tokenizer --replace-unk",
+    ),
+    **_with_reason("it would show the references to the model", "--prefix-size --score-reference"),
+    **_with_reason(
+        "every sentence must be translated",
+        "--num-shards --shard-id --skip-invalid-size-inputs-valid-test",
+    ),
+}
+
+
+def parse(given: str | Iterable[str], where: str, refused: Mapping[str, str]) -> Flags:
+    """Read flags from words, or from text that is quoted as in a shell. A later one wins."""
+    try:
+        words = shlex.split(given, comments=True) if isinstance(given, str) else list(given)
+    except ValueError as error:
+        raise UsageError(f"{where}: {str(error).lower()}") from None
+    flags: Flags = {}
+    name = None
+    for word in words:
+        if _FLAG.match(word):
+            name, equals, value = word.partition("=")
+            name = _ALIASES.get(name, name)
+            if name in refused:
+                raise UsageError(f"{where}: {name} cannot be given here ({refused[name]})")
+            flags[name] = (value,) if equals else ()
+        elif name is None:
+            raise UsageError(f"{where}: {word!r} is not a flag")
+        else:
+            flags[name] += (word,)
+    return flags
+
+
+def words(flags: Flags) -> list[str]:
+    return [word for name, values in flags.items() for word in (name, *values)]
+
+
+def text(flags: Flags) -> str:
+    return shlex.join(words(flags))
+
+
+def count(flags: Flags, name: str) -> int:
+    """The value of a flag that counts something; 0 if it is absent, as in fairseq."""
+    values = flags.get(name, ("0",))
+    if len(values) != 1 or not values[0].isdecimal():
+        raise UsageError(f"{name} {shlex.join(values)}: expected one whole number")
+    return int(values[0])

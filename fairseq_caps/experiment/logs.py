@@ -1,0 +1,77 @@
+"""Reading fairseq's logs: losses, speeds and sizes."""
+
+import json
+import math
+import re
+import statistics
+from pathlib import Path
+from typing import Any
+
+_STATS = re.compile(r"(?:\| (train_inner|valid) \| |\]\[(train_inner|valid)\]\[INFO\] - )(\{.*\})")
+_PARAMETERS = re.compile(r"num\. (?:shared )?model params: ([\d,]+)")
+_TRANSLATED = re.compile(r"Translated [\d,]+ sentences .* \(([\d.]+) sentences/s")
+
+
+class TrainingLog:
+    """Follows a growing log. Where a resumed training repeats updates, its figures win."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._read = 0
+        self.parameters: int | None = None
+        self.finished = False
+        self.updates = 0
+        self.epochs = 0.0
+        self.train: dict[int, float] = {}  # loss by update, in bits a token
+        self.valid: dict[int, float] = {}
+        self._speeds: dict[int, float] = {}
+
+    def catch_up(self) -> None:
+        if not self._path.exists():
+            return
+        with open(self._path, "rb") as file:
+            file.seek(self._read)
+            for line in file:
+                if not line.endswith(b"\n"):
+                    break
+                self._read += len(line)
+                self._take(line.decode(errors="replace"))
+
+    def tokens_per_second(self) -> float | None:
+        """The median, which start-up, compilation and validation do not move."""
+        return statistics.median(self._speeds.values()) if self._speeds else None
+
+    def _take(self, line: str) -> None:
+        if "done training in" in line:
+            self.finished = True
+        elif match := _PARAMETERS.search(line):  # a new start
+            self.parameters, self.finished = int(match[1].replace(",", "")), False
+        elif match := _STATS.search(line):
+            try:
+                stats = json.loads(match[3])
+            except ValueError:  # cut short by a kill
+                return
+            validation = (match[1] or match[2]) == "valid"
+            stats = {key.removeprefix("valid_"): value for key, value in stats.items()}
+            update = int(_number(stats, "num_updates") or 0)
+            # Without label smoothing there is no nll_loss, and the loss is just that.
+            loss = _number(stats, "nll_loss" if "nll_loss" in stats else "loss")
+            if loss is not None:
+                (self.valid if validation else self.train)[update] = loss
+            if not validation:
+                self.updates, self.epochs = update, _number(stats, "update") or 0.0
+                if speed := _number(stats, "wps"):
+                    self._speeds[update] = speed
+
+
+def sentences_per_second(lines: list[str]) -> float | None:
+    found = [match for match in map(_TRANSLATED.search, lines) if match]
+    return float(found[-1][1]) if found else None
+
+
+def _number(stats: dict[str, Any], key: str) -> float | None:
+    try:
+        value = float(stats[key])
+    except (KeyError, TypeError, ValueError):
+        return None
+    return value if math.isfinite(value) else None

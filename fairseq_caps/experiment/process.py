@@ -1,0 +1,86 @@
+"""Running a fairseq command so that nothing of it outlives us, and saying why it failed."""
+
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sysconfig
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from fairseq_caps.errors import UsageError
+
+# The command leads a process group, beside a shell that waits on a pipe from us. The pipe closes
+# when we are done or dead, `kill -9` included, and the shell then kills the group: the command,
+# the ranks that it spawned and their data loaders.
+_GUARD = 'exec 3<&0 </dev/null; { read -r _ <&3; kill -KILL 0; } & exec "$@" 3<&-'
+# Under this variable, a training would look for torchrun's store at its own address.
+_NOT_INHERITED = ("TORCHELASTIC_USE_AGENT_STORE",)
+_CAUSE = re.compile(r"^(?:\[rank\d+\]: )?(?:(?:[\w-]+: )?error: |(?=[\w.]*(?:Error|Exception)\b))")
+_NEARLY_FULL = 16 << 20  # bytes
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: list[str]
+    environment: dict[str, str]
+
+    def __str__(self) -> str:
+        settings = (f"{name}={shlex.quote(value)}" for name, value in self.environment.items())
+        return " ".join([*settings, shlex.join(self.argv)])
+
+
+def run(command: Command, log: Path, stage: str, tick: Callable[[], None] = lambda: None) -> None:
+    """Run to the end, adding all output to `log`. `tick` is called often, and may raise."""
+    inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
+    environment = {**inherited, **command.environment}
+    environment |= {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8", "LOGLEVEL": "INFO"}
+    with open(log, "ab", buffering=0) as output:
+        start = output.tell()
+        output.write(f"\n$ {command}\n".encode(errors="replace"))
+        child = subprocess.Popen(
+            ["/bin/sh", "-c", _GUARD, "guard", _find(command.argv[0]), *command.argv[1:]],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            env=environment,
+            start_new_session=True,
+        )
+    with child:  # leaving closes the pipe, and waits
+        while True:
+            try:
+                child.wait(timeout=0.2)
+                break
+            except subprocess.TimeoutExpired:
+                tick()
+    if child.returncode != 0:
+        raise UsageError(f"{stage} failed: {_cause(log, start, child.returncode)} (log: {log})")
+
+
+def _find(program: str) -> str:
+    """Prefer this Python's own scripts, so that the environment need not be activated."""
+    found = shutil.which(program, path=sysconfig.get_path("scripts")) or shutil.which(program)
+    if found is None:
+        raise UsageError(f"{program} is not installed; see docs/fairseq.md")
+    return found
+
+
+def _cause(log: Path, start: int, status: int) -> str:
+    with open(log, "rb") as file:
+        file.seek(max(start, log.stat().st_size - (1 << 16)))
+        tail = file.read().decode(errors="replace")
+    # torch words a failed write as a position in its zip file; a full disk may leave no words.
+    if "No space left on device" in tail or shutil.disk_usage(log.parent).free < _NEARLY_FULL:
+        return "the disk is full"
+    if refused := re.search(r"Disk quota exceeded|File too large", tail):
+        return f"a checkpoint could not be written: {refused[0].lower()}"
+    if status < 0:
+        hint = ", as happens when memory runs out" if status == -signal.SIGKILL else ""
+        return f"it was ended by signal {-status} ({signal.strsignal(-status)}){hint}"
+    for line in reversed(tail.split("\n")):
+        if match := _CAUSE.match(line):
+            return line[match.end() :].strip()[:400]
+    return f"it ended with status {status}"

@@ -1,0 +1,86 @@
+"""A run under torchrun, which starts one copy of it for each GPU of each machine.
+
+Rank 0 is the run. The others only join its trainings: it hands each command to them through
+torchrun's key-value store, and each starts its own rank of `fairseq-train`.
+"""
+
+import contextlib
+import json
+import os
+import socket
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from fairseq_caps.experiment import process
+from fairseq_caps.experiment.process import Command
+
+_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
+# Rank 0 prepares data and decodes alone. If it dies, torchrun ends the others.
+_PATIENCE = timedelta(days=20)
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+@dataclass
+class World:
+    rank: int
+    local_rank: int
+    size: int
+    master: str
+    _store: Any = None
+    _orders: int = 0
+
+    @classmethod
+    def from_environment(cls) -> "World | None":
+        if not all(name in os.environ for name in _VARIABLES) or os.environ["WORLD_SIZE"] == "1":
+            return None
+        rank, local_rank, size = (int(os.environ[name]) for name in _VARIABLES[:3])
+        return cls(rank, local_rank, size, os.environ["MASTER_ADDR"])
+
+    def connect(self) -> None:
+        from torch import distributed
+
+        store, _, _ = next(distributed.rendezvous("env://"))
+        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+        self._store = distributed.PrefixStore(f"fairseq-caps/{attempt}", store)
+
+    def own_part(self, command: Command) -> Command:
+        """This rank's form of a training command. It sees its machine's GPUs, and takes one."""
+        place = ["--distributed-rank", str(self.rank), "--device-id", str(self.local_rank)]
+        environment = {"OMP_NUM_THREADS": command.environment["OMP_NUM_THREADS"]}
+        return Command([*command.argv, "--distributed-no-spawn", *place], environment)
+
+    def announce(self, command: Command, log: Path, stage: str) -> None:
+        self._send([command.argv, command.environment, str(log), stage])
+
+    def dismiss(self) -> None:
+        self._send(None)
+        # The store may live in this process, so stay until all have heard.
+        with contextlib.suppress(RuntimeError):
+            self._store.wait([f"left/{rank}" for rank in range(1, self.size)], timedelta(minutes=1))
+
+    def follow(self) -> None:
+        while True:
+            key = self._next_key()
+            self._store.wait([key], _PATIENCE)
+            order = json.loads(self._store.get(key))
+            if order is None:
+                self._store.set(f"left/{self.rank}", "")
+                return
+            argv, environment, log, stage = order
+            own_log = Path(log).with_suffix(f".rank{self.rank}.log")
+            command = self.own_part(Command(argv, environment))
+            process.run(command, own_log, f"rank {self.rank} of {stage}")
+
+    def _send(self, order: Any) -> None:
+        self._store.set(self._next_key(), json.dumps(order))
+
+    def _next_key(self) -> str:
+        self._orders += 1
+        return f"order/{self._orders}"

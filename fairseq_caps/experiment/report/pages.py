@@ -1,0 +1,119 @@
+"""The results laid out for a browser, Markdown, LaTeX and the terminal."""
+
+import base64
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from fairseq_caps.experiment.report import plots, tables, verdict
+from fairseq_caps.experiment.report.results import Results
+from fairseq_caps.scoring import tables as formats
+from fairseq_caps.scoring.escaping import escape_latex, escape_markdown, escape_terminal
+
+
+def html(results: Results) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template("report.html.jinja").render(
+        results=results,
+        details=verdict.details(results),
+        tables=tables.build(results),
+        plots={name: base64.b64encode(svg).decode() for name, svg in plots.draw(results).items()},
+        examples=[(_title(one), _lines(one)) for one in results["examples"]],
+        method=list(_method(results)),
+    )
+
+
+def markdown(results: Results) -> str:
+    def bullets(lines: list[str]) -> str:
+        return "\n".join(f"- {escape_markdown(line)}" for line in lines)
+
+    def pairs(items: list[tuple[str, str]]) -> str:
+        return bullets([f"{name}: {text}" for name, text in items])
+
+    blocks = [
+        f"**{escape_markdown(results['verdict'])}**",
+        bullets([*verdict.details(results), *results["notes"], *results["warnings"]]),
+        "## Results",
+        *map(formats.markdown, tables.build(results).values()),
+        "## Where the systems differ most" * bool(results["examples"]),
+        *(f"{escape_markdown(_title(one))}\n\n{pairs(_lines(one))}" for one in results["examples"]),
+        "## Method",
+        pairs(list(_method(results))),
+    ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def latex(results: Results) -> str:
+    """A fragment for `\\input`. It needs no package, so it leaves out the sentences."""
+    lines = [results["verdict"], *verdict.details(results), *results["notes"], *results["warnings"]]
+    blocks = ["\n".join(map(escape_latex, lines))]
+    return "\n\n".join([*blocks, *map(formats.latex, tables.build(results).values())]) + "\n"
+
+
+def terminal(results: Results) -> str:
+    built = tables.build(results)
+    shown = ["validation"] * bool(results["scan"] or "endpoint" not in built)
+    shown += ["sets", "published", "endpoint", "control"]
+    # One sentence that the last system did best on, and one that it did worst on.
+    last = [
+        one for one in results["examples"] if one["system"] == results["examples"][-1]["system"]
+    ]
+    ends = [extreme(last, key=lambda one: one["chrf_delta"]) for extreme in (max, min) if last]
+    blocks = [
+        *(_sample(one) for index, one in enumerate(ends) if one not in ends[:index]),
+        *(formats.terminal(built[name]) for name in shown if name in built),
+        "\n".join(f"warning: {escape_terminal(line)}" for line in results["warnings"]),
+        "\n".join(map(escape_terminal, [results["verdict"], *results["notes"]])),
+    ]
+    return "\n\n".join(filter(None, blocks))
+
+
+def _sample(example: dict[str, Any]) -> str:
+    lines = _lines(example)
+    width = max(len(name) for name, _ in lines)
+    rows = [_title(example), *(f"  {name:<{width}}  {text}" for name, text in lines)]
+    return "\n".join(map(escape_terminal, rows))
+
+
+def _title(example: dict[str, Any]) -> str:
+    change = "gains" if example["chrf_delta"] > 0 else "loses"
+    return (
+        f"{example['system']} {change} {abs(example['chrf_delta']):.1f} chrF on "
+        f"{example['set']}, line {example['line']}"
+    )
+
+
+def _lines(example: dict[str, Any]) -> list[tuple[str, str]]:
+    outputs = [(f"{one['system']}, seed {one['seed']}", one["text"]) for one in example["outputs"]]
+    return [("source", example["source"]), ("reference", example["reference"]), *outputs]
+
+
+def _method(results: Results) -> Iterator[tuple[str, str]]:
+    settings = results["settings"]
+    yield "Recipe", ": ".join(filter(None, [results["recipe"], results["description"]]))
+    if data := results["data"]:
+        own = data["settings"]
+        yield (
+            "Data",
+            f"{data['corpus']}, {own['source_lang']} to {own['target_lang']}, "
+            f"{data['train']['kept']:,} training pairs; {own['vocab']} {own['subword']} "
+            f"vocabulary of up to {own['vocab_size']:,}{', lower-cased' * own['lowercase']}",
+        )
+    yield "Training flags", settings["train_flags"]
+    for system in results["systems"]:
+        yield f"Flags of {system['name']}", system["flags"] or "none"
+    yield "Tokens an update", f"{settings['tokens_per_update']:,}, padding included"
+    yield "Checkpoints averaged", f"the last {settings['average']}"
+    yield "Decoding flags", settings["decode_flags"] or "none"
+    used = [versions for one in results["trainings"] for versions in one["versions"]]
+    for title, versions in (("Trained with", used), ("Reported with", [results["versions"]])):
+        lines = (", ".join(f"{name} {v}" for name, v in one.items()) for one in versions)
+        yield from ((title, line) for line in dict.fromkeys(lines))

@@ -1,0 +1,120 @@
+"""The report's plots, as SVG."""
+
+import io
+from collections.abc import Callable
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from fairseq_caps.experiment.report.results import Results
+from fairseq_caps.experiment.report.tables import bucket_label, columns
+from fairseq_caps.experiment.report.verdict import find
+
+# Okabe and Ito's colours, which people with colour blindness can tell apart.
+_COLOURS = ("#333333", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+_DASHES = ("-", "--", ":", "-.")
+_STYLE: Any = {
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "font.size": 10,
+    "legend.frameon": False,
+    "svg.fonttype": "none",  # the browser draws the text, so any script shows
+    "svg.hashsalt": "fairseq-caps",  # the same results give the same file
+    "text.parse_math": False,
+    "text.usetex": False,
+}
+
+
+def draw(results: Results) -> dict[str, bytes]:
+    """By name. A plot with nothing to show is left out."""
+    makers: dict[str, Callable[[Results], Figure | None]] = {
+        "differences": _differences,
+        "curves": _curves,
+        "length": _length,
+    }
+    drawn = {}
+    with mpl.rc_context(_STYLE):
+        for name, make in makers.items():
+            if figure := make(results):
+                svg = io.BytesIO()
+                figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+                drawn[name] = svg.getvalue()
+    return drawn
+
+
+def _look(results: Results, system: str) -> dict[str, Any]:
+    turn, colour = divmod([s["name"] for s in results["systems"]].index(system), len(_COLOURS))
+    return {"color": _COLOURS[colour], "linestyle": _DASHES[turn % len(_DASHES)]}
+
+
+def _legend(figure: Figure, axes: Axes) -> None:
+    handles, labels = axes.get_legend_handles_labels()
+    once = dict(zip(labels, handles, strict=True))
+    figure.legend(once.values(), once, loc="outside right upper")
+
+
+def _differences(results: Results) -> Figure | None:
+    shown = [(title, one) for title, one in columns(results) if one["against"]]
+    if not shown:
+        return None
+    count = len(shown[0][1]["systems"]) - 1
+    figure = Figure((8.5, 0.9 + len(shown) * (0.3 + 0.16 * count)), layout="constrained")
+    axes = figure.subplots()
+    axes.axvline(0, color="#888888", linewidth=1)
+    for place, (_, comparison) in enumerate(shown):
+        if {*comparison["sets"]} == {*results["endpoint"]}:
+            axes.axhspan(place - 0.5, place + 0.5, color="#f0f0f0", zorder=0)
+        for index, row in enumerate(comparison["systems"][1:]):
+            y = place + (index - (count - 1) / 2) * 0.7 / count
+            look = _look(results, row["name"])
+            axes.plot(row["ci"], [y, y], linewidth=2, label=row["name"], **look)
+            axes.plot(row["delta"], y, "o", color=look["color"])
+    axes.set_yticks(range(len(shown)), [title for title, _ in shown])
+    axes.set_ylim(len(shown) - 0.5, -0.5)
+    axes.set_xlabel(f"BLEU minus that of {shown[0][1]['against']}")
+    _legend(figure, axes)
+    return figure
+
+
+def _curves(results: Results) -> Figure | None:
+    if not any(one["train_curve"] or one["valid_curve"] for one in results["trainings"]):
+        return None
+    figure = Figure((8.5, 3.3), layout="constrained")
+    panels = figure.subplots(1, 2)
+    for axes, key, title in zip(
+        panels, ("train_curve", "valid_curve"), ("Training", "Validation"), strict=True
+    ):
+        late: list[float] = []
+        for one in results["trainings"]:
+            updates, losses = zip(*one[key], strict=True) if one[key] else ((), ())
+            marker = "o" if len(updates) < 4 else ""
+            look = _look(results, one["system"])
+            axes.plot(updates, losses, lw=1, alpha=0.8, marker=marker, label=one["system"], **look)
+            late += losses[len(losses) // 5 :]
+        if late and max(late) > min(late):  # the first steep fall would flatten all the rest
+            margin = 0.05 * (max(late) - min(late))
+            axes.set_ylim(min(late) - margin, max(late) + margin)
+        axes.set(title=title, xlabel="Updates")
+        axes.locator_params(axis="x", nbins=5)
+    panels[0].set_ylabel("Loss, bits a token")
+    _legend(figure, panels[1])
+    return figure
+
+
+def _length(results: Results) -> Figure | None:
+    endpoint = find(results, "endpoint")
+    if not endpoint or len(buckets := endpoint["by_length"]) < 2:
+        return None
+    figure = Figure((8.5, 3), layout="constrained")
+    axes = figure.subplots()
+    for name in buckets[0]["bleu"]:
+        axes.plot(
+            [one["bleu"][name] for one in buckets], marker="o", label=name, **_look(results, name)
+        )
+    labels = [f"{bucket_label(one)}\n({one['sentences']:,})" for one in buckets]
+    axes.set_xticks(range(len(buckets)), labels)
+    axes.set(xlabel=f"Source length in {buckets[0]['unit']} (sentences)", ylabel="BLEU")
+    _legend(figure, axes)
+    return figure

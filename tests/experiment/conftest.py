@@ -1,0 +1,149 @@
+import json
+import multiprocessing
+import shutil
+
+import pytest
+
+from fairseq_caps.cli import main
+from fairseq_caps.corpora.toy import sentence_pairs
+from fairseq_caps.errors import UsageError
+from fairseq_caps.experiment import process
+
+RECIPE = '''
+format_version = 1
+seeds = [1]
+
+[data]
+corpus = "custom"
+source_lang = "en"
+target_lang = "de"
+train = "text/train"
+valid = "text/dev"
+test = ["text/news", "talks=text/other"]
+vocab_size = 60
+
+[train]
+flags = """
+--arch caps_transformer_tiny --encoder-layers 1 --decoder-layers 1 --share-all-embeddings
+--encoder-embed-dim 16 --encoder-ffn-embed-dim 16 --dropout 0.1 --caps-backend eager
+--max-source-positions 96 --optimizer adam --lr 1e-2 --num-workers 0
+--max-update 26 --save-interval-updates 6 --max-tokens 200
+"""
+tokens_per_update = 400
+average = 3
+
+[decode]
+flags = "--beam 2 --max-len-b 8 --num-workers 0"
+
+[score]
+endpoint = ["news"]
+
+[systems]
+stock.flags = "--caps-positions none"
+em.flags = "--caps-routing em"
+'''
+# The command's own code, in a process of its own, but forked from one that has imported fairseq.
+FORKED = """
+import importlib, os, sys, torch
+torch.set_num_threads(1)
+log = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+os.dup2(log, 1), os.dup2(log, 2)
+sys.argv = argv
+importlib.import_module(argv[0].replace("fairseq-", "fairseq_cli.")).cli_main()
+"""
+
+
+class Lab:
+    """A folder with a small corpus and a recipe for it, and a run folder to be."""
+
+    def __init__(self, root):
+        self.root, self.recipe, self.out = root, root / "tiny.toml", root / "my run"
+        self.commands = []
+
+    def stock(self):
+        (self.root / "text").mkdir()
+        pairs = iter(sentence_pairs(480, seed=3))
+        for name, count in {"train": 330, "dev": 13, "news": 75, "other": 61}.items():
+            sides = zip(*(next(pairs) for _ in range(count)), strict=True)
+            for lang, lines in zip(("en", "de"), sides, strict=True):
+                (self.root / "text" / f"{name}.{lang}").write_text("\n".join(lines) + "\n", "utf-8")
+        self.recipe.write_text(RECIPE)
+        return self
+
+    def edit(self, old, new):
+        assert old in self.recipe.read_text()
+        self.recipe.write_text(self.recipe.read_text().replace(old, new))
+
+    def argv(self, *words):
+        return ["run", str(self.recipe), "--out", str(self.out), "--gpus", "0", *words]
+
+    def run(self, *words):
+        """`fairseq-caps run` in this process. Returns the fairseq commands that it started."""
+        self.commands = []
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(process, "run", self._fork)
+            main(self.argv(*words))
+        return self.commands
+
+    def refused(self, *words):
+        with pytest.raises(UsageError) as error:
+            self.run(*words)
+        assert "\n" not in str(error.value)
+        assert not self.commands
+        return str(error.value)
+
+    def _fork(self, command, log, stage, tick):
+        self.commands.append(stage)
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(
+            ["fairseq_cli.train", "torch._dynamo", "fairseq_caps.models"]
+        )
+        child = context.Process(target=exec, args=(FORKED, {"argv": command.argv, "log": str(log)}))
+        child.start()
+        child.join()
+        tick()
+        if child.exitcode:
+            raise UsageError(f"{stage} failed: {log.read_text()[-2000:]}")
+
+    def training(self, system, seed=1):
+        return self.out / "systems" / system / f"seed{seed}"
+
+    def summary(self, system, seed=1):
+        return json.loads((self.training(system, seed) / "training.json").read_text())
+
+    def report(self):
+        main(["report", str(self.out)])
+        return json.loads((self.out / "report.json").read_text("utf-8"))
+
+
+@pytest.fixture
+def lab(tmp_path):
+    return Lab(tmp_path).stock()
+
+
+@pytest.fixture(scope="session")
+def original(tmp_path_factory):
+    """A finished run, with its checkpoints. Not to be changed."""
+    lab = Lab(tmp_path_factory.mktemp("lab")).stock()
+    lab.run("--keep-checkpoints")
+    return lab
+
+
+@pytest.fixture
+def finished(original, tmp_path):
+    """That run, copied to another place."""
+    return Lab(shutil.copytree(original.root, tmp_path / "moved"))
+
+
+@pytest.fixture(scope="session")
+def same_weights():
+    import torch
+
+    import fairseq_caps.models  # noqa: F401
+
+    def same(first, second):
+        a, b = (torch.load(path)["model"] for path in (first, second))
+        names = [name for name in a if "_float_tensor" not in name]  # uninitialised, upstream
+        return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in names)
+
+    return same

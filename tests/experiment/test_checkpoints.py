@@ -1,0 +1,80 @@
+import shutil
+
+import pytest
+import torch
+
+from fairseq_caps.cli import main
+from fairseq_caps.errors import UsageError
+from fairseq_caps.experiment import checkpoints
+
+
+@pytest.fixture
+def folder(finished):
+    return finished.training("em") / "checkpoints"
+
+
+def average(*words):
+    main(["average", *map(str, words)])
+
+
+def test_the_average_is_the_mean_of_the_weights_without_the_optimiser(folder, tmp_path):
+    paths = [*folder.glob("checkpoint_*_24.pt"), folder / "checkpoint_last.pt"]
+    average(folder, "--last", 2, "--out", tmp_path / "mean.pt")
+    first, second, mean = (torch.load(path) for path in (*paths, tmp_path / "mean.pt"))
+    assert "last_optimizer_state" not in mean
+    for name, weight in mean["model"].items():
+        if "_float_tensor" not in name:
+            torch.testing.assert_close(weight, (first["model"][name] + second["model"][name]) / 2)
+    name = "decoder.layers.0.self_attn.out_proj.vote_weight"
+    assert not torch.equal(mean["model"][name], second["model"][name])
+
+
+def test_half_precision_neither_overflows_nor_changes_type(folder, tmp_path):
+    state = torch.load(folder / "checkpoint_last.pt")
+    state["model"] = {"weight": torch.full((2,), 60000, dtype=torch.half), "step": torch.tensor(3)}
+    for name in "ab":
+        torch.save(state, tmp_path / name)
+    average(tmp_path / "a", tmp_path / "b", "--out", tmp_path / "mean.pt")
+    torch.testing.assert_close(torch.load(tmp_path / "mean.pt")["model"], state["model"])
+
+
+def test_checkpoints_are_ordered_by_number_and_not_by_name(tmp_path):
+    for epoch in (9, 10, 11):
+        (tmp_path / f"checkpoint{epoch}.pt").touch()
+    assert [path.stem for path in checkpoints.latest(tmp_path, 2)] == [
+        "checkpoint10",
+        "checkpoint11",
+    ]
+
+
+def test_what_cannot_be_averaged_is_refused_and_nothing_is_written(finished, folder, tmp_path):
+    last, out = folder / "checkpoint_last.pt", tmp_path / "mean.pt"
+    state = torch.load(last)
+    state["cfg"]["model"].caps_iterations = 2  # the same shapes
+    torch.save(state, tmp_path / "other.pt")
+    torch.save({"weight": torch.zeros(1)}, tmp_path / "plain.pt")
+    (tmp_path / "cut.pt").write_bytes(last.read_bytes()[:999])
+    for words, cause in [
+        ([last, finished.training("stock") / "model.pt"], "not a checkpoint of the same model"),
+        ([last, tmp_path / "other.pt"], "they differ in the block at"),
+        ([last, tmp_path / "plain.pt"], "plain.pt is not a fairseq checkpoint"),
+        ([last, tmp_path / "cut.pt"], "cut.pt is cut short"),
+        ([last, tmp_path / "none.pt"], "none.pt is not a file"),
+        ([last, last], "given twice"),
+        ([folder], "--last N"),
+        ([tmp_path, "--last", 2], "holds none of fairseq's checkpoints"),
+    ]:
+        with pytest.raises(UsageError, match=cause):
+            average(*words, "--out", out)
+        assert not out.exists()
+    with pytest.raises(UsageError, match="is one of the checkpoints"):
+        average(last, "--out", last)
+
+
+def test_a_checkpoint_written_twice_into_one_file_is_not_whole(folder):
+    last = folder / "checkpoint_last.pt"
+    shutil.copy(last, folder / "checkpoint_9_99.pt.tmp")
+    for path in (last, folder / "checkpoint_best.pt"):
+        path.write_bytes(path.read_bytes()[:777] + path.read_bytes())
+    assert checkpoints.mend(folder) == checkpoints.updates_of(last) == 24
+    assert not list(folder.glob("*.tmp"))

@@ -1,0 +1,112 @@
+import os
+import shlex
+import subprocess
+import sysconfig
+
+import pytest
+
+from fairseq_caps.cli import main
+from fairseq_caps.experiment import recipe
+
+
+@pytest.fixture
+def dry_run(capsys, tmp_path, monkeypatch):
+    """Gives each fairseq-train line as fairseq itself parses it, and all that was printed."""
+    from fairseq import options
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+
+    def run(name, words=""):
+        main(["run", name, "--dry-run", *words.split()])
+        printed = capsys.readouterr()
+        trainings = []
+        for line in printed.out.splitlines():
+            before, found, after = line.partition("fairseq-train ")
+            if found:
+                args = options.parse_args_and_arch(
+                    options.get_training_parser(), shlex.split(after)
+                )
+                args.environment = dict(word.split("=") for word in before.split())
+                trainings.append(args)
+        assert not list(tmp_path.iterdir())
+        return trainings, printed
+
+    return run
+
+
+@pytest.mark.parametrize("name", recipe.shipped())
+def test_every_recipe_gives_commands_that_fairseq_accepts(dry_run, name):
+    trainings, printed = dry_run(name, "--gpus 1 --seeds 7")
+    assert len(trainings) == len(recipe.load(recipe.locate(name)).systems)
+    assert [args.caps_positions == "none" for args in trainings[:2]] == [True, False]
+    assert {args.seed for args in trainings} == {7}
+    assert "fairseq-caps prepare" in printed.out
+
+
+@pytest.mark.parametrize("gpus", [1, 2, 4, 8])
+def test_tokens_an_update_do_not_depend_on_the_gpus(dry_run, gpus):
+    (args,), printed = dry_run("wmt14-en-de-base", f"--gpus {gpus} --systems em --seeds 1")
+    assert (args.max_tokens, args.update_freq) == (4096, [8 // gpus])
+    assert (args.distributed_world_size, args.fp16, args.cpu) == (gpus, True, False)
+    assert "adjusted" not in printed.err
+
+
+@pytest.mark.parametrize("gpus", [3, 6, 7, 16])
+def test_other_counts_adjust_max_tokens_and_say_so(dry_run, gpus):
+    (args,), printed = dry_run("wmt14-en-de-base", f"--gpus {gpus} --systems em --seeds 1")
+    assert args.max_tokens < 4096
+    assert args.max_tokens * args.update_freq[0] * gpus == pytest.approx(32768, rel=1e-3)
+    assert f"--max-tokens is adjusted from 4096 to {args.max_tokens}" in printed.err
+
+
+def test_jobs_get_their_own_gpus_and_ports(dry_run):
+    trainings, _ = dry_run("nist-zh-en", "--gpus 8 --jobs 2 --systems stock em --seeds 1")
+    assert [a.environment["CUDA_VISIBLE_DEVICES"] for a in trainings] == ["0,1,2,3", "4,5,6,7"]
+    assert {(a.distributed_world_size, *a.update_freq) for a in trainings} == {(4, 2)}
+    assert len({args.distributed_init_method for args in trainings}) == 2
+
+
+def test_the_default_is_every_visible_gpu_by_its_own_name(dry_run, monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,GPU-8a")
+    (args,), _ = dry_run("multi30k", "--systems em --seeds 1")
+    assert args.environment["CUDA_VISIBLE_DEVICES"] == "5,GPU-8a"
+    assert args.distributed_world_size == 2
+
+
+def test_on_the_cpu_jobs_share_the_cores_and_keep_full_precision(dry_run, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "6")
+    trainings, _ = dry_run("demo", "--gpus 0 --seeds 1")
+    found = {(a.environment["OMP_NUM_THREADS"], a.cpu, a.fp16) for a in trainings}
+    assert found == {("3", True, False)}
+
+
+def test_flags_after_the_dashes_override_the_recipe_but_leave_the_baseline_stock(dry_run):
+    words = "--gpus 2 --seeds 1 -- --lr=1e-3 --max-tokens 2048 --caps-positions Dec2"
+    (stock, _, em), printed = dry_run("wmt14-en-de-base", words)
+    assert (stock.lr, stock.max_tokens, stock.update_freq) == ([1e-3], 2048, [8])
+    assert (stock.caps_positions, em.caps_positions) == ("none", "Dec2")
+    assert "--caps-positions does not apply to stock" in printed.err
+
+
+def test_a_scan_would_translate_test_sets_for_the_baseline_alone(dry_run):
+    _, printed = dry_run("scan-iterations", "--gpus 0 --seeds 1")
+    live = [line for line in printed.out.splitlines() if not line.startswith("#")]
+    tests = [line for line in live if "--gen-subset test2016" in line]
+    assert len(tests) == 1
+    assert "/stock/" in tests[0]
+
+
+def test_pasted_into_a_shell_the_commands_make_the_same_model(lab, original, same_weights, capsys):
+    lab.edit(', "talks=text/other"', "")
+    main(lab.argv("--dry-run", "--systems", "em", "--jobs", "1"))
+    script = [line for line in capsys.readouterr().out.split("\n") if "subset valid" not in line]
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+    script = "\n".join(script).replace("OMP_NUM_THREADS=", "OMP_NUM_THREADS=1 X=")
+    done = subprocess.run(
+        ["sh", "-ec", script], env={**os.environ, "PATH": path}, capture_output=True
+    )
+    assert done.returncode == 0, done.stderr[-2000:]
+    assert same_weights(*(one.training("em") / "model.pt" for one in (lab, original)))
+    assert (lab.training("em") / "translations/news.log").read_text().count("\nD-") == 75

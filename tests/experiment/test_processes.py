@@ -1,0 +1,130 @@
+"""What only real processes show: kills, orphans, and several ranks."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+
+from fairseq_caps.errors import UsageError
+from fairseq_caps.experiment import process
+from fairseq_caps.experiment.process import Command
+from fairseq_caps.experiment.ranks import free_port
+
+ENVIRONMENT = {**os.environ, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
+
+
+def alive(marker):
+    listing = subprocess.check_output(["ps", "-eww", "-o", "args"], text=True, errors="replace")
+    return [line for line in listing.split("\n") if str(marker) in line]
+
+
+def until(condition, *running):
+    deadline = time.monotonic() + 300
+    while not condition():
+        for one in running:
+            assert one.poll() is None, one.stdout.read()[-3000:]
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+@contextlib.contextmanager
+def started(*commands):
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    # A shell starts background jobs with SIGINT ignored, and children would inherit that.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    running = [subprocess.Popen([sys.executable, *a], env=ENVIRONMENT, **options) for a in commands]
+    signal.signal(signal.SIGINT, previous)
+    try:
+        yield running
+    finally:
+        for one in running:
+            one.terminate()
+            one.communicate()
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+def test_no_descendant_outlives_the_run(tmp_path, ending):
+    code = """
+import pathlib, sys
+from fairseq_caps.experiment.process import Command, run
+script = 'sh -c "touch \\\\"$0/ready\\\\"; sleep 600; :" & sleep 600; :'
+run(Command(["sh", "-c", script, sys.argv[1]], {}), pathlib.Path(sys.argv[1], "log"), "waiting")
+"""
+    with started(["-c", code, tmp_path]) as (parent,):
+        until((tmp_path / "ready").exists, parent)
+        assert len(alive(tmp_path)) >= 3
+        parent.send_signal(ending)
+        until(lambda: not alive(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        ("echo 'error: --caps-positions Dec7: no'; exit 1", "--caps-positions Dec7: no"),
+        (
+            "echo '[rank1]: torch.OutOfMemoryError: CUDA'; echo bye; exit 1",
+            "torch.OutOfMemoryError",
+        ),
+        ("echo 'OSError: No space left on device'; echo RuntimeError: pos; exit 1", "disk is full"),
+        ("kill -9 $$", "signal 9"),
+        ("exit 3", "status 3"),
+    ],
+)
+def test_a_failed_stage_names_its_cause_and_its_log(tmp_path, script, cause):
+    log = tmp_path / "train.log"
+    log.write_text("ValueError: from an earlier attempt\n")
+    (tmp_path / "script").write_text(script)
+    with pytest.raises(UsageError) as error:
+        process.run(Command(["sh", str(tmp_path / "script")], {}), log, "training")
+    assert cause in str(error.value)
+    assert str(error.value).endswith(f"(log: {log})")
+
+
+def test_ctrl_c_stops_the_training_and_the_same_command_goes_on(lab):
+    with started(["-m", "fairseq_caps", *lab.argv("--", "--max-update", "100000")]) as (run,):
+        until((lab.training("stock") / "checkpoints/checkpoint_last.pt").exists, run)
+        assert "in use by another" in lab.refused()
+        run.send_signal(signal.SIGINT)
+        assert run.wait(60) == 130
+        assert "Traceback" not in run.stdout.read()
+        until(lambda: not alive(lab.out))
+    assert "--max-update was 100000" in lab.refused()
+
+
+def test_two_gloo_ranks_on_two_nodes_are_killed_and_go_on(lab):
+    from fairseq_caps.experiment.checkpoints import is_whole
+
+    lab.edit("--max-update 26", "--max-update 100")
+    training = lab.training("em")
+
+    def nodes():
+        common = ["-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1"]
+        common += [f"--master-port={free_port()}"]
+        run = ["-m", "fairseq_caps", *lab.argv("--systems", "em")]
+        return started(*([*common, f"--node-rank={node}", *run] for node in (0, 1)))
+
+    with nodes() as running:
+        until(lambda: is_whole(training / "checkpoints/checkpoint_last.pt"), *running)
+        for agent in running:  # the runs under torchrun, not the trainings under them
+            subprocess.run(["pkill", "-KILL", "-P", str(agent.pid)], check=True)
+        assert all(agent.wait(120) != 0 for agent in running)
+        until(lambda: not alive(lab.out))
+    assert not (training / "training.json").exists()
+
+    with nodes() as running:
+        outputs = [agent.communicate(timeout=400)[0] for agent in running]
+        assert [agent.returncode for agent in running] == [0, 0], outputs
+    assert "going on from update" in outputs[0]
+    assert "Report: " in outputs[0]
+    log = (training / "train.log").read_text()
+    assert log.count("training on 2 devices") == 2
+    assert "--max-tokens 200 --update-freq 1" in log
+    assert "as rank 1" in (training / "train.rank1.log").read_text()
+    assert lab.summary("em")["updates"] == 100
+    assert json.loads((training / "launch.json").read_text())["ranks"] == 2

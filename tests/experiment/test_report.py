@@ -1,0 +1,131 @@
+import base64
+import json
+import random
+import re
+import shutil
+import statistics
+import xml.etree.ElementTree as ET
+
+import pytest
+import sacrebleu
+
+from fairseq_caps import scoring
+
+HOSTILE = "<script>alert(1)</script> & | *x* \\input{y} $z$"
+
+
+@pytest.fixture
+def staged(finished):
+    """Gives the run other systems, whose outputs are the references with a share of words lost."""
+    template = shutil.move(finished.training("em"), finished.root / "template")
+    shutil.rmtree(finished.out / "systems")
+    path = finished.out / "run.json"
+    record = json.loads(path.read_text())
+
+    def stage(losses, seeds=(1, 2, 3), **recipe):
+        flags = {name: f"--caps-routing {name}" * (name != "stock") for name in losses}
+        record["recipe"] |= {"systems": {n: {"flags": f} for n, f in flags.items()}, **recipe}
+        record["trainings"] = [{"system": name, "seed": seed} for name in losses for seed in seeds]
+        path.write_text(json.dumps(record))
+        for name, seed in (one.values() for one in record["trainings"]):
+            folder = shutil.copytree(template, finished.training(name, seed))
+            for part in ("dev", "news", "talks"):
+                rng = random.Random(f"{name}{seed}{part}")
+                loss = losses[name][part] if isinstance(losses[name], dict) else losses[name]
+                references = (finished.out / f"data/raw/{part}.de").read_text("utf-8").splitlines()
+                kept = [[w if rng.random() > loss else "x" for w in r.split()] for r in references]
+                text = "".join(" ".join(words) + "\n" for words in kept)
+                (folder / f"translations/{part}.txt").write_text(text, "utf-8")
+        return finished
+
+    return stage
+
+
+def test_no_difference_is_said_first_in_every_format(staged):
+    run = staged({"stock": 0.2, "em": 0.2})
+    verdict = "No detectable difference between stock and em on news."
+    assert run.report()["verdict"] == verdict
+    assert f"<body>\n<h1>{verdict}</h1>" in (run.out / "report.html").read_text("utf-8")
+    assert (run.out / "report.md").read_text("utf-8").startswith(f"**{verdict}**")
+    assert (run.out / "report.tex").read_text("utf-8").startswith(verdict)
+
+
+def test_the_verdict_has_the_sign_the_control_and_the_figures_of_compare(staged):
+    run = staged({"stock": 0.3, "uniform": 0.1, "dynamic": 0.6, "em": 0.1})
+    report = run.report()
+    outputs = {
+        system["name"]: sorted(run.out.glob(f"systems/{system['name']}/*/translations/news.txt"))
+        for system in report["systems"]
+    }
+    expected = scoring.compare(outputs, [run.root / "text/news.de"])
+    endpoint, control = report["comparisons"][:2]
+    assert [row["p_holm"] for row in endpoint["systems"]] == [s.p_holm for s in expected.systems]
+    assert f"em scores {expected['em'].delta:.2f} BLEU higher than stock" in report["verdict"]
+    assert f"dynamic scores {-expected['dynamic'].delta:.2f} BLEU lower" in report["verdict"]
+    assert [row["name"] for row in control["systems"]] == ["uniform", "dynamic", "em"]
+    page = (run.out / "report.html").read_text("utf-8")
+    assert "lower than uniform on news; there is no detectable difference for em." in page
+
+
+def test_only_the_endpoint_decides_and_the_mean_of_all_is_shown_too(staged):
+    run = staged({"stock": 0.3, "em": {"dev": 0.3, "news": 0.3, "talks": 0.0}})
+    report = run.report()
+    assert report["verdict"].startswith("No detectable difference")
+    scores = [
+        sacrebleu.corpus_bleu(
+            path.read_text("utf-8").splitlines(),
+            [(run.out / f"data/raw/{name}.de").read_text("utf-8").splitlines()],
+        ).score
+        for name in ("news", "talks")
+        for path in run.out.glob(f"systems/em/*/translations/{name}.txt")
+    ]
+    everything = report["comparisons"][-1]
+    assert everything["systems"][1]["bleu"] == pytest.approx(statistics.mean(scores))
+    assert everything["systems"][1]["p"] < 0.01
+
+
+def test_one_seed_is_not_passed_off_as_a_finding(staged):
+    assert "luck of the seed" in staged({"stock": 0.4, "em": 0.1}, seeds=[1]).report()["verdict"]
+
+
+def test_a_partial_run_is_provisional_and_no_system_stands_in_for_the_baseline(staged):
+    run = staged({"stock": 0.3, "dynamic": 0.3, "em": 0.1})
+    (run.training("em", 3) / "translations/talks.txt").unlink()
+    report = run.report()
+    assert report["verdict"].startswith("Provisional, with 8 of 9 trainings finished: em scores")
+    assert report["systems"][2]["tested_seeds"] == [1, 2]
+    assert "Not finished: em seed 3." in report["warnings"]
+    shutil.rmtree(run.out / "systems/stock")
+    report = run.report()
+    assert report["verdict"] == "No verdict yet, with 5 of 9 trainings finished."
+    assert {row["p"] for one in report["comparisons"] for row in one["systems"]} == {None}
+
+
+@pytest.mark.parametrize(("protocol", "shown"), [("sacrebleu", True), ("tokenized", False)])
+def test_published_figures_stand_only_beside_the_same_protocol(staged, protocol, shown):
+    published = {"source": "A (1)", "protocol": protocol, "sets": ["talks"], "bleu": {"em": 12.34}}
+    run = staged({"stock": 0.3, "em": 0.3}, published=published)
+    talks = run.report()["comparisons"][2]["systems"][1]
+    text = (run.out / "report.md").read_text("utf-8")
+    assert (f"| em | {talks['bleu']:.2f} ± {talks['bleu_sd']:.2f} | 12.34 |" in text) == shown
+    assert ("another protocol" in text) != shown
+
+
+def test_the_page_is_self_contained_and_text_stays_text(staged):
+    run = staged({"stock": 0.0, "em": 0.0}, seeds=[1], notes=[HOSTILE])
+    output = run.training("em") / "translations/news.txt"
+    lines = output.read_text("utf-8").splitlines(keepends=True)
+    output.write_text("".join([*lines[:4], HOSTILE + "\n", *lines[5:]]), "utf-8")
+    (example,) = run.report()["examples"]
+    assert (example["line"], example["outputs"][1]["text"]) == (5, HOSTILE)
+    page, markdown, latex = (
+        (run.out / f"report.{suffix}").read_text("utf-8") for suffix in ("html", "md", "tex")
+    )
+    assert page.count("&lt;script&gt;") == markdown.count(r"\<script\>") == 2
+    assert "<script" not in page
+    assert r"\input" not in latex
+    sources = re.findall(r'(?:src|href)="([^"]*)"', page)
+    assert len(sources) == 3
+    for source in sources:
+        svg = base64.b64decode(source.removeprefix("data:image/svg+xml;base64,"), validate=True)
+        assert "em" in {text.strip() for text in ET.fromstring(svg).itertext()}

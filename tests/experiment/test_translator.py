@@ -1,0 +1,51 @@
+import io
+import shutil
+
+import pytest
+
+from fairseq_caps.cli import main
+from fairseq_caps.experiment import Translator
+from fairseq_caps.experiment.translator import _split
+
+
+def test_a_moved_run_translates_as_fairseq_generate_did(finished):
+    source = (finished.root / "text/news.en").read_text("utf-8").splitlines()
+    shutil.rmtree(finished.root / "text")
+    expected = (finished.training("em") / "translations/news.txt").read_text("utf-8").splitlines()
+    assert Translator(finished.out, system="em", cpu=True).translate(source) == expected
+
+
+def test_the_command_gives_one_line_for_each_line(finished, monkeypatch, capsys):
+    lines = ["The dog sees the cat.", "", "  ", "a\u2028b\rc", "The dog sees. " * 200, "犬"]
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO("\r\n".join(lines).encode())))
+    main(["translate", str(finished.out), "--buffer-size", "2", "--cpu"])
+    printed = capsys.readouterr()
+    output = printed.out.split("\n")
+    assert [bool(line) for line in output] == [True, False, False, True, True, True, False]
+    assert len(output[4].split()) >= 200
+    best = min(("stock", "em"), key=lambda name: finished.summary(name)["valid_loss"])
+    told, warning = printed.err.splitlines()
+    assert told == f"translating with {best} seed 1"
+    assert "the model takes 95, so it is translated in pieces" in warning
+
+
+@pytest.mark.parametrize(
+    ("text", "pieces"),
+    [
+        ("a b . c d e f g", ["a b .", "c d e f", "g"]),
+        ("a b c d@@ e f", ["a b c", "d@@ e f"]),
+        ("▁a ▁b ▁c ▁d e ▁f", ["▁a ▁b ▁c", "▁d e ▁f"]),
+        ("a@@ b@@ c@@ d@@ e@@ f", ["a@@ b@@ c@@ d@@", "e@@ f"]),
+    ],
+)
+def test_a_long_line_is_cut_at_sentences_then_at_words(text, pieces):
+    assert [" ".join(piece) for piece in _split(text.split(), 4)] == pieces
+
+
+def test_wrong_requests_say_what_there_is(finished):
+    with pytest.raises(ValueError, match="it has stock seed 1, em seed 1"):
+        Translator(finished.out, seed=2)
+    with pytest.raises(ValueError, match="is not a folder of fairseq-caps run"):
+        Translator(finished.root)
+    with pytest.raises(TypeError, match="a list of lines"):
+        Translator(finished.out).translate("The dog.")
