@@ -223,6 +223,14 @@ def _write_sets(
                     f"{name}, segment {long[0]:,} ({lang}): {len(rows[long[0] - 1]):,} subwords; "
                     f"fairseq needs --max-source-positions and --max-target-positions above that"
                 )
+        sides = zip(
+            segments.source, map("".join, zip(*segments.references, strict=True)), strict=True
+        )
+        if empty := [n for n, pair in enumerate(sides, 1) if not all(map(str.strip, pair))]:
+            reporter.warn(
+                f"{name}: {len(empty):,} of {count:,} segments have an empty source or no "
+                f"reference, first segment {empty[0]:,}; they are kept"
+            )
         overlap = sum(sentence in seen for sentence in sentences[name])
         if overlap:
             reporter.warn(

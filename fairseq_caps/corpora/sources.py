@@ -2,11 +2,12 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from fairseq_caps import files
+from fairseq_caps.corpora import tabular
 from fairseq_caps.corpora.options import Settings
 from fairseq_caps.corpora.progress import Reporter
 from fairseq_caps.corpora.words import is_chinese
@@ -16,7 +17,6 @@ from fairseq_caps.text.lines import EncodingError, iter_lines, read_with_fallbac
 
 MAX_LINE_BYTES = 1_000_000
 
-_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _HAN = re.compile("[\u3000-\u303f\u4e00-\u9fff\uff00-\uffef\u2010-\u2027]")
 
 
@@ -69,20 +69,20 @@ class Reader:
         if len(paths) == 1:
             encoding, _ = self._scan(paths[0], *self._settings.langs)
             count = sum(1 for _ in self._rows(paths[0], encoding))
-            _check_counts(paths, [count])
+            _check_not_empty(paths[0], count)
             return Bitext(
                 paths[0].name,
                 count,
                 lambda: ((row[0], row[1]) for row in self._rows(paths[0], encoding)),
             )
         encodings, counts = zip(*map(self._scan, paths, self._settings.langs), strict=True)
-        _check_counts(paths, counts)
+        count = self._common_count(paths, counts, list(map(_lines, paths, encodings)))
         for path, encoding in zip(paths, encodings, strict=True):
             if mteval.is_mteval(_lines(path, encoding)):
                 raise UsageError(f"{path} is SGML or XML; training text has one sentence a line")
         return Bitext(
             paths[0].name,
-            counts[0],
+            count,
             lambda: zip(
                 _lines(paths[0], encodings[0]), _lines(paths[1], encodings[1]), strict=False
             ),
@@ -93,6 +93,8 @@ class Reader:
         source_lang, target_lang = self._settings.langs
         source = self._read(paths[0], source_lang, *([target_lang] if len(paths) == 1 else []))
         references = [self._read(path, target_lang) for path in paths[1:]]
+        for path, lines in zip(paths, (source, *references), strict=True):
+            _check_not_empty(path, len(lines))
         marked = [mteval.is_mteval(lines) for lines in (source, *references)]
         if all(marked):
             return _from_mteval(paths, [source, *references])
@@ -102,10 +104,14 @@ class Reader:
                 "plain text, so their segments cannot be matched; give both in the same form"
             )
         if len(paths) == 1:
-            rows = [row for row in self._split(paths[0], iter(source)) if any(row)]
-            source, *references = map(list, zip(*rows, strict=True)) if rows else [[]]
-        _check_counts(paths, [len(lines) for lines in (source, *references)])
-        return Segments(source, references)
+            found = tabular.rows(paths[0], iter(source), self._settings, self._reporter)
+            rows = [row for row in found if any(row)]
+            _check_not_empty(paths[0], len(rows))
+            source, *references = map(list, zip(*rows, strict=True))
+            return Segments(source, references)
+        texts = [source, *references]
+        count = self._common_count(paths, list(map(len, texts)), texts)
+        return Segments(source[:count], [lines[:count] for lines in references])
 
     def _read(self, path: Path, *langs: str) -> list[str]:
         try:
@@ -164,75 +170,37 @@ class Reader:
         return count
 
     def _rows(self, path: Path, encoding: str | None) -> Iterator[list[str]]:
-        return self._split(path, _lines(path, encoding))
+        return tabular.rows(path, _lines(path, encoding), self._settings, self._reporter)
 
-    def _split(self, path: Path, lines: Iterator[str]) -> Iterator[list[str]]:
-        """The chosen columns of each line. A tab inside a sentence would shift them unseen."""
-        width, chosen = 0, [0, 1]
-        for number, line in enumerate(lines, 1):
-            if not line.strip():
-                yield [""] * len(chosen)
+    def _common_count(
+        self, paths: Sequence[Path], counts: Sequence[int], texts: Sequence[Iterable[str]]
+    ) -> int:
+        """Parallel files have equally many lines, but for blank ones that an editor appended."""
+        for path, count in zip(paths, counts, strict=True):
+            _check_not_empty(path, count)
+        least = min(counts)
+        for index, (count, text) in enumerate(zip(counts, texts, strict=True)):
+            if count == least:
                 continue
-            cells = line.split("\t")
-            if not width:
-                width = len(cells)
-                chosen, is_header = self._choose_columns(path, number, cells)
-                if is_header:
-                    continue
-            elif len(cells) != width:
+            if any(map(str.strip, itertools.islice(text, least, None))):
+                first, second = sorted((index, counts.index(least)))
                 raise UsageError(
-                    f"{path}, line {number:,}: {len(cells)} tab-separated "
-                    f"column{'s' * (len(cells) > 1)}, where the lines before it have {width}"
+                    f"{paths[first]} has {counts[first]:,} lines but {paths[second]} has "
+                    f"{counts[second]:,}; parallel files need the same number"
                 )
-            yield [_unquote(cells[index]) for index in chosen]
-
-    def _choose_columns(self, path: Path, number: int, cells: list[str]) -> tuple[list[int], bool]:
-        columns = self._settings.columns
-        source_lang, target_lang = self._settings.langs
-        if len(cells) < max((columns or (1, 2))[:2]):
-            raise UsageError(
-                f"{path}, line {number:,}: {len(cells)} tab-separated "
-                f"column{'s' * (len(cells) > 1)}, too few for a source and a target; for a file "
-                f"a language, name what comes before .{source_lang} and .{target_lang}"
-            )
-        titles = [cell.strip(' "').lower() for cell in cells]
-        source = rf"{source_lang}|src|source"
-        target = rf"({target_lang}|tgt|trg|target|ref|reference|translation)[ _]?\d*"
-        sources = [i for i, title in enumerate(titles) if re.fullmatch(source, title, re.I)]
-        targets = [i for i, title in enumerate(titles) if re.fullmatch(target, title, re.I)]
-        is_header = len(sources) == 1 and bool(targets) and sources[0] not in targets
-        if columns:
-            return [column - 1 for column in columns if column <= len(cells)], is_header
-        if is_header:
-            return sources + targets, True
-        if len(cells) > 2:
             self._reporter.warn(
-                f"{path} has {len(cells)} columns, and only the first two are read; "
-                "--columns 1,2,3 would take the third as a second reference"
+                f"{paths[index]}: the blank lines after line {least:,} are not read"
             )
-        return [0, 1], False
+        return least
 
 
 def _lines(path: Path, encoding: str | None) -> Iterator[str]:
     return iter_lines(path, encoding=encoding, max_bytes=MAX_LINE_BYTES)
 
 
-def _unquote(cell: str) -> str:
-    """A spreadsheet quotes a cell that holds quotation marks, and doubles them."""
-    if '""' in cell and len(cell) > 2 and (quoted := _QUOTED.fullmatch(cell)):
-        return quoted[1].replace('""', '"')
-    return cell
-
-
-def _check_counts(paths: Sequence[Path], counts: Sequence[int]) -> None:
-    for path, count in zip(paths, counts, strict=False):
-        if not count:
-            raise UsageError(f"{path} is empty")
-        if count != counts[0]:
-            raise UsageError(
-                f"{paths[0]} has {counts[0]:,} lines but {path} has {count:,}; "
-                "parallel files need the same number"
-            )
+def _check_not_empty(path: Path, count: int) -> None:
+    if not count:
+        raise UsageError(f"{path} is empty")
 
 
 def _from_mteval(paths: Sequence[Path], texts: list[list[str]]) -> Segments:

@@ -23,6 +23,7 @@ def test_command_prints_the_manifests_counts(small, capsys):
     assert "66 read, 61 kept; dropped: 2 with an empty side, 1 over 250 words, 1 with a" in out
     assert [entry["segments"] for entry in manifest["sets"]] == [5, 7]
     assert "warning: 1 of the 7 source sentences of news also occur in the training data" in err
+    assert "warning: dev: 2 of 5 segments have an empty source or no reference" in err
     rate = manifest["sets"][0]["unknown_rate"]["en"]
     assert 0 < rate < 1
     assert f"{rate:.2%}" in out
@@ -51,6 +52,7 @@ SAVED = {
     "utf-16": lambda data: data.decode().encode("utf-16"),
     "no final newline": lambda data: data[:-1],
     "gzip": gzip.compress,
+    "blank lines at the end": lambda data: data + b"\n \n",
     "cp1252": lambda data: data.decode().encode("cp1252"),
 }
 
@@ -74,6 +76,7 @@ def test_files_as_people_save_them(small, how):
         ([], "7\t{1}\t{0}", {"columns": "3,2"}),
         (["id\tDE\ten"], "7\t{1}\t{0}", {}),
         (["source\ttarget", ""], "{0}\t{1}", {}),
+        (['"en"\t"de"'], '"{0}"\t"{1}"', {}),
     ],
 )
 def test_tab_separated_files(small, header, row, options, capsys):
@@ -87,14 +90,17 @@ def test_tab_separated_files(small, header, row, options, capsys):
     assert ("only the first two are read" in capsys.readouterr().err) == ("credit" in row)
 
 
-def test_columns_as_references_and_a_spreadsheets_quotes(small):
-    path = small.write("two.tsv", ['"Say ""no"""\t"Nein"\tzwei'])
-    (two,) = small(test=path, columns=[1, 2, 3]).tests
-    assert [read_lines(p) for p in (two.source, *two.references)] == [
-        ['Say "no"'],
-        ['"Nein"'],
-        ["zwei"],
-    ]
+@pytest.mark.parametrize(
+    ("line", "cells"),
+    [
+        ('"Say ""no"""\t"Nein, nie"\tzwei', ['Say "no"', "Nein, nie", "zwei"]),
+        ('Say "no"\t"Nein"\t"zwei', ['Say "no"', '"Nein"', '"zwei']),
+        ('"No"\t"Nein"\tzwei', ['"No"', '"Nein"', "zwei"]),
+    ],
+)
+def test_columns_as_references_and_a_spreadsheets_quotes(small, line, cells):
+    (two,) = small(test=small.write("two.tsv", [line]), columns=[1, 2, 3]).tests
+    assert [read_lines(path)[0] for path in (two.source, *two.references)] == cells
 
 
 @pytest.mark.parametrize(
