@@ -53,7 +53,7 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
         "drop training pairs with one side this many times longer; 0 for no limit",
         {"type": float, "metavar": "X"},
     ),
-    "subword": ("subword-nmt's BPE, or sentencepiece's unigram model", {"choices": SUBWORDS}),
+    "subword": ("subword-nmt's BPE, or sentencepiece's", {"choices": SUBWORDS}),
     "vocab": ("one vocabulary for both languages, or one each", {"choices": VOCABS}),
     "vocab_size": ("merges for BPE, pieces for sentencepiece", _COUNT),
     "workers": ("processes (default: one a core)", _COUNT),

@@ -13,8 +13,6 @@ from fairseq_caps.corpora.options import Settings
 from fairseq_caps.corpora.words import is_chinese
 from fairseq_caps.errors import UsageError
 
-# sentencepiece's sums depend on the thread count, and the model must not depend on the machine.
-_THREADS = 4
 _CACHED_WORDS = 200_000
 
 
@@ -64,12 +62,13 @@ def _learn_pieces(entries: Iterator[str], model: Path, size: int, chinese: bool)
         sentencepiece.SentencePieceTrainer.train(
             sentence_iterator=entries,
             input_format="tsv",
+            model_type="bpe",  # its unigram trainer takes 5 GB at a million pairs
             model_writer=written,
             vocab_size=min(size, 10_000_000),
             hard_vocab_limit=False,
             character_coverage=0.9995 if chinese else 1.0,
             normalization_rule_name="identity",
-            num_threads=_THREADS,
+            num_threads=1,
             minloglevel=2,
         )
     except (RuntimeError, ValueError) as error:
