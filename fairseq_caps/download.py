@@ -81,8 +81,13 @@ def find(names: str | Sequence[str], subfolder: str, *, data_dir: Folder = None)
     return next((path for path in paths if path.is_file()), None)
 
 
-def fetch(remote: Remote, subfolder: str, *, data_dir: Folder = None) -> Path:
-    """The checked file: the user's copy, the cached one, or a new download."""
+def fetch(
+    remote: Remote, subfolder: str, *, data_dir: Folder = None, wanted: Collection[str] = ()
+) -> Path:
+    """The checked file: the user's copy, the cached one, or a new download.
+
+    `wanted` names all the files that the user has no copy of, so that one failure lists them.
+    """
     if own := find(remote.name, subfolder, data_dir=data_dir):
         if not remote.matches(own):
             raise UsageError(
@@ -105,9 +110,11 @@ def fetch(remote: Remote, subfolder: str, *, data_dir: Folder = None) -> Path:
         return cached
     root = data_folder(data_dir)
     where = root or f"a folder named by --data-dir or {DATA_VARIABLE}"
+    others = [n for n in wanted if n != remote.name and not cached.with_name(n).is_file()]
     raise UsageError(
         f"could not download {remote.urls[0]} ({cause}); "
         f"get it another way and put it, as {remote.name}, in {where}"
+        + (f"; also needed there: {', '.join(others)}" if others else "")
     )
 
 

@@ -54,6 +54,12 @@ def set_files(place: Path, settings: Settings, reporter: Reporter) -> list[Path]
     siblings = sorted(place.parent.iterdir()) if place.parent.is_dir() else []
     siblings = [path for path in siblings if path.name.startswith(place.name) and path.is_file()]
     plain = [path for path in siblings if own.fullmatch(path.name)]
+    for lang, aliases in zip(
+        settings.langs, (("src", "source"), ("ref", "reference")), strict=True
+    ):
+        if side(place, lang):
+            others = [side(place, alias) for alias in aliases if alias not in settings.langs]
+            plain = [path for path in plain if path not in others]
     if not plain and place.is_file():
         return [place]
     markup = [
@@ -84,7 +90,7 @@ def _patterns(settings: Settings) -> tuple[str, str]:
     spellings = "|zh|cn|ch" if is_chinese(source) else ""
     ending = r"(?:\.txt)?(?:\.gz)?"
     return (
-        rf"(?:{source}|(?:src|source)(?:\.{source})?{spellings}){ending}",
+        rf"(?!{target}{ending}$)(?:{source}|(?:src|source)(?:\.{source})?{spellings}){ending}",
         rf"(?:{target}|ref|reference|ref\.{target})(?:[._-]?(\d\d?))?(?:\.{target})?{ending}",
     )
 

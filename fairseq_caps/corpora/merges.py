@@ -86,7 +86,8 @@ def merges(counts: Iterable[str]) -> Iterator[Pair]:
     ]
     pairs = _Pairs()
     for start in range(0, len(words), _SLICE):
-        pairs.add(*learn_bpe.get_pair_statistics(words[start : start + _SLICE]), start)
+        found, holding = learn_bpe.get_pair_statistics(words[start : start + _SLICE])
+        pairs.add(found, holding, start)
     while best := pairs.pop():
         pair, holders = best
         yield pair

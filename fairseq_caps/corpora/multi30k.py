@@ -85,6 +85,7 @@ def locate(plan: Plan, reporter: Reporter) -> Corpus:
                 download.Remote(f"{name}.gz", (f"{ADDRESS}{name}.gz",), sha256=SHA256[name][0]),
                 plan.corpus,
                 data_dir=plan.data_dir,
+                wanted=[f"{other}.gz" for other in SHA256 if not own(other)],
             )
             for name in (f"{stem}.en", f"{stem}.de")
         ]

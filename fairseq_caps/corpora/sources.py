@@ -29,7 +29,8 @@ class Input:
 
     @classmethod
     def of(cls, path: Path, algorithm: str = "sha256") -> "Input":
-        return cls(str(path.absolute()), f"{algorithm}:{files.checksum(path, algorithm)}")
+        origin = bytes(path.absolute()).decode(errors="replace")  # the manifest is UTF-8
+        return cls(origin, f"{algorithm}:{files.checksum(path, algorithm)}")
 
 
 @dataclass(frozen=True)

@@ -94,13 +94,18 @@ class _Part:
                 return [path for path in found if path]
         return []
 
-    def fetch(self) -> None:
-        if not self._packed and not self._unpacked:
+    @property
+    def wanted(self) -> list[str]:
+        return [] if self._packed or self._unpacked else [self._archive.remote.name]
+
+    def fetch(self, wanted: list[str]) -> None:
+        if self.wanted:
             remote, plan = self._archive.remote, self._plan
-            self._packed = download.fetch(remote, plan.corpus, data_dir=plan.data_dir)
+            self._packed = download.fetch(
+                remote, plan.corpus, data_dir=plan.data_dir, wanted=wanted
+            )
 
     def paths(self, scratch: Path) -> list[Path]:
-        self.fetch()
         if not self._packed:
             return self._unpacked
         self._reporter.say(f"unpacking {self._packed.name}")
@@ -116,10 +121,12 @@ class _Part:
 def locate(plan: Plan, reporter: Reporter) -> Corpus:
     reader = Reader(plan.settings, reporter)
     parts = [_Part(archive, plan, reporter) for archive in TRAINING]
+    sets = {name: _Part(archive, plan, reporter, plain=name) for name, archive in SETS.items()}
+    wanted = [name for part in (*parts, *sets.values()) for name in part.wanted]
 
     def train(scratch: Path) -> list[Bitext]:
         for part in parts:
-            part.fetch()
+            part.fetch(wanted)
         bitexts = [reader.bitext(part.paths(scratch)) for part in parts]
         if (count := sum(bitext.count for bitext in bitexts)) != TRAINING_PAIRS:
             reporter.warn(
@@ -128,6 +135,7 @@ def locate(plan: Plan, reporter: Reporter) -> Corpus:
         return bitexts
 
     def read(name: str, part: _Part) -> Segments:
+        part.fetch(wanted)
         with tempfile.TemporaryDirectory() as scratch:
             segments = reader.segments(part.paths(Path(scratch)))
         count, origin = len(segments.source), part.inputs[0].origin
@@ -141,8 +149,7 @@ def locate(plan: Plan, reporter: Reporter) -> Corpus:
         return segments
 
     corpus = Corpus(train, [found for part in parts for found in part.inputs])
-    for name, archive in SETS.items():
-        part = _Part(archive, plan, reporter, plain=name)
+    for name, part in sets.items():
         corpus.inputs[name] = part.inputs
         corpus.sets[name] = functools.partial(read, name, part)
     return corpus

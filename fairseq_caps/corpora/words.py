@@ -1,5 +1,6 @@
 """Raw text to words and back: Moses' rules by sacremoses, and Chinese words by jieba."""
 
+import copy
 import functools
 import re
 import unicodedata
@@ -76,7 +77,7 @@ def _detokenizer(lang: str) -> Any:
 
 @functools.cache
 def _moses(lang: str) -> Callable[[str], str]:
-    """sacremoses' normaliser, then its tokeniser: its rules and results, at half the cost."""
+    """sacremoses' normaliser and tokeniser, less the work that cannot change a line."""
     from sacremoses import MosesPunctNormalizer, MosesTokenizer
 
     tokenizer = MosesTokenizer(lang)
@@ -84,6 +85,20 @@ def _moses(lang: str) -> Callable[[str], str]:
     lower, alpha = frozenset(tokenizer.IsLower), frozenset(tokenizer.IsAlpha)
     tokenizer.islower = lower.issuperset
     tokenizer.isanyalpha = lambda text: not alpha.isdisjoint(text)
+    # It would try a pattern on every word; only one with a full stop, and the next letter, matter.
+    stops = functools.lru_cache(10_000)(tokenizer.handles_nonbreaking_prefixes)
+
+    def split_stops(text: str) -> str:
+        words = text.split()
+        for index in [index for index, word in enumerate(words) if word[-1] == "."]:
+            after = f" {words[index + 1][0]}" if index + 1 < len(words) else ""
+            words[index] = stops(words[index] + after).removesuffix(after)
+        return " ".join(words)
+
+    tokenizer.handles_nonbreaking_prefixes = split_stops
+    without_apostrophes = copy.copy(tokenizer)
+    without_apostrophes.ENGLISH_SPECIFIC_APOSTROPHE = []
+    without_apostrophes.FR_IT_SPECIFIC_APOSTROPHE = []
     rules = [
         (_required(pattern), re.compile(pattern).sub, replacement)
         for pattern, replacement in MosesPunctNormalizer(lang).substitutions
@@ -93,7 +108,8 @@ def _moses(lang: str) -> Callable[[str], str]:
         for required, substitute, replacement in rules:
             if required in line:
                 line = substitute(replacement, line)
-        return tokenizer.tokenize(line.strip(), escape=False, return_str=True)
+        chosen = tokenizer if "'" in line else without_apostrophes
+        return chosen.tokenize(line.strip(), escape=False, return_str=True)
 
     return apply
 

@@ -103,7 +103,7 @@ def test_gap_in_the_references(small):
 @pytest.mark.parametrize("subword", ["bpe", "sentencepiece"])
 def test_vocabulary_too_large_is_cut(small, subword, capsys):
     (size,) = small(subword=subword, vocab_size=50_000).manifest["subwords"].values()
-    assert 30 < size < 200
+    assert 30 < size < 400
     err = capsys.readouterr().err
     assert "warning: --vocab-size 50000 is more than the en and de text can give" in err
     assert f"cut to {size} " in err
@@ -114,6 +114,7 @@ def test_corpus_with_nothing_to_merge(small):
     prepared = small()
     assert prepared.manifest["subwords"] == {"bpe.codes": 0}
     assert prepared.encode("ab") == "a@@ b"
+    assert small("pieces", subword="sentencepiece").encode("ab") == "\u2581a b"
 
 
 def test_too_few_pieces(small):

@@ -123,6 +123,16 @@ def test_several_references(small, names):
     assert [read_lines(path) for path in multi.references] == [[name] for name in names]
 
 
+def test_languages_named_like_the_roles(small):
+    for name in small.pairs:
+        (small.folder / f"{name}.en").rename(small.folder / f"{name}.tgt")
+        (small.folder / f"{name}.de").rename(small.folder / f"{name}.src")
+    small.write("news.ref", ["not this"])
+    (news,) = small(source_lang="tgt", target_lang="src").tests
+    pairs = zip(*map(read_lines, (news.source, *news.references)), strict=True)
+    assert list(pairs) == small.pairs["news"]
+
+
 def test_several_training_files_and_test_sets(small):
     small.write_pairs("more,data", small.pairs["train"][:9])
     small.write_pairs("wmt.2020", small.pairs["dev"][:2])
