@@ -14,7 +14,7 @@ demo: install
 	$(BIN)/fairseq-caps run demo --gpus 0
 
 test: install
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

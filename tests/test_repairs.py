@@ -79,3 +79,9 @@ print(*sorted(name for name in fairseq.models.ARCH_MODEL_REGISTRY if "caps" in n
 """
     last = fairseq.python(program, cwd=tmp_path).stdout.splitlines()[-1]
     assert last == "caps_transformer_base caps_transformer_big caps_transformer_tiny"
+
+
+def test_importing_the_plugin_leaves_logging_alone(fairseq):
+    code = "import logging, fairseq_caps.models; print(logging.root.level, logging.root.handlers)"
+    done = fairseq.python(code)
+    assert (done.stdout, done.stderr) == ("30 []\n", "")

@@ -27,7 +27,7 @@ flags = """
 --arch caps_transformer_tiny --encoder-layers 1 --decoder-layers 1 --share-all-embeddings
 --encoder-embed-dim 16 --encoder-ffn-embed-dim 16 --dropout 0.1 --caps-backend eager
 --max-source-positions 96 --optimizer adam --lr 1e-2 --num-workers 0
---max-update 26 --save-interval-updates 6 --max-tokens 200
+--max-update 94 --save-interval-updates 29 --max-tokens 200
 """
 tokens_per_update = 400
 average = 3

@@ -18,7 +18,7 @@ def average(*words):
 
 
 def test_the_average_is_the_mean_of_the_weights_without_the_optimiser(folder, tmp_path):
-    paths = [*folder.glob("checkpoint_*_24.pt"), folder / "checkpoint_last.pt"]
+    paths = [*folder.glob("checkpoint_*_87.pt"), folder / "checkpoint_last.pt"]
     average(folder, "--last", 2, "--out", tmp_path / "mean.pt")
     first, second, mean = (torch.load(path) for path in (*paths, tmp_path / "mean.pt"))
     assert "last_optimizer_state" not in mean
@@ -76,5 +76,5 @@ def test_a_checkpoint_written_twice_into_one_file_is_not_whole(folder):
     shutil.copy(last, folder / "checkpoint_9_99.pt.tmp")
     for path in (last, folder / "checkpoint_best.pt"):
         path.write_bytes(path.read_bytes()[:777] + path.read_bytes())
-    assert checkpoints.mend(folder) == checkpoints.updates_of(last) == 24
+    assert checkpoints.mend(folder) == checkpoints.updates_of(last) == 87
     assert not list(folder.glob("*.tmp"))

@@ -19,7 +19,11 @@ def test_the_demo_learns_its_grammar_without_saturating(lab, capsys):
 def test_the_grammar_has_several_right_translations_and_no_overlap(tmp_path):
     first, second = (dict(toy.sentence_pairs(3000, seed=seed)) for seed in (1, 2))
     assert any(first[source] != second[source] for source in first.keys() & second.keys())
-    assert first["The dog helps the dogs."] == "Der Hund hilft den Hunden."
+    dative = {
+        de.partition(" hilft ")[2] for en, de in first.items() if en.endswith("helps the dogs.")
+    }
+    assert dative - {""}
+    assert all(end.endswith("den Hunden.") for end in dative - {""})
     toy.write_corpus(tmp_path)
     sources = [line for path in tmp_path.glob("*.en") for line in path.read_text().splitlines()]
     assert len(set(sources)) == len(sources) == sum(toy.SPLITS.values())

@@ -57,7 +57,7 @@ def test_a_recipe_saved_on_windows_reads_the_same(lab, mark, encoding):
         ("--lr 1e-2", "--valid-subset test", "--valid-subset cannot be given"),
         ("--lr 1e-2", "--update-freq 2", "worked out from tokens_per_update"),
         ("--lr 1e-2", "--lrr 1", "the flags of stock: unrecognized arguments: --lrr 1"),
-        ("--max-update 26", "", "would train for ever"),
+        ("--max-update 94", "", "would train for ever"),
         ("--max-tokens 200", "", "needs --max-tokens"),
         ("--arch caps_transformer_tiny", "", "needs --arch"),
         ("--caps-routing em", "--caps-positions Dec2", "the flags of em: --caps-positions Dec2"),

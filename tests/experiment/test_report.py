@@ -64,7 +64,7 @@ def test_the_verdict_has_the_sign_the_control_and_the_figures_of_compare(staged)
     assert f"dynamic scores {-expected['dynamic'].delta:.2f} BLEU lower" in report["verdict"]
     assert [row["name"] for row in control["systems"]] == ["uniform", "dynamic", "em"]
     page = (run.out / "report.html").read_text("utf-8")
-    assert "lower than uniform on news; there is no detectable difference for em." in page
+    assert "lower than uniform; there is no detectable difference for em." in page
 
 
 def test_only_the_endpoint_decides_and_the_mean_of_all_is_shown_too(staged):
@@ -92,7 +92,7 @@ def test_a_partial_run_is_provisional_and_no_system_stands_in_for_the_baseline(s
     run = staged({"stock": 0.3, "dynamic": 0.3, "em": 0.1})
     (run.training("em", 3) / "translations/talks.txt").unlink()
     report = run.report()
-    assert report["verdict"].startswith("Provisional, with 8 of 9 trainings finished: em scores")
+    assert report["verdict"].startswith("Provisional, with 8 of 9 trainings finished: on news, em")
     assert report["systems"][2]["tested_seeds"] == [1, 2]
     assert "Not finished: em seed 3." in report["warnings"]
     shutil.rmtree(run.out / "systems/stock")

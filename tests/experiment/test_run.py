@@ -31,7 +31,7 @@ def test_a_run_scores_plain_text_against_the_raw_references(finished):
 
 
 def test_disk_use_is_bounded_and_the_final_update_is_averaged(finished):
-    assert finished.summary("em")["averaged_updates"] == [18, 24, 26]
+    assert finished.summary("em")["averaged_updates"] == [58, 87, 94]
     assert len(list(finished.training("em").glob("checkpoints/*"))) == 3 + 2  # with best and last
     assert finished.run() == []
     assert not list(finished.out.glob("systems/*/*/checkpoints"))
@@ -72,7 +72,7 @@ def test_a_changed_setting_is_refused_by_name(finished, old, new, named):
 
 
 def test_changed_flags_and_changed_text_are_refused_but_other_spellings_are_not(finished):
-    assert "--max-update was 26, and is now 30" in finished.refused("--", "--max-update", "30")
+    assert "--max-update was 94, and is now 30" in finished.refused("--", "--max-update", "30")
     assert finished.run("--", "--lr", "0.01", "--log-interval", "3") == []
     source = finished.root / "text/train.en"
     source.write_text(source.read_text().replace("dog", "hound"))
@@ -87,7 +87,7 @@ def test_settings_are_free_until_a_result_depends_on_them(lab):
     assert lab.commands == ["training stock seed 1"]
     assert json.loads((lab.out / "report.json").read_text())["verdict"].startswith("No verdict yet")
     lab.edit("vocab_size = 60", "vocab_size = 50")
-    lab.edit("--max-update 26 --save-interval-updates 6", "--max-epoch 2")
+    lab.edit("--max-update 94 --save-interval-updates 29", "--max-epoch 2")
     lab.run("--systems", "em")
     first, second = lab.summary("em")["averaged_updates"]
     assert second == 2 * first
@@ -109,7 +109,7 @@ def test_after_a_full_disk_training_goes_on_from_the_last_whole_checkpoint(
         path = training / "checkpoints" / name
         path.write_bytes(path.read_bytes()[:5000])
     assert finished.run()[0] == "training em seed 1"
-    assert "going on from update 24" in capsys.readouterr().err
+    assert "going on from update 87" in capsys.readouterr().err
     assert same_weights(training / "model.pt", original.training("em") / "model.pt")
 
 
@@ -118,7 +118,7 @@ def test_a_kill_after_the_last_update_adds_no_update(finished):
     log = finished.training("em") / "train.log"
     log.write_text(log.read_text().partition("done training")[0])
     assert "training em seed 1" not in finished.run()
-    assert finished.summary("em")["updates"] == 26
+    assert finished.summary("em")["updates"] == 94
 
 
 def test_a_training_does_not_go_on_with_another_number_of_ranks(finished):

@@ -12,6 +12,7 @@ def test_a_moved_run_translates_as_fairseq_generate_did(finished):
     source = (finished.root / "text/news.en").read_text("utf-8").splitlines()
     shutil.rmtree(finished.root / "text")
     expected = (finished.training("em") / "translations/news.txt").read_text("utf-8").splitlines()
+    assert len(set(expected)) > 3
     assert Translator(finished.out, system="em", cpu=True).translate(source) == expected
 
 
@@ -22,7 +23,7 @@ def test_the_command_gives_one_line_for_each_line(finished, monkeypatch, capsys)
     printed = capsys.readouterr()
     output = printed.out.split("\n")
     assert [bool(line) for line in output] == [True, False, False, True, True, True, False]
-    assert len(output[4].split()) >= 200
+    assert len(output[4]) > 100 * len(output[0])
     best = min(("stock", "em"), key=lambda name: finished.summary(name)["valid_loss"])
     told, warning = printed.err.splitlines()
     assert told == f"translating with {best} seed 1"

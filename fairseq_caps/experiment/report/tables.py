@@ -6,7 +6,7 @@ from fairseq_caps.experiment.report.results import Results
 from fairseq_caps.experiment.report.verdict import find, listed, set_label
 from fairseq_caps.scoring.tables import Table
 
-_TEST_COLUMNS = ["Difference", "95% interval", "p", "Holm p"]
+_TEST_COLUMNS = ["BLEU diff.", "95% interval", "p", "Holm p"]
 
 
 def build(results: Results) -> dict[str, Table]:
@@ -32,7 +32,7 @@ def columns(results: Results) -> list[tuple[str, dict[str, Any]]]:
     if endpoint and (len(endpoint["sets"]) > 1 or not found):
         found.append(("Endpoint" if found else endpoint["sets"][0], endpoint))
     if everything:
-        found.append((f"Mean of all {len(everything['sets'])}", everything))
+        found.append((f"Mean of {len(everything['sets'])}", everything))
     return found
 
 

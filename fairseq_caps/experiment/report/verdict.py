@@ -31,7 +31,7 @@ def headline(results: dict[str, Any]) -> str:
     sentence = _judge(endpoint)
     if results["unfinished"]:
         return f"Provisional, with {progress}: {sentence}"
-    return sentence.replace("no detectable", "No detectable") if sentence[:3] == "no " else sentence
+    return sentence[0].upper() + sentence[1:]
 
 
 def details(results: dict[str, Any]) -> list[str]:
@@ -69,7 +69,7 @@ def _judge(comparison: dict[str, Any]) -> str:
         for row in differing
     ]
     if differing:
-        sentence = f"{listed(clauses)} on {where}"
+        sentence = f"on {where}, {listed(clauses)}"
         if level:
             sentence += f"; there is no detectable difference for {listed(level)}"
     else:
