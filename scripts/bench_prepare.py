@@ -9,6 +9,7 @@ way to a made-up one from a Zipf distribution with no end, so the vocabulary nev
 
 import argparse
 import collections
+import itertools
 import json
 import os
 import random
@@ -74,6 +75,8 @@ class Side:
 
     def __init__(self, lines: list[str], lang: str) -> None:
         detokenize = MosesDetokenizer(lang).detokenize  # a seed may be tokenised already
+        # Only `prepare` removes invisible characters; without them, the results can be compared.
+        lines = ["".join(filter(str.isprintable, " ".join(line.split()))) for line in lines]
         self.lines = [detokenize(line.split()).split() for line in lines]
         counts = collections.Counter(word for line in self.lines for word in line)
         self.rare = {word for word, count in counts.items() if count <= RARE and word.isalpha()}
@@ -144,6 +147,11 @@ def measure(script: str, folder: Path, variables: dict[str, object]) -> dict[str
     return {"seconds": round(time.perf_counter() - start, 1), "peak_mb": round(peak / 1e6)}
 
 
+def differing(first: Path, second: Path) -> int:
+    with open(first, "rb") as one, open(second, "rb") as other:
+        return sum(a != b for a, b in itertools.zip_longest(one, other))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("seeds", nargs="+", metavar="SEED")
@@ -168,15 +176,12 @@ def main() -> None:
             for lang in LANGS if system != "tools" else ():
                 counts = folder / "work" / "tokenized" / f"counts.{lang}"
                 row[f"distinct_words_{lang}"] = counts.read_bytes().count(b"\n")
-            ours = text.with_name(f"bpe-{pairs}") / "data-bin"
+            ours = text.with_name(f"bpe-{pairs}") / "work"
             if system == "tools" and ours.exists():
-                names = [
-                    path.name for path in ours.iterdir() if path.name[:5] in ("train", "dict.")
-                ]
-                row["same_training_files"] = all(
-                    (ours / name).read_bytes() == (folder / "data-bin" / name).read_bytes()
-                    for name in names
-                )
+                row["merges_that_differ"] = differing(ours / "models/bpe.codes", folder / "codes")
+                for lang in LANGS:
+                    both = ours / f"segmented/train.{lang}", folder / f"bpe.train.{lang}"
+                    row[f"lines_that_differ_{lang}"] = differing(*both)
             print(json.dumps(row), flush=True)
 
 

@@ -4,7 +4,6 @@ from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
 from pathlib import Path
 from typing import Any
 
-from fairseq_caps.corpora import prepare
 from fairseq_caps.corpora.options import DEFAULTS, SUBWORDS, VOCABS, flag
 
 _CORPORA = {
@@ -81,6 +80,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
+    from fairseq_caps.corpora import prepare
+
     options = {name: value for name, value in vars(args).items() if name in _FLAGS}
     if options.get("pretokenized") == []:
         options["pretokenized"] = True
