@@ -54,9 +54,8 @@ def set_files(place: Path, settings: Settings, reporter: Reporter) -> list[Path]
     siblings = sorted(place.parent.iterdir()) if place.parent.is_dir() else []
     siblings = [path for path in siblings if path.name.startswith(place.name) and path.is_file()]
     plain = [path for path in siblings if own.fullmatch(path.name)]
-    for lang, aliases in zip(
-        settings.langs, (("src", "source"), ("ref", "reference")), strict=True
-    ):
+    roles = ("src", "source"), ("ref", "reference")
+    for lang, aliases in zip(settings.langs, roles, strict=True):  # a language outranks a role
         if side(place, lang):
             others = [side(place, alias) for alias in aliases if alias not in settings.langs]
             plain = [path for path in plain if path not in others]
@@ -103,12 +102,12 @@ def gather(
     sources = [path for path, kinds in marked.items() if "srcset" in kinds]
     references = [path for path, kinds in marked.items() if "refset" in kinds]
     if sources and references:
-        # Packages hold the same set as SGML and as XML, and as one file and as four.
-        xml = [".xml" in path.name.lower() for path in sources]
-        if any(xml) and not all(xml):
-            both = [[p for p in ps if ".xml" in p.name.lower()] for ps in (sources, references)]
-            sources, references = both if all(both) else (sources, references)
-        return [_only(name, "source", sources), *(p for p in references if p not in sources)]
+        # A package may hold the set in other languages too, and both as SGML and as XML.
+        sources = [p for p in sources if _named_lang(p) == settings.source_lang] or sources
+        references = [p for p in references if _named_lang(p) == settings.target_lang] or references
+        chosen = _only(name, "source", [p for p in sources if ".xml" in p.suffixes] or sources)
+        references = [p for p in references if p.suffix == chosen.suffix] or references
+        return [chosen, *(path for path in references if path != chosen)]
 
     source, target = (re.compile(rf"(?:^|[._-]){p}$", re.I) for p in _patterns(settings))
     sources = [path for path in candidates if source.search(path.name)]
@@ -154,10 +153,15 @@ def _only(name: str, what: str, paths: list[Path]) -> Path:
     return paths[0]
 
 
+def _named_lang(path: Path) -> str:
+    """The `de` of `news-ref.de.sgm`."""
+    return _MARKUP.sub("", path.name).rpartition(".")[2]
+
+
 def _kinds(path: Path, settings: Settings) -> set[str]:
     """Which of a source and references in our direction the file holds."""
     text = "\n".join(itertools.islice(iter_lines(path, encoding="latin-1"), 200_000))
-    named = _MARKUP.sub("", path.name).rpartition(".")[2]
+    named = _named_lang(path)
     kinds = set()
     for kind, attributes in _SET_TAG.findall(text):
         # NIST's packages also hold Arabic and Urdu sets, and English to Chinese.

@@ -152,6 +152,16 @@ def test_several_training_files_and_test_sets(small):
     assert first.read_bytes() == test.read_bytes()
 
 
+def test_mteval_set_in_other_languages_and_forms_too(small):
+    for role in ("src", "ref"):
+        for ending in ("en.sgm", "de.sgm", "fr.sgm", "en.xml", "de.xml"):
+            doc = f'<doc docid="a"><seg id="1">{role} {ending}</seg></doc>'
+            small.write(f"wmt-{role}.{ending}", [f"<{role}set>{doc}</{role}set>"])
+    (wmt,) = small(test=small.folder / "wmt").tests
+    texts = list(map(read_lines, (wmt.source, *wmt.references)))
+    assert texts == [["src en.xml"], ["ref de.xml"]]
+
+
 def test_mteval_set_among_wmts_four_files(small, shared_data):
     wmt = shared_data / "wmt14_ende"
     (news,) = small(test=wmt / "test-full" / "newstest2014-deen").tests
