@@ -110,6 +110,10 @@ def _open(name: str, settings: Settings, repeats: int, data_dir: Folder, custom:
     return _Set(label, batches.fixed_batches(task, images, repeats), count * repeats, count)
 
 
+def _name(model: Checkpoint) -> str:
+    return f"{model.path}{' (custom data)' * model.settings.custom_data}"
+
+
 def _measure(models: Sequence[Checkpoint], data: _Set, ensemble: bool) -> Iterator[Result]:
     errors = [0] * (len(models) + 1)
     with bars.bar(data.name, data.images) as advance:
@@ -118,7 +122,7 @@ def _measure(models: Sequence[Checkpoint], data: _Set, ensemble: bool) -> Iterat
             for index, each in enumerate([*found, sum(found[1:], found[0])]):
                 errors[index] += networks.mistakes(each, labels)
             advance(len(images), "")
-    rows: list[tuple[str, int | None]] = [(str(each.path), each.progress.step) for each in models]
+    rows: list[tuple[str, int | None]] = [(_name(each), each.progress.step) for each in models]
     if ensemble:
         rows.append((f"ensemble of {len(models)}", None))
     for (name, step), count in zip(rows, errors, strict=False):

@@ -84,9 +84,9 @@ PRESETS = {
     ),
     "narrow": Preset(
         "mnist",
-        {"conv_channels": 64, "primary_types": 8},
+        {"conv_channels": 32, "primary_types": 4},
         steps=800,
-        lr=3e-3,
+        lr=5e-3,
         schedule="cosine",
         warmup=30,
     ),

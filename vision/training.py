@@ -51,10 +51,13 @@ def settle(
     if epochs is not None:
         values["steps"] = math.ceil(epochs * left / values["batch_size"])
     values.setdefault("validate_every", math.ceil(left / values["batch_size"]))
+    arguments = networks.arguments(model, base, TASKS[task], network or {})
+    if given.get("reconstruction_weight") and not arguments.get("reconstruction"):
+        raise UsageError("--reconstruction-weight would do nothing: this model has no decoder")
     return Settings(
         task=task,
         model=model,
-        network=networks.arguments(model, base, TASKS[task], network or {}),
+        network=arguments,
         data=images.digest(),
         custom_data=images.custom,
         **values,
@@ -83,20 +86,20 @@ class Run:
         self.task = TASKS[settings.task]
         self.training, self.validation = batches.split(images, settings.validation_size)
         saved = checkpoints.load(folder / LAST) if (folder / LAST).exists() else None
+        if saved and saved.progress.step == 0 and not (folder / BEST).exists():
+            saved = None  # a false start holds nothing to keep, so the settings may change
         if saved:
             _check_same(saved, settings)
             self.network, self.progress = saved.network, saved.progress
         else:
             for name in BEST, METRICS:
-                if (folder / name).exists():
+                if (folder / name).exists() and not (folder / LAST).exists():
                     raise UsageError(
                         f"{folder} holds {name} but no {LAST} to go on from; choose another --out"
                     )
             torch.manual_seed(settings.seed)
-            self.network, self.progress = (
-                networks.KINDS[settings.model](**settings.network),
-                Progress(),
-            )
+            self.network = networks.KINDS[settings.model](**settings.network)
+            self.progress = Progress()
         self.network.to(device)
         self.optimizer = torch.optim.Adam(self.network.parameters(), fused=True)
         if saved and saved.optimizer:
@@ -197,7 +200,7 @@ def _check_same(saved: checkpoints.Checkpoint, settings: Settings) -> None:
         raise UsageError(f"{saved.path} holds no optimizer, so training cannot go on from it")
     if old["data"] != new["data"] and old["task"] == new["task"]:
         raise UsageError(f"{saved.path} was trained on other images; choose another --out")
-    free = {"network"}
+    free = {"network", "stop_at"}
     if settings.schedule == "exponential" and settings.steps > saved.settings.steps:
         free.add("steps")  # this rate does not depend on where the run ends
     # A change of task or model brings many others with it, which need no mention.

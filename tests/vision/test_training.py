@@ -24,6 +24,7 @@ def test_it_learns_and_says_what_it_did(trained, vision):
     validation, test = vision.json("eval", trained, "--on validation test")
     assert (validation["images"], validation["errors"]) == (12, metrics["best"]["errors"])
     assert (test["set"], test["images"]) == ("mnist test (custom data)", 44)
+    assert test["model"] == f"{trained / 'best.pt'} (custom data)"
     assert test["error_percent"] < 10
 
 
@@ -121,6 +122,7 @@ def test_the_best_validation_is_kept_and_a_good_one_stops_the_run(vision, tmp_pa
     assert checkpoints.load(tmp_path / "a").progress.step == 2
     for _ in range(2):
         assert vision.train(tmp_path / "b", flags, "--stop-at 75")["step"] == 2
+    assert vision.train(tmp_path / "b", flags, "--stop-at 90")["step"] == 3
 
 
 def test_the_schedules(data):
@@ -139,6 +141,7 @@ def test_a_diverging_run_stops_with_its_checkpoint_whole(vision, tmp_path):
     with pytest.raises(UsageError, match=r"the loss is (nan|inf) at step 2.*--lr"):
         vision.train(tmp_path, "--lr 1e30")
     assert load_model(tmp_path / "last.pt").weight.isfinite().all()
+    assert vision.train(tmp_path, "--lr 1e-3")["finished"]  # no step had been saved
 
 
 def test_a_folder_in_use_or_with_a_lone_best_model_is_left_alone(vision, trained, tmp_path):
@@ -154,6 +157,7 @@ def test_a_folder_in_use_or_with_a_lone_best_model_is_left_alone(vision, trained
     [
         ("--model cnn", "--conv-channels is for the CapsNet"),
         ("--validation-size 120", "leaves none of the 120 images"),
+        ("--no-reconstruction --reconstruction-weight 1", "has no decoder"),
         ("--stop-at 0.992", "2"),
         ("--lr nan", "2"),
         ("--epochs 1", "2"),
