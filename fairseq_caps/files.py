@@ -60,7 +60,11 @@ def exclusive(folder: Path) -> Iterator[None]:
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout:
-        raise UsageError(f"{folder} is in use by another fairseq-caps process") from None
+        # On a file system without locks, filelock goes by the file, which a kill leaves behind.
+        raise UsageError(
+            f"{folder} is in use by another fairseq-caps process; if you are sure that none is "
+            f"running on any machine, delete {lock.lock_file}"
+        ) from None
     try:
         yield
     finally:

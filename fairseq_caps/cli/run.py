@@ -1,5 +1,6 @@
 """Run a recipe: prepare, train each system with each seed, translate, test and report."""
 
+import signal
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -69,6 +70,12 @@ def run(args: Namespace) -> None:
     if args.dry_run:
         print("\n".join(dry_run.script(planned, source)))
         return
-    print(runner.execute(planned, file, source, keep_checkpoints=args.keep_checkpoints))
+    preflight.check_cuda(planned)
+    # Slurm sends SIGTERM at its time limit. Taken as Ctrl-C, it lets go of the folder cleanly.
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        print(runner.execute(planned, file, source, keep_checkpoints=args.keep_checkpoints))
+    finally:
+        signal.signal(signal.SIGTERM, previous)
     if world:
         world.dismiss()

@@ -13,12 +13,15 @@ from fairseq_caps.experiment.flags import Flags
 from fairseq_caps.experiment.folder import Run, Setup, read_json
 from fairseq_caps.experiment.plan import Plan
 
-# These change no result. --update-freq follows from the rest and the number of GPUs.
 _FREE = {
-    *("--num-workers", "--data-buffer-size", "--log-interval", "--update-freq"),
-    *("--tensorboard-logdir", "--wandb-project"),
+    *("--num-workers", "--data-buffer-size"),
+    *("--log-interval", "--tensorboard-logdir", "--wandb-project"),
+    # These only cut the same tokens an update into steps that fit the hardware.
+    *("--max-tokens", "--max-tokens-valid", "--update-freq"),
 }
+_FREE_IN_DECODING = {*_FREE, "--batch-size"}
 _ABSENT = "not given"
+_SIZES = "{} device(s) with --max-tokens {}"
 
 
 def continued(before: Run, plan: Plan) -> Run:
@@ -37,12 +40,13 @@ def continued(before: Run, plan: Plan) -> Run:
         )
     for training in started:
         if training in plan.trainings and not training.trained:
-            ranks = read_json(training.launch)["ranks"]
-            if ranks != plan.slots[0].ranks:
+            launch = read_json(training.launch)
+            was = _SIZES.format(launch["ranks"], launch["max_tokens"])
+            now = _SIZES.format(plan.slots[0].ranks, plan.setup.batch.max_tokens)
+            if was != now:
                 raise UsageError(
-                    f"{training} was started on {ranks} device(s) and would go on with "
-                    f"{plan.slots[0].ranks}, on which fairseq would lose its place in the data. "
-                    f"Give the same --gpus and --jobs, or delete {training.folder}"
+                    f"{training} was started on {was}, and on {now} fairseq would lose its place "
+                    f"in the data. Give the same again, or delete {training.folder}"
                 )
     trainings = list(dict.fromkeys([*started, *plan.trainings]))
     known = (before.fingerprint, before.valid) if started else (None, None)
@@ -72,22 +76,22 @@ def _fixed(setup: Setup, run: Run) -> dict[str, str]:
         fixed |= _by_flag(f"[systems.{training.system}] ", given.systems[training.system])
     translated = {name for training in started for name in training.translated_sets()}
     if translated:
-        fixed |= _by_flag("[decode] ", given.decode_flags)
+        fixed |= _by_flag("[decode] ", given.decode_flags, _FREE_IN_DECODING)
     if translated - {run.valid}:
         # Chosen after the test scores are seen, an endpoint would prove nothing.
         fixed["[score] endpoint"] = _show(sorted(given.endpoint))
-        for key in ("protocol", "lowercase", "ref_length"):
+        for key in ("protocol", "lowercase", "tokenize", "ref_length"):
             fixed[f"[score] {key}"] = _show(getattr(given, key))
         fixed["scan"] = _show(given.scan)
         fixed["the baseline (the first system)"] = given.baseline
     return fixed
 
 
-def _by_flag(prefix: str, flags: Flags) -> dict[str, str]:
+def _by_flag(prefix: str, flags: Flags, free: set[str] = _FREE) -> dict[str, str]:
     return {
         prefix + name: " ".join(values) or "on"
         for name, values in flags.items()
-        if name not in _FREE
+        if name not in free
     }
 
 

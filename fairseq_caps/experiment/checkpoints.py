@@ -11,6 +11,7 @@ import torch
 
 from fairseq_caps import files
 from fairseq_caps.errors import UsageError
+from fairseq_caps.experiment.progress import say
 from fairseq_caps.models.checkpoints import check_format, explain_failure
 from fairseq_caps.models.flags import read_layout
 
@@ -22,11 +23,15 @@ def is_whole(path: Path) -> bool:
 
     After a failed write fairseq tries again without rewinding, so the start is checked too.
     """
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return min(member.header_offset for member in archive.infolist()) == 0
-    except (OSError, ValueError, zipfile.BadZipFile):
-        return False
+    with open(path, "rb") as file:
+        # zipfile would call a failing disk a bad file, and a good checkpoint would be deleted.
+        file.seek(max(0, path.stat().st_size - (1 << 17)))
+        file.read()
+        try:
+            with zipfile.ZipFile(file) as archive:
+                return min(member.header_offset for member in archive.infolist()) == 0
+        except (ValueError, zipfile.BadZipFile):
+            return False
 
 
 def updates_of(path: Path) -> int:
@@ -77,7 +82,7 @@ def average(paths: Sequence[Path], out: Path) -> list[int]:
         if any(path.samefile(other) for other in paths[:index]):
             raise UsageError(f"{path} is given twice")
     sums: dict[str, torch.Tensor] = {}
-    updates = []
+    updates, seeds = [], set()
     identity = None
     for path in paths:
         state = _load(path, "cpu")
@@ -94,6 +99,9 @@ def average(paths: Sequence[Path], out: Path) -> list[int]:
                 # fp16 would overflow, and fp32 would not give a copy's weights back exactly.
                 sums[name] = sums.get(name, 0) + weight.double()
         updates.append(_updates(state))
+        seeds.add((state.get("cfg") or {}).get("common", {}).get("seed"))
+    if len(seeds) > 1:
+        say("warning: these have different seeds; the mean of unrelated trainings is of no use")
     means: dict[tuple[int, torch.Size], torch.Tensor] = {}
     for name, total in sums.items():
         weight = state["model"][name]

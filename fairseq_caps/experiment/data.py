@@ -13,6 +13,9 @@ from fairseq_caps import corpora, files
 from fairseq_caps.corpora import Prepared, options, toy
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.folder import DATA, Run, Setup
+from fairseq_caps.experiment.recipe import Recipe
+from fairseq_caps.scoring.protocols import Protocol
+from fairseq_caps.text.lines import read_lines
 
 _SYNTHETIC = "synthetic"
 _PATHS = ("train", "valid", "test", "data_dir")
@@ -99,6 +102,7 @@ def ensure(run: Run, source: Source) -> Prepared:
     if run.fingerprint not in (None, data.fingerprint):
         raise UsageError(f"{out} is not the data on which this run's models were trained")
     _check_fit(run.setup, tuple(one.name for one in data.tests), data.joint, data.lowercase)
+    _check_tokenizer(run.setup.recipe, data)
     return data
 
 
@@ -158,6 +162,17 @@ def _check_fit(setup: Setup, tests: tuple[str, ...], joint: bool, lowercase: boo
         raise UsageError("the data is lower-cased and the score is not; set [score] lowercase")
     if not joint and any("--share-all-embeddings" in setup.flags_of(s) for s in recipe.systems):
         raise UsageError('--share-all-embeddings needs [data] vocab = "joint"')
+
+
+def _check_tokenizer(recipe: Recipe, data: Prepared) -> None:
+    """Unsplit, even a perfect translation into Japanese or Thai has a BLEU of zero."""
+    protocol = Protocol(recipe.protocol, recipe.lowercase, recipe.tokenize, data.target_lang)
+    _, notices = protocol.settled(read_lines(data.valid.references[0]), None)
+    if any(notice.code == "tokenizer" for notice in notices):
+        raise UsageError(
+            "the references are written without spaces, and BLEU's tokeniser cannot split them; "
+            'under [score], set protocol = "sacrebleu" and tokenize = "char"'
+        )
 
 
 def _from(base: Path, value: Any) -> Any:

@@ -18,6 +18,8 @@ def script(plan: Plan, source: Source) -> Iterator[str]:
         f"# {len(plan.trainings)} training(s), {len(plan.slots)} at a time, on "
         f"{hardware.describe(plan.slots[0])} each; {batch.tokens_per_update} tokens an update"
     )
+    if plan.slots[0].ranks > 1 and not plan.world:
+        yield "# These are for one machine. For several, start fairseq-caps run under torchrun."
     yield from source.commands(plan.out)
     for number, training in enumerate(plan.trainings):
         job = number % len(plan.slots)

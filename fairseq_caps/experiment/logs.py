@@ -9,6 +9,7 @@ from typing import Any
 
 _STATS = re.compile(r"(?:\| (train_inner|valid) \| |\]\[(train_inner|valid)\]\[INFO\] - )(\{.*\})")
 _PARAMETERS = re.compile(r"num\. (?:shared )?model params: ([\d,]+)")
+_TOO_LONG = re.compile(r"([\d,]+) samples have invalid sizes and will be skipped")
 _TRANSLATED = re.compile(r"Translated [\d,]+ sentences .* \(([\d.]+) sentences/s")
 
 
@@ -20,6 +21,9 @@ class TrainingLog:
         self._read = 0
         self.parameters: int | None = None
         self.finished = False
+        # fairseq goes on without these, and only its log tells.
+        self.out_of_memory = 0  # steps
+        self.too_long = 0  # sentences
         self.updates = 0
         self.epochs = 0.0
         self.train: dict[int, float] = {}  # loss by update, in bits a token
@@ -44,6 +48,10 @@ class TrainingLog:
     def _take(self, line: str) -> None:
         if "done training in" in line:
             self.finished = True
+        elif "attempting to recover from OOM" in line:
+            self.out_of_memory += 1
+        elif match := _TOO_LONG.search(line):
+            self.too_long = int(match[1].replace(",", ""))
         elif match := _PARAMETERS.search(line):  # a new start
             self.parameters, self.finished = int(match[1].replace(",", "")), False
         elif match := _STATS.search(line):
@@ -62,6 +70,14 @@ class TrainingLog:
                 self.updates, self.epochs = update, _number(stats, "update") or 0.0
                 if speed := _number(stats, "wps"):
                     self._speeds[update] = speed
+
+
+def out_of_memory_steps(log: Path) -> int:
+    """Over rank 0's log and, under torchrun, those of the other ranks."""
+    ranks = [TrainingLog(path) for path in (log, *log.parent.glob(f"{log.stem}.rank*.log"))]
+    for rank in ranks:
+        rank.catch_up()
+    return sum(rank.out_of_memory for rank in ranks)
 
 
 def sentences_per_second(lines: list[str]) -> float | None:

@@ -12,6 +12,7 @@ from fairseq_caps.experiment.hardware import Batch, Slot
 from fairseq_caps.experiment.ranks import World
 from fairseq_caps.experiment.recipe import Recipe, check_seeds
 
+_SMALL_BATCH = 1024  # tokens
 _OTHER_HALF_PRECISION = ("--memory-efficient-fp16", "--amp")
 
 
@@ -117,4 +118,8 @@ def _batch(recipe: Recipe, extra: Flags, slot: Slot, notices: list[str]) -> Batc
             f"{batch.max_tokens} x --update-freq {batch.update_freq} makes {reached:,} tokens an "
             f"update, for the recipe's {tokens:,}"
         )
+        if batch.max_tokens < min(max_tokens, _SMALL_BATCH) and slot.ranks > 1:
+            notices.append(
+                "batches so small waste GPUs; --jobs runs trainings side by side instead"
+            )
     return batch

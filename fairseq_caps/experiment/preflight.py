@@ -7,6 +7,7 @@ from argparse import ArgumentParser, Namespace
 import fairseq_caps.models  # noqa: F401 (before fairseq, whose import it quietens)
 
 # isort: split
+import torch
 from fairseq import options
 
 from fairseq_caps.errors import UsageError
@@ -26,9 +27,18 @@ def check(plan: Plan) -> None:
     parse(options.get_generation_parser(), argv[1:], "[decode] flags")
     recipe = setup.recipe
     try:
-        Protocol(recipe.protocol, recipe.lowercase, None, None, recipe.ref_length)
+        Protocol(recipe.protocol, recipe.lowercase, recipe.tokenize, None, recipe.ref_length)
     except UsageError as error:
         raise UsageError(f"[score] {str(error).removeprefix('--')}") from None
+
+
+def check_cuda(plan: Plan) -> None:
+    """torch counts GPUs even where it cannot use them."""
+    if plan.slots[0].gpus and not torch.cuda.is_available():
+        raise UsageError(
+            "torch sees GPUs but cannot start CUDA, as when the driver is too old for it; "
+            "mend that, or use --gpus 0"
+        )
 
 
 def parse(parser: ArgumentParser, argv: list[str], where: str) -> Namespace:
@@ -42,3 +52,6 @@ def parse(parser: ArgumentParser, argv: list[str], where: str) -> Namespace:
     except SystemExit:
         cause = printed.getvalue().rpartition("error: ")[2].strip().partition("\n")[0]
         raise UsageError(f"{where}: {cause[:300]}") from None
+    except Exception as error:  # fairseq evaluates some values as Python
+        value = getattr(error, "text", None) or error
+        raise UsageError(f"{where}: fairseq cannot read {str(value).strip()}") from None

@@ -58,6 +58,7 @@ class Recipe:
     decode_flags: Flags
     protocol: str
     lowercase: bool
+    tokenize: str | None
     ref_length: str
     endpoint: tuple[str, ...]
     systems: dict[str, Flags]  # the baseline first
@@ -109,7 +110,7 @@ def from_table(table: dict[str, Any], name: str, origin: str) -> Recipe:
     top.positive("format_version")
     train = top.table("train", "flags tokens_per_update average fp16")
     decode = top.table("decode", "flags", {})
-    score = top.table("score", "endpoint protocol lowercase ref_length")
+    score = top.table("score", "endpoint protocol lowercase tokenize ref_length")
     systems = _systems(top.table("systems", None))
     recipe = Recipe(
         name=name,
@@ -127,6 +128,7 @@ def from_table(table: dict[str, Any], name: str, origin: str) -> Recipe:
         decode_flags=decode.flags(flags.NOT_FOR_DECODING),
         protocol=score.get("protocol", str, "sacrebleu"),
         lowercase=score.get("lowercase", bool, False),
+        tokenize=score.get("tokenize", str, "") or None,
         ref_length=score.get("ref_length", str, "closest"),
         endpoint=score.several("endpoint", str),
         systems=systems,

@@ -17,6 +17,7 @@ def score_set(
         source=chosen.source,
         protocol=recipe.protocol,
         lowercase=recipe.lowercase,
+        tokenize=recipe.tokenize,
         ref_length=recipe.ref_length,
         target_lang=data.target_lang,
     )

@@ -18,6 +18,8 @@ from fairseq_caps.experiment.ranks import World, free_port
 from fairseq_caps.text.generated import parse_hypotheses
 from fairseq_caps.text.lines import read_lines
 
+_MOST_LOST_STEPS = 20  # or one in a hundred; fewer are only reported
+
 
 class Interrupted(Exception):
     """Ends a stage in a worker thread, after Ctrl-C reached the main one."""
@@ -36,7 +38,7 @@ class Stages:
     def complete(self, training: Training, slot: Slot, set_names: Sequence[str]) -> None:
         if not training.trained:
             self._average(training, self._train(training, slot))
-        if not self.keep_checkpoints:
+        if not folder.read_json(training.summary)["checkpoints_kept"]:
             shutil.rmtree(training.checkpoints, ignore_errors=True)
         for name in set_names:
             if not training.has(name):
@@ -53,6 +55,8 @@ class Stages:
             say(f"{training}: going on from update {done:,}")
         elif training.log.exists():  # another attempt's figures must not get into the curves
             training.log.replace(training.log.with_suffix(".abandoned.log"))
+            for path in training.folder.glob("train.rank*.log"):
+                path.unlink()
         own = self.setup.flags_of(training.system)
         updates, epochs = flags.count(own, "--max-update"), flags.count(own, "--max-epoch")
         log = logs.TrainingLog(training.log)
@@ -60,7 +64,7 @@ class Stages:
         # Resumed at its last update, fairseq would make one more.
         if (updates and done >= updates) or (log.finished and done >= max(log.valid, default=1)):
             return log
-        log.updates = 0
+        log.updates = log.out_of_memory = 0
         self._record_launch(training, slot, resumed=bool(done))
 
         host = self.world.master if self.world else "127.0.0.1"
@@ -74,6 +78,11 @@ class Stages:
             def tick() -> None:
                 self._check_interrupt()
                 log.catch_up()
+                if log.out_of_memory > max(_MOST_LOST_STEPS, log.updates // 100):
+                    raise UsageError(
+                        f"{stage} failed: memory ran out in {log.out_of_memory} steps; add "
+                        f"-- --max-tokens {self.setup.batch.max_tokens // 2} (log: {training.log})"
+                    )
                 if log.updates:
                     shares = (updates and log.updates / updates, epochs and log.epochs / epochs)
                     show(max(shares), _status(log, updates))
@@ -86,10 +95,12 @@ class Stages:
         earlier = folder.read_json(training.launch)["versions"] if resumed else []
         device = hardware.describe(slot)
         if slot.gpus:
-            device += f" ({torch.cuda.get_device_name(0)})"
+            device += (
+                f" ({torch.cuda.get_device_name(hardware.visible_gpus().index(slot.gpus[0]))})"
+            )
         versions = earlier if folder.versions() in earlier else [*earlier, folder.versions()]
-        launch = {"ranks": slot.ranks, "hardware": device, "versions": versions}
-        files.write_json(training.launch, launch)
+        sizes = {"ranks": slot.ranks, "max_tokens": self.setup.batch.max_tokens}
+        files.write_json(training.launch, {**sizes, "hardware": device, "versions": versions})
 
     def _average(self, training: Training, log: logs.TrainingLog) -> None:
         with self.display.stage(f"averaging {training}"), self._memory:
@@ -102,6 +113,9 @@ class Stages:
         summary = {
             "updates": averaged[-1],
             "averaged_updates": averaged,
+            "checkpoints_kept": self.keep_checkpoints,
+            "out_of_memory_steps": logs.out_of_memory_steps(training.log),
+            "sentences_too_long": log.too_long,
             "parameters": log.parameters,
             "tokens_per_second": log.tokens_per_second(),
             "valid_loss": valid_loss,

@@ -41,6 +41,13 @@ def check(
     for name, runs in inputs.systems.items():
         for index, run in enumerate(runs):
             yield from _leftovers(run, references)
+            # `--ref mt03.ref*` makes systems of all the references but the first.
+            if any(_differ_in_number(run.name, ref.name) for ref in inputs.references):
+                yield Notice(
+                    code="reference-as-system",
+                    message=f"{run.name} is scored as a system, but is named like the references; "
+                    "if it is one, give it a --ref of its own",
+                )
             if _is_tokenized(run) and not any(map(_is_tokenized, inputs.references)):
                 yield _tokenized(run)
             if cased and _share_changed(run, str.lower) < 0.02 < _share_changed(run, str.upper):
@@ -82,6 +89,11 @@ def _leftovers(run: Document, references: Sequence[Sequence[str]]) -> Iterator[N
                 message=f"{run.name} has {what} on {_lines(len(found))} ({mark} on line "
                 f"{number:,}), which distort the score; {remedy}",
             )
+
+
+def _differ_in_number(first: str, second: str) -> bool:
+    number = re.compile(r"\d+|(?<=\.)[A-Z](?=\.|$)")  # ref0, or WMT's ref.A.de
+    return first != second and number.sub("#", first) == number.sub("#", second)
 
 
 def _unlike_accents(run: Document, references: Sequence[Sequence[str]]) -> int:

@@ -1,3 +1,4 @@
+import errno
 import shutil
 
 import pytest
@@ -78,3 +79,22 @@ def test_a_checkpoint_written_twice_into_one_file_is_not_whole(folder):
         path.write_bytes(path.read_bytes()[:777] + path.read_bytes())
     assert checkpoints.mend(folder) == checkpoints.updates_of(last) == 87
     assert not list(folder.glob("*.tmp"))
+
+
+def test_a_failing_disk_deletes_no_checkpoint(folder, monkeypatch):
+    def stale(*_):
+        raise OSError(errno.ESTALE, "Stale file handle")
+
+    before = sorted(folder.iterdir())
+    monkeypatch.setattr(checkpoints, "open", stale, raising=False)
+    with pytest.raises(OSError, match="Stale"):
+        checkpoints.mend(folder)
+    assert sorted(folder.iterdir()) == before
+
+
+def test_other_seeds_get_a_warning(folder, tmp_path, capsys):
+    state = torch.load(folder / "checkpoint_last.pt")
+    state["cfg"]["common"]["seed"] = 2
+    torch.save(state, tmp_path / "other.pt")
+    average(folder / "checkpoint_last.pt", tmp_path / "other.pt", "--out", tmp_path / "mean.pt")
+    assert "different seeds" in capsys.readouterr().err

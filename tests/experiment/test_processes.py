@@ -98,8 +98,6 @@ def test_ctrl_c_stops_the_training_and_the_same_command_goes_on(lab):
 
 
 def test_two_gloo_ranks_on_two_nodes_are_killed_and_go_on(lab):
-    from fairseq_caps.experiment.checkpoints import is_whole
-
     training = lab.training("em")
 
     def nodes():
@@ -109,7 +107,7 @@ def test_two_gloo_ranks_on_two_nodes_are_killed_and_go_on(lab):
         return started(*([*common, f"--node-rank={node}", *run] for node in (0, 1)))
 
     with nodes() as running:
-        until(lambda: is_whole(training / "checkpoints/checkpoint_last.pt"), *running)
+        until((training / "checkpoints/checkpoint_last.pt").exists, *running)
         for agent in running:  # the runs under torchrun, not the trainings under them
             subprocess.run(["pkill", "-KILL", "-P", str(agent.pid)], check=True)
         assert all(agent.wait(120) != 0 for agent in running)

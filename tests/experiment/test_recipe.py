@@ -79,6 +79,7 @@ def test_a_wrong_recipe_is_one_line_and_makes_no_folder(lab, old, new, cause):
         ("--seeds 1 2,1", "1 is given twice"),
         ("--gpus 999", "--gpus 999: torch sees"),
         ("-- --seed 2", "use --seeds"),
+        ("-- --lr 5e-4x", "fairseq cannot read 5e-4x"),
         ("-- 5", "'5' is not a flag"),
         ("--out a:b", "splits paths at colons"),
     ],

@@ -34,12 +34,13 @@ def test_disk_use_is_bounded_and_the_final_update_is_averaged(finished):
     assert finished.summary("em")["averaged_updates"] == [58, 87, 94]
     assert len(list(finished.training("em").glob("checkpoints/*"))) == 3 + 2  # with best and last
     assert finished.run() == []
-    assert not list(finished.out.glob("systems/*/*/checkpoints"))
+    assert len(list(finished.out.glob("systems/*/*/checkpoints"))) == 2  # as was asked at first
 
 
 def test_a_new_seed_or_system_runs_alone_and_old_ones_stay_in_the_report(finished):
     finished.edit('em.flags = "--caps-routing em"', 'uniform.flags = "--caps-routing uniform"')
     started = finished.run("--systems", "uniform", "--seeds", "2", "5", "--jobs", "2")
+    assert not list(finished.out.glob("systems/uniform/*/checkpoints"))
     assert len(started) == 2 * 4
     assert all("uniform seed" in stage for stage in started)
     report = finished.report()
@@ -94,38 +95,9 @@ def test_settings_are_free_until_a_result_depends_on_them(lab):
     assert "Only 2 checkpoint(s) could be averaged, not 3." in lab.report()["warnings"]
 
 
-def unfinish(training):
-    for name in ("training.json", "model.pt"):
-        (training / name).unlink()
-    shutil.rmtree(training / "translations")
-
-
-def test_after_a_full_disk_training_goes_on_from_the_last_whole_checkpoint(
-    finished, original, same_weights, capsys
-):
-    training = finished.training("em")
-    unfinish(training)
-    for name in ("checkpoint_last.pt", "checkpoint_best.pt"):
-        path = training / "checkpoints" / name
-        path.write_bytes(path.read_bytes()[:5000])
-    assert finished.run()[0] == "training em seed 1"
-    assert "going on from update 87" in capsys.readouterr().err
-    assert same_weights(training / "model.pt", original.training("em") / "model.pt")
-
-
-def test_a_kill_after_the_last_update_adds_no_update(finished):
-    unfinish(finished.training("em"))
-    log = finished.training("em") / "train.log"
-    log.write_text(log.read_text().partition("done training")[0])
-    assert "training em seed 1" not in finished.run()
-    assert finished.summary("em")["updates"] == 94
-
-
-def test_a_training_does_not_go_on_with_another_number_of_ranks(finished):
-    unfinish(finished.training("em"))
-    launch = finished.training("em") / "launch.json"
-    launch.write_text(json.dumps({**json.loads(launch.read_text()), "ranks": 2}))
-    assert "em seed 1 was started on 2 device(s)" in finished.refused()
+def test_a_target_without_spaces_needs_its_tokeniser_before_training(lab):
+    (lab.root / "text/dev.de").write_text("いぬがねこをみています。\n" * 13, "utf-8")
+    assert 'tokenize = "char"' in lab.refused()
 
 
 def test_a_folder_in_use_or_of_other_files_is_left_alone(finished):

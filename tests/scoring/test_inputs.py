@@ -68,6 +68,14 @@ def test_names(write):
     assert [notice.code for notice in result.warnings] == ["same-seeds"]
 
 
+def test_a_reference_that_a_glob_made_a_system_gets_a_warning(tmp_path):
+    for name in ("ref0", "ref1", "hyp1"):
+        (tmp_path / name).write_text("a b c d\n")
+    with pytest.warns(UserWarning, match="ref1 is scored as a system") as caught:
+        compare([str(tmp_path / "ref1"), str(tmp_path / "hyp1")], [tmp_path / "ref0"])
+    assert len(caught) == 1
+
+
 @pytest.mark.parametrize(
     ("systems", "refs", "message"),
     [

@@ -12,7 +12,7 @@ from fairseq_caps.corpora import Prepared
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment import flags, folder, scan
 from fairseq_caps.experiment.folder import Run, Training, read_json
-from fairseq_caps.experiment.report import verdict
+from fairseq_caps.experiment.report import caveats, verdict
 from fairseq_caps.text.lines import read_lines
 
 FORMAT_VERSION = 1
@@ -43,6 +43,8 @@ def gather(run: Run) -> Results:
         if not one.has(str(run.valid)) or (one.system in due and not one.has(*tests))
     ]
     trainings = [_training(one, tests) for one in trained]
+    shared = run.setup.shared_flags()
+    del shared["--max-tokens"], shared["--update-freq"]  # these may differ by training
     results: Results = {
         "format_version": FORMAT_VERSION,
         "verdict": None,
@@ -63,7 +65,7 @@ def gather(run: Run) -> Results:
         "published": _published(run, tests),
         "trainings": trainings,
         "settings": {
-            "train_flags": flags.text(run.setup.shared_flags()),
+            "train_flags": flags.text(shared),
             "extra_flags": flags.text(run.setup.extra_flags),
             "decode_flags": flags.text(recipe.decode_flags),
             "tokens_per_update": run.setup.batch.tokens_per_update,
@@ -77,7 +79,7 @@ def gather(run: Run) -> Results:
         results["comparisons"] = list(_comparisons(run, scores, results["baseline"], list(groups)))
         if results["baseline"] in groups:
             results["examples"] = list(_examples(data, recipe.endpoint, scores, groups))
-    results["warnings"] = list(dict.fromkeys(_warnings(run, results, data)))
+    results["warnings"] = caveats.collect(run, results, data)
     results["verdict"] = verdict.headline(results)
     return results
 
@@ -143,6 +145,8 @@ def _comparisons(
             rows = tuple(each.systems[0] for each in alone)
             result = dataclasses.replace(alone[0], systems=rows, by_length=())
         found = result.to_dict()
+        for notice in found["warnings"]:  # a report goes to other people
+            notice["message"] = notice["message"].replace(f"{run.root}/", "")
         tested = len(names) > 1 and baseline in systems
         found["notes"] = found["notes"] if tested else []
         return {"kind": kind, "sets": list(sets), "against": names[0] if tested else None, **found}
@@ -206,37 +210,3 @@ def _examples(
                 "reference": next(filter(str.strip, references), ""),
                 "outputs": outputs,
             }
-
-
-def _warnings(run: Run, results: Results, data: Prepared | None) -> Iterator[str]:
-    trainings = results["trainings"]
-    if results["unfinished"]:
-        yield f"Not finished: {', '.join(results['unfinished'])}."
-    if extra := results["settings"]["extra_flags"]:
-        yield f"The recipe was overridden with {extra}."
-    if results["baseline"] != run.setup.recipe.baseline:
-        yield f"The recipe's baseline was not run, so {results['baseline']} takes its place."
-    if len({one["updates"] for one in trainings}) > 1:
-        counts = sorted(one["updates"] for one in trainings)
-        yield f"The trainings differ in length, from {counts[0]:,} to {counts[-1]:,} updates."
-    fewest = min((len(one["averaged_updates"]) for one in trainings), default=None)
-    if fewest is not None and fewest < run.setup.recipe.average:
-        yield f"Only {fewest} checkpoint(s) could be averaged, not {run.setup.recipe.average}."
-    if len({str(versions) for one in trainings for versions in one["versions"]}) > 1:
-        yield "The trainings were not all made with the same versions; report.json has each one's."
-    if len({one["hardware"] for one in trainings}) > 1:
-        yield "The trainings ran on different hardware, so their speeds cannot be compared."
-    if results["scan"]:
-        finalists = (run.setup.recipe.baseline, results["scan"]["winner"])
-        seen = {t["system"] for t in trainings if set(t["translated"]) & set(results["test_sets"])}
-        if earlier := sorted(seen - set(finalists)):
-            yield (
-                f"{', '.join(earlier)} won before the scan was extended, and translated the test "
-                "sets. If those scores prompted the extension, the test is no longer blind."
-            )
-    if results["published"] and (obstacle := results["published"]["not_comparable"]):
-        yield f"The figures of {results['published']['source']} are left out: {obstacle}."
-    yield from data.manifest["warnings"] if data else ()
-    for comparison in results["comparisons"]:
-        if comparison["kind"] in ("endpoint", "all"):
-            yield from (notice["message"] for notice in comparison["warnings"])

@@ -1,0 +1,74 @@
+"""Everything that a referee should know before trusting a run's figures."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from fairseq_caps.corpora import Prepared
+from fairseq_caps.experiment.folder import Run
+
+_ADVICE = re.compile(r"; [^;]*--[^;]*$")  # a flag of `compare`, which `run` does not have
+_OVERFITTED = 0.05  # bits a token above the lowest validation loss
+
+
+def collect(run: Run, results: dict[str, Any], data: Prepared | None) -> list[str]:
+    found = [*_of_run(run, results), *_of_trainings(results["trainings"], run.setup.recipe.average)]
+    found += data.manifest["warnings"] if data else []
+    for comparison in results["comparisons"]:
+        if comparison["kind"] in ("endpoint", "all"):
+            found += [_ADVICE.sub("", notice["message"]) for notice in comparison["warnings"]]
+    return list(dict.fromkeys(found))
+
+
+def _of_run(run: Run, results: dict[str, Any]) -> Iterator[str]:
+    baseline = run.setup.recipe.baseline
+    if results["unfinished"]:
+        yield f"Not finished: {', '.join(results['unfinished'])}."
+    if extra := results["settings"]["extra_flags"]:
+        yield f"The recipe was overridden with {extra}."
+    if results["baseline"] != baseline:
+        yield f"The recipe's baseline was not run, so {results['baseline']} takes its place."
+    if results["scan"]:
+        tests = set(results["test_sets"])
+        seen = {one["system"] for one in results["trainings"] if tests & set(one["translated"])}
+        if earlier := sorted(seen - {baseline, results["scan"]["winner"]}):
+            yield (
+                f"{', '.join(earlier)} won before the scan was extended, and translated the test "
+                "sets. If those scores prompted the extension, the test is no longer blind."
+            )
+    if results["published"] and (obstacle := results["published"]["not_comparable"]):
+        yield f"The figures of {results['published']['source']} are left out: {obstacle}."
+
+
+def _of_trainings(trainings: list[dict[str, Any]], average: int) -> Iterator[str]:
+    def values(key: str) -> list[Any]:
+        return sorted({one[key] for one in trainings})
+
+    if len(counts := values("updates")) > 1:
+        yield f"The trainings differ in length, from {counts[0]:,} to {counts[-1]:,} updates."
+    if len(sizes := values("max_tokens")) > 1:
+        yield (
+            f"--max-tokens differs among the trainings, from {sizes[0]} to {sizes[-1]}; the tokens "
+            "an update are the same."
+        )
+    if len(values("hardware")) > 1:
+        yield "The trainings ran on different hardware, so their speeds cannot be compared."
+    if len({str(versions) for one in trainings for versions in one["versions"]}) > 1:
+        yield "The trainings were not all made with the same versions; report.json has each one's."
+    overfitted = []
+    for one in trainings:
+        name = f"{one['system']} seed {one['seed']}"
+        if (averaged := len(one["averaged_updates"])) < average:
+            yield f"Only {averaged} checkpoint(s) could be averaged, not {average}."
+        if steps := one["out_of_memory_steps"]:
+            yield f"{name} ran out of memory in {steps:,} step(s), whose batches fairseq dropped."
+        if skipped := one["sentences_too_long"]:
+            yield f"fairseq left out {skipped:,} sentence pair(s) as too long for a batch or model."
+        lowest = min((loss for _, loss in one["valid_curve"]), default=None)
+        if None not in (lowest, one["valid_loss"]) and one["valid_loss"] > lowest + _OVERFITTED:
+            overfitted.append(name)
+    if overfitted:
+        yield (
+            f"The validation loss of {', '.join(overfitted)} ended more than {_OVERFITTED} bits "
+            "above its lowest, so training may be too long."
+        )

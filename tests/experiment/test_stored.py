@@ -1,0 +1,27 @@
+"""A run folder and a recipe of format version 1, which every later release must open."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from fairseq_caps.experiment import Translator
+
+STORED = Path(__file__).parents[1] / "fixtures" / "run1"
+
+
+def test_it_reports_translates_and_takes_another_seed(lab):
+    shutil.copytree(STORED, lab.out)
+    expected = json.loads((STORED / "expected.json").read_text())
+    for row in lab.report()["comparisons"][0]["systems"]:
+        assert [row["bleu"], row["chrf"]] == pytest.approx(expected.pop(row["name"]))
+    assert not expected
+
+    source = (STORED / "data/raw/news.en").read_text("utf-8").splitlines()
+    output = (STORED / "systems/em/seed1/translations/news.txt").read_text("utf-8").splitlines()
+    assert Translator(lab.out, system="em", cpu=True).translate(source) == output
+
+    lab.recipe = lab.out / "recipe.toml"
+    assert lab.run("--systems", "em", "--seeds", "1", "2")[0] == "training em seed 2"
+    assert [system["tested_seeds"] for system in lab.report()["systems"]] == [[1], [1, 2]]
