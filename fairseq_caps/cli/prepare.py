@@ -46,6 +46,10 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
         "these languages, or both, are tokenised or segmented already",
         {"nargs": "*", "action": "extend", "metavar": "LANG"},
     ),
+    "pretokenized_train": (
+        "likewise, but only in the training text; the validation and test sets are raw",
+        {"nargs": "*", "action": "extend", "metavar": "LANG"},
+    ),
     "lowercase": ("lower-case the text; references stay as they are", {}),
     "max_words": ("drop training pairs with a longer side", _COUNT),
     "max_ratio": (
@@ -83,8 +87,9 @@ def run(args: Namespace) -> None:
     from fairseq_caps.corpora import prepare
 
     options = {name: value for name, value in vars(args).items() if name in _FLAGS}
-    if options.get("pretokenized") == []:
-        options["pretokenized"] = True
+    for name in ("pretokenized", "pretokenized_train"):
+        if options.get(name) == []:
+            options[name] = True
     prepared = prepare(args.corpus, args.out, **options)
     if not options.get("quiet"):
         print(prepared.summary())

@@ -134,8 +134,11 @@ def gather(
                 f"{name}: there is {numbered[max(numbered)]} but no reference {number}"
             )
     references = [numbered[number] for number in sorted(numbered)]
-    if single and first == 1:  # ref, ref1, ref2
-        references.insert(0, _only(name, "first reference", single))
+    ((folder, stem),) = series
+    own = [p for p in single if p.parent == folder and p.name.startswith(stem.rstrip("._-"))]
+    if own and first == 1:  # ref, ref1, ref2; but wget numbers its copies so too
+        references.insert(0, _only(name, "first reference", own))
+        reporter.warn(f"{name}: {', '.join(p.name for p in references)} are all read as references")
     elif single:
         reporter.warn(
             f"{name}: the references are {references[0].name} to {references[-1].name}; "

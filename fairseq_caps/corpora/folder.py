@@ -127,12 +127,32 @@ def publish(out: Path, built: Path, manifest: Mapping[str, Any]) -> None:
     for name in manifest["files"]:
         with open(built / name, "rb") as file:
             os.fsync(file.fileno())
+    # File by file, for users keep checkpoints and outputs in these folders too.
+    outdated = _listed(out) - set(manifest["files"])
+    for path in [path for name in PUBLISHED for path in (out / name).glob("*")]:
+        if path.relative_to(out).as_posix() in outdated:
+            path.unlink()
     (out / MANIFEST).unlink(missing_ok=True)
-    for name in PUBLISHED:
-        if os.path.lexists(out / name):
-            (out / name).rename(built / f"old-{name}")
-        (built / name).rename(out / name)
+    for name in manifest["files"]:
+        (out / name).parent.mkdir(exist_ok=True)
+        os.replace(built / name, out / name)
     files.write_json(out / MANIFEST, manifest)
+
+
+def foreign_splits(out: Path, built: Path) -> list[Path]:
+    """What the user binarised into `data-bin`, if the new dictionaries would misread it."""
+    pairs = ((out / "data-bin" / new.name, new) for new in built.glob("data-bin/dict.*"))
+    if all(not old.exists() or old.read_bytes() == new.read_bytes() for old, new in pairs):
+        return []
+    ours = _listed(out) | {f"data-bin/{path.name}" for path in built.glob("data-bin/*")}
+    return [p for p in sorted(out.glob("data-bin/*.idx")) if f"data-bin/{p.name}" not in ours]
+
+
+def _listed(out: Path) -> set[str]:
+    try:
+        return set(json.loads((out / MANIFEST).read_bytes())["files"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return set()
 
 
 def _remove(folder: Path) -> None:

@@ -32,6 +32,7 @@ _OWN_FILES: dict[str, Any] = {
     "valid": None,
     "test": None,
     "pretokenized": False,
+    "pretokenized_train": False,
     "encoding": None,
     "columns": None,
 }
@@ -66,6 +67,7 @@ class Settings:
     source_lang: str
     target_lang: str
     pretokenized: tuple[str, ...]  # languages
+    pretokenized_train: tuple[str, ...]  # likewise, but their sets are raw
     lowercase: bool
     lowercase_first: bool  # before tokenising, as Multi30k's own tokenised files were made
     max_words: int
@@ -143,7 +145,8 @@ def resolve(corpus: str, **options: Any) -> Plan:
     settings = Settings(
         source_lang=langs[0],
         target_lang=langs[1],
-        pretokenized=_pretokenized(given, langs),
+        pretokenized=_languages(given, "pretokenized", langs),
+        pretokenized_train=_languages(given, "pretokenized_train", langs),
         lowercase=lowercase,
         lowercase_first=lowercase and corpus == "multi30k",
         max_words=_count(given, "max_words"),
@@ -154,6 +157,8 @@ def resolve(corpus: str, **options: Any) -> Plan:
         encoding=given.get("encoding"),
         columns=_columns(given),
     )
+    if both := set(settings.pretokenized) & set(settings.pretokenized_train):
+        raise UsageError(f"{min(both)} is given to both --pretokenized and --pretokenized-train")
     return Plan(
         corpus=corpus,
         settings=settings,
@@ -208,13 +213,13 @@ def _language(given: Mapping[str, Any], name: str) -> str:
     return given[name]
 
 
-def _pretokenized(given: Mapping[str, Any], langs: tuple[str, str]) -> tuple[str, ...]:
-    value = given.get("pretokenized", False)
+def _languages(given: Mapping[str, Any], name: str, langs: tuple[str, str]) -> tuple[str, ...]:
+    value = given.get(name, False)
     if type(value) is bool:
         return langs if value else ()
     chosen = value.split(",") if isinstance(value, str) else value
     if not isinstance(chosen, list | tuple) or any(lang not in langs for lang in chosen):
-        _refuse(given, "pretokenized", f"{langs[0]}, {langs[1]} or both")
+        _refuse(given, name, f"{langs[0]}, {langs[1]} or both")
     return tuple(lang for lang in langs if lang in chosen)
 
 

@@ -9,7 +9,17 @@ from pathlib import Path
 from typing import Any
 
 import fairseq_caps
-from fairseq_caps.corpora import custom, folder, multi30k, nist, stages, subwords, wmt14, workers
+from fairseq_caps.corpora import (
+    custom,
+    folder,
+    forms,
+    multi30k,
+    nist,
+    stages,
+    subwords,
+    wmt14,
+    workers,
+)
 from fairseq_caps.corpora.options import Plan, Settings, flag, resolve
 from fairseq_caps.corpora.prepared import FORMAT_VERSION, Codec, Prepared, read_manifest
 from fairseq_caps.corpora.progress import Reporter
@@ -44,6 +54,7 @@ def prepare(corpus: str, out: str | os.PathLike[str], **options: Any) -> Prepare
     if not _is_finished(out, plan, found, reporter):
         _check_inputs_are_outside(out, found)
         sets = {name: read() for name, read in found.sets.items()}
+        forms.check_sets(sets, plan.settings, reporter)
         with folder.claimed(out):
             if not _is_finished(out, plan, found, reporter):
                 _build(out, plan, found, sets, reporter)
@@ -159,6 +170,8 @@ def _build(
         stages.binarize(segmented.folder, built / "data-bin", pairs, settings, cores, reporter)
         codecs = {lang: Codec(built, lang, settings) for lang in settings.langs}
         entries = _write_sets(built, sets, codecs, tokenized.folder, settings, reporter)
+        if stale := folder.foreign_splits(out, built):
+            reporter.warn(f"{stale[0]} was binarised with the old dictionary; make it again")
         manifest = {
             "format": folder.FORMAT,
             "format_version": FORMAT_VERSION,

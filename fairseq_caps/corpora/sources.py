@@ -105,7 +105,9 @@ class Reader:
                 "plain text, so their segments cannot be matched; give both in the same form"
             )
         if len(paths) == 1:
-            found = tabular.rows(paths[0], iter(source), self._settings, self._reporter)
+            found = tabular.rows(
+                paths[0], iter(source), self._settings, self._reporter, references=True
+            )
             rows = [row for row in found if any(row)]
             _check_not_empty(paths[0], len(rows))
             source, *references = map(list, zip(*rows, strict=True))
@@ -149,6 +151,8 @@ class Reader:
                 ) from None
             if not given and not chinese:
                 raise
+            if given and chinese and _is_single_byte(given):  # it is meant for the other language
+                given = None
         if given:
             return given, sum(1 for _ in _lines(path, given))
         return "gb18030", self._scan_gb18030(path, count + 1)
@@ -197,6 +201,13 @@ class Reader:
 
 def _lines(path: Path, encoding: str | None) -> Iterator[str]:
     return iter_lines(path, encoding=encoding, max_bytes=MAX_LINE_BYTES)
+
+
+def _is_single_byte(encoding: str) -> bool:
+    try:
+        return len("\u4e2d".encode("gb18030").decode(encoding, "replace")) == 2
+    except LookupError:
+        return False  # for the reader to refuse
 
 
 def _check_not_empty(path: Path, count: int) -> None:

@@ -3,13 +3,11 @@
 import collections
 import contextlib
 import functools
-import itertools
-import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from fairseq_caps.corpora import binary, subwords, workers
+from fairseq_caps.corpora import binary, forms, subwords, workers
 from fairseq_caps.corpora.options import Settings
 from fairseq_caps.corpora.progress import Reporter
 from fairseq_caps.corpora.sources import Bitext
@@ -23,8 +21,6 @@ CHUNK_BYTES = 1 << 20
 # Learning BPE goes over a word again at each merge within it.
 MAX_WORD_CHARACTERS = 1_000
 REASONS = ("empty", "too_long", "long_word", "length_ratio")
-
-_PROCESSED = re.compile(r"&(?:apos|quot);|\w@@ |@-@|\w [.?!]$")
 
 
 def _reason(source: list[str], target: list[str], settings: Settings) -> str | None:
@@ -71,9 +67,9 @@ def tokenize(
     bitexts: list[Bitext], folder: Path, settings: Settings, cores: int, reporter: Reporter
 ) -> dict[str, Any]:
     """Write train.LANG and counts.LANG from the pairs that pass cleaning."""
-    source_words, target_words = (Words(lang, settings) for lang in settings.langs)
+    source_words, target_words = (Words(lang, settings, training=True) for lang in settings.langs)
     for bitext in bitexts:
-        _warn_if_tokenized(bitext, settings, reporter)
+        forms.check_training(bitext, settings, reporter)
     source_words.split("a"), target_words.split("a")  # loaded here, the workers share the rules
 
     def work(chunk: list[tuple[str, str]]) -> tuple[list[bytes], list[Counts], Counts]:
@@ -132,17 +128,6 @@ def describe(dropped: dict[str, int], settings: Settings) -> str:
         "length_ratio": f"with a length ratio over {settings.max_ratio:g}",
     }
     return ", ".join(f"{count:,} {phrases[reason]}" for reason, count in dropped.items() if count)
-
-
-def _warn_if_tokenized(bitext: Bitext, settings: Settings, reporter: Reporter) -> None:
-    sample = list(itertools.islice(bitext.pairs(), 1000))
-    for index, lang in enumerate(settings.langs):
-        marked = sum(bool(_PROCESSED.search(pair[index])) for pair in sample)
-        if lang not in settings.pretokenized and marked > len(sample) / 2:
-            reporter.warn(
-                f"the {lang} side of {bitext.name} looks tokenised already; "
-                f"if it is, pass --pretokenized {lang}"
-            )
 
 
 def learn(

@@ -14,9 +14,17 @@ _SAMPLE = 1000  # lines
 
 
 def rows(
-    path: Path, lines: Iterator[str], settings: Settings, reporter: Reporter
+    path: Path,
+    lines: Iterator[str],
+    settings: Settings,
+    reporter: Reporter,
+    *,
+    references: bool = False,
 ) -> Iterator[list[str]]:
-    """The source and the references of each line; of a blank line, empty ones."""
+    """The source and the references of each line; of a blank line, empty ones.
+
+    Only a validation or test set needs all its `references`.
+    """
     sample = list(itertools.islice(lines, _SAMPLE))
     quoted = _is_quoted([cell for line in sample for cell in line.split("\t") if cell.strip()])
     width, chosen = 0, [0, 1]
@@ -36,6 +44,13 @@ def rows(
             titled = _titled_columns(cells, settings)
             given = [column - 1 for column in settings.columns or () if column <= width]
             chosen = given or titled or chosen
+            if given and titled and given[0] != titled[0]:
+                raise UsageError(
+                    f"{path}: its titles put the source in column {titled[0] + 1}, "
+                    f"and --columns in column {given[0] + 1}"
+                )
+            if references and len(given) < len(settings.columns or ()):
+                reporter.warn(f"{path} has {width} columns, so some of --columns are not read")
             if width > 2 and not given and not titled:
                 reporter.warn(
                     f"{path} has {width} columns, and only the first two are read; "

@@ -12,7 +12,7 @@ from fairseq_caps.corpora.sources import Bitext, Corpus, Input, Reader, Segments
 from fairseq_caps.download import Remote
 from fairseq_caps.errors import UsageError
 
-TRAINING_PAIRS = 4_508_785
+TRAINING_PAIRS = 4_520_620  # lines; the 4,508,785 often quoted leaves out pairs with an empty side
 FILTERED_SEGMENTS = 2_737
 
 
@@ -81,7 +81,7 @@ class _Part:
             self.inputs = [Input.of(path) for path in self._unpacked]
         else:
             self.inputs = [Input(remote.urls[0], published)]
-        self._repacked = bool(self._packed) and self.inputs[0].checksum != published
+        self.published = self.inputs[0].checksum == published
 
     def _find(self, *names: str) -> Path | None:
         return download.find(names, self._plan.corpus, data_dir=self._plan.data_dir)
@@ -111,7 +111,7 @@ class _Part:
         self._reporter.say(f"unpacking {self._packed.name}")
         targets = {name: scratch / name.rpartition("/")[2] for name in self._archive.members}
         download.extract(self._packed, targets)
-        if self._repacked:
+        if not self.published:
             self._reporter.warn(
                 f"{self._packed} is whole, but its checksum is not the published archive's"
             )
@@ -128,7 +128,8 @@ def locate(plan: Plan, reporter: Reporter) -> Corpus:
         for part in parts:
             part.fetch(wanted)
         bitexts = [reader.bitext(part.paths(scratch)) for part in parts]
-        if (count := sum(bitext.count for bitext in bitexts)) != TRAINING_PAIRS:
+        count = sum(bitext.count for bitext in bitexts)
+        if count != TRAINING_PAIRS and not all(part.published for part in parts):
             reporter.warn(
                 f"the training files hold {count:,} pairs; WMT14's hold {TRAINING_PAIRS:,}"
             )

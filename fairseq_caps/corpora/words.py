@@ -36,10 +36,12 @@ def _base(lang: str) -> str:
 class Words:
     """One language's way from a raw line to words, and back."""
 
-    def __init__(self, lang: str, settings: Settings) -> None:
+    def __init__(self, lang: str, settings: Settings, *, training: bool = False) -> None:
         self._lang = _base(lang)
         self._chinese = is_chinese(lang)
-        self._pretokenized = lang in settings.pretokenized
+        # Raw sets are tokenised with no escapes, so the training text must lose its own.
+        self._unescape = training and lang in settings.pretokenized_train
+        self._pretokenized = lang in settings.pretokenized or self._unescape
         self._lowercase = settings.lowercase
         self._lowercase_first = settings.lowercase_first
 
@@ -48,6 +50,8 @@ class Words:
         if not line.isprintable():
             line = _INVISIBLE.sub("", _CONTROL.sub(" ", line))
         line = unicodedata.normalize("NFC", line)
+        if self._unescape:
+            line = _detokenizer("en").unescape_xml(line).replace(" @-@ ", "-")
         if self._lowercase_first:
             line = line.lower()
         if not self._pretokenized:

@@ -185,6 +185,8 @@ def test_subwords_undo(small, subword, vocab):
 def test_pretokenized_text_stays_as_it_is(small, capsys):
     pairs = [(en.replace(".", " &apos;s ."), de) for en, de in small.pairs["train"]]
     small.write_pairs("train", pairs)
+    for name in ("dev", "news"):
+        small.write_pairs(name, [(en.replace(".", " ."), de) for en, de in small.pairs[name]])
     small("without")
     assert "pass --pretokenized en" in capsys.readouterr().err
     main([*small.argv(), "--pretokenized", "en", "--lowercase"])

@@ -86,7 +86,7 @@ def test_wmt14_with_real_text_and_the_real_test_set(shared_data, serve_wmt, tmp_
     for lang, side in zip(LANGS, parts[2], strict=True):
         last = read_lines(tmp_path / "out" / "work" / "tokenized" / f"train.{lang}")[-1]
         assert last.split()[:3] == side[-1].split()[:3]
-    assert "hold 450 pairs; WMT14's hold 4,508,785" in capsys.readouterr().err
+    assert "WMT14's hold" not in capsys.readouterr().err  # the checksums vouch for the count
 
 
 def test_wmt14_is_the_same_from_archives_and_unpacked_files(small_wmt, served, tmp_path):
