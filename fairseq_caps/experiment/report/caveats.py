@@ -26,7 +26,7 @@ def _of_run(run: Run, results: dict[str, Any]) -> Iterator[str]:
         yield f"Not finished: {', '.join(results['unfinished'])}."
     if extra := results["settings"]["extra_flags"]:
         yield f"The recipe was overridden with {extra}."
-    if results["baseline"] != baseline:
+    if results["baseline"] != baseline and len(results["systems"]) > 1:
         yield f"The recipe's baseline was not run, so {results['baseline']} takes its place."
     if results["scan"]:
         tests = set(results["test_sets"])
