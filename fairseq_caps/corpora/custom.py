@@ -134,8 +134,8 @@ def gather(
                 f"{name}: there is {numbered[max(numbered)]} but no reference {number}"
             )
     references = [numbered[number] for number in sorted(numbered)]
-    ((folder, stem),) = series
-    own = [p for p in single if p.parent == folder and p.name.startswith(stem.rstrip("._-"))]
+    ((folder, start),) = series
+    own = [p for p in single if p.parent == folder and p.name.startswith(start.rstrip("._-"))]
     if own and first == 1:  # ref, ref1, ref2; but wget numbers its copies so too
         references.insert(0, _only(name, "first reference", own))
         reporter.warn(f"{name}: {', '.join(p.name for p in references)} are all read as references")

@@ -118,7 +118,7 @@ def _batch(recipe: Recipe, extra: Flags, slot: Slot, notices: list[str]) -> Batc
             f"{batch.max_tokens} x --update-freq {batch.update_freq} makes {reached:,} tokens an "
             f"update, for the recipe's {tokens:,}"
         )
-        if batch.max_tokens < min(max_tokens, _SMALL_BATCH) and slot.ranks > 1:
+        if batch.max_tokens < min(max_tokens, _SMALL_BATCH) and slot.gpus and slot.ranks > 1:
             notices.append(
                 "batches so small waste GPUs; --jobs runs trainings side by side instead"
             )

@@ -64,8 +64,7 @@ def _of_trainings(trainings: list[dict[str, Any]], average: int) -> Iterator[str
             yield f"{name} ran out of memory in {steps:,} step(s), whose batches fairseq dropped."
         if skipped := one["sentences_too_long"]:
             yield f"fairseq left out {skipped:,} sentence pair(s) as too long for a batch or model."
-        lowest = min((loss for _, loss in one["valid_curve"]), default=None)
-        if None not in (lowest, one["valid_loss"]) and one["valid_loss"] > lowest + _OVERFITTED:
+        if any((one["valid_loss"] or 0) > loss + _OVERFITTED for _, loss in one["valid_curve"]):
             overfitted.append(name)
     if overfitted:
         yield (
