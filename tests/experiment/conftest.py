@@ -95,9 +95,7 @@ class Lab:
     def _fork(self, command, log, stage, tick):
         self.commands.append(stage)
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(
-            ["fairseq_cli.train", "torch._dynamo", "fairseq_caps.models"]
-        )
+        context.set_forkserver_preload(["fairseq_cli.train", "torch._dynamo"])
         child = context.Process(target=exec, args=(FORKED, {"argv": command.argv, "log": str(log)}))
         child.start()
         child.join()
