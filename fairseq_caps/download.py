@@ -49,6 +49,8 @@ class Remote:
     md5: str | None = None
 
     def matches(self, path: Path) -> bool:
+        if self.name.endswith(".zip") and not zipfile.is_zipfile(path):
+            return False  # without a checksum, this at least keeps an error page out of the cache
         wanted = {"sha256": self.sha256, "md5": self.md5}
         return all(files.checksum(path, kind) == value for kind, value in wanted.items() if value)
 

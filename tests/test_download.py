@@ -146,3 +146,11 @@ def test_truncated_archive_leaves_nothing(tmp_path, name, keep):
     with pytest.raises(UsageError, match=f"{name}.*truncated"):
         download.extract(archive, {"wanted": tmp_path / "here"})
     assert list(tmp_path.iterdir()) == [archive]
+
+
+def test_a_zip_with_no_checksum_must_at_least_be_a_zip(server, cache):
+    server.script = ["whole"] * 3
+    remote = Remote("set.zip", (f"http://127.0.0.1:{server.server_port}/set.zip",))
+    with pytest.raises(UsageError, match="could not download"):
+        download.fetch(remote, "set")
+    assert not (cache / "set" / "set.zip").exists()

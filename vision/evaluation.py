@@ -1,13 +1,14 @@
 """The error of trained models, alone and as an ensemble."""
 
 import math
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from fairseq_caps.download import Folder
 from fairseq_caps.errors import UsageError
-from fairseq_caps.vision import bars, batches, checkpoints, datasets, networks
+from fairseq_caps.vision import bars, batches, checkpoints, datasets, networks, training
 from fairseq_caps.vision.checkpoints import Checkpoint
 from fairseq_caps.vision.presets import TASKS, TRANSFER_SETS, Settings, Task
 
@@ -55,6 +56,8 @@ def evaluate(
     sets = [_open(name, settings, repeats, data_dir, custom_data) for name in dict.fromkeys(on)]
     for model in models:
         model.network.to(chosen)
+        if short := training.shortfall(model.settings, model.progress):
+            print(f"warning: {model.path} {short}", file=sys.stderr)
     return [result for each in sets for result in _measure(models, each, ensemble)]
 
 
@@ -124,7 +127,8 @@ def _measure(models: Sequence[Checkpoint], data: _Set, ensemble: bool) -> Iterat
             advance(len(images), "")
     rows: list[tuple[str, int | None]] = [(_name(each), each.progress.step) for each in models]
     if ensemble:
-        rows.append((f"ensemble of {len(models)}", None))
+        custom = any(each.settings.custom_data for each in models)
+        rows.append((f"ensemble of {len(models)}{' (custom data)' * custom}", None))
     for (name, step), count in zip(rows, errors, strict=False):
         low, high = wilson(count / data.images, data.originals)
         percent = 100 * count / data.images

@@ -1,7 +1,8 @@
 """What training and evaluation need of a model, whichever kind it is."""
 
+import contextlib
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -83,6 +84,16 @@ def mistakes(found: Tensor, labels: Tensor) -> int:
     """How many images' highest scores are not exactly their labels, in either order."""
     best = found.topk(labels.shape[1]).indices
     return int((best.sort().values != labels.sort().values).any(1).sum())
+
+
+@contextlib.contextmanager
+def enough_memory() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:  # on a CPU, torch has no type for it
+        if isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+            raise UsageError("out of memory; lower --batch-size, or the model's sizes") from None
+        raise
 
 
 def pick_device(name: str) -> torch.device:

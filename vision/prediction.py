@@ -65,7 +65,7 @@ def prepare(path: Path, task: Task, ink: str = "auto") -> np.ndarray:
         return batches.window(task, np.stack([np.asarray(each) for each in fitted])[None])[0].clip(
             0, 1
         )
-    strokes = _strokes(_grey(colours), ink)
+    strokes = _strokes(_unframed(_grey(colours)), ink)
     if strokes is None:
         raise UsageError(f"{path} shows no digit: it is blank, or too faint")
     if task.objects > 1 and strokes.shape == (task.size, task.size):
@@ -103,6 +103,22 @@ def _read(path: Path) -> np.ndarray:
 
 def _grey(colours: np.ndarray) -> np.ndarray:
     return colours @ np.array([0.299, 0.587, 0.114], np.float32)
+
+
+def _unframed(grey: np.ndarray) -> np.ndarray:
+    """Without a thin line on all four sides, as round a form's box or a screenshot."""
+    inked = np.abs(grey - np.median(grey)) > np.ptp(grey) / 2
+    cuts = []
+    for shares in (inked.mean(1), inked.mean(0)):
+        band = max(2, len(shares) // 10)
+        for edge in (shares[:band], shares[::-1][:band]):
+            lines = np.flatnonzero(edge > 0.8)
+            if not len(lines) or lines[-1] == band - 1:  # none, or too thick for a frame
+                return grey
+            cuts.append(lines[-1] + 2)  # with its blurred side
+    top, bottom, left, right = cuts
+    inside = slice(top, -bottom), slice(left, -right)
+    return grey[inside] if inked[inside].any() else grey  # or it was a square zero
 
 
 def _strokes(grey: np.ndarray, ink: str) -> np.ndarray | None:

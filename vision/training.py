@@ -78,6 +78,15 @@ def best(progress: Progress) -> dict[str, Any] | None:
     return min(reversed(progress.history), key=lambda entry: entry["errors"], default=None)
 
 
+def shortfall(settings: Settings, progress: Progress) -> str | None:
+    """In words, if the best validation is short of `stop_at`; comparisons rest on reaching it."""
+    entry = best(progress)
+    accuracy = 100 * (entry["images"] - entry["errors"]) / entry["images"] if entry else 0
+    if settings.stop_at is None or accuracy >= settings.stop_at:
+        return None
+    return f"reached {accuracy:.2f}% on validation, short of its --stop-at {settings.stop_at:g}"
+
+
 class Run:
     """One training, in its folder. The caller holds the folder's lock."""
 

@@ -3,19 +3,10 @@
 import dataclasses
 import json
 import sys
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Callable
+from argparse import ArgumentParser, Namespace
 
 from fairseq_caps.bench.plan import PARTS, SIZES, Measurement, Plan
-
-
-def _at_least(least: int) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        if not text.isdecimal() or int(text) < least:
-            raise ArgumentTypeError(f"{text} is not a whole number of {least} or more")
-        return int(text)
-
-    return parse
+from fairseq_caps.cli.arguments import at_least
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -37,11 +28,11 @@ def configure(parser: ArgumentParser) -> None:
     add("--size", "the model", choices=tuple(SIZES))
     add("--device", "auto takes a GPU if there is one", choices=("auto", "cpu", "cuda"))
     add("--fp16", "time in half precision, on a GPU", action="store_true")
-    add("--tokens", "tokens in a training batch", type=_at_least(64), metavar="N")
-    add("--sentences", "sentences in a decoding batch", type=_at_least(1), metavar="N")
-    add("--vocab-size", "entries in the shared vocabulary", type=_at_least(16), metavar="N")
-    add("--images", "images in a CapsNet batch", type=_at_least(1), metavar="N")
-    add("--rounds", "timed batches for each system", type=_at_least(2), metavar="N")
+    add("--tokens", "tokens in a training batch", type=at_least(64), metavar="N")
+    add("--sentences", "sentences in a decoding batch", type=at_least(1), metavar="N")
+    add("--vocab-size", "entries in the shared vocabulary", type=at_least(16), metavar="N")
+    add("--images", "images in a CapsNet batch", type=at_least(1), metavar="N")
+    add("--rounds", "timed batches for each system", type=at_least(2), metavar="N")
     parser.add_argument(
         "--format", choices=("table", "json"), default="table", help="(default: table)"
     )

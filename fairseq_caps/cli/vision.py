@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import sys
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 from collections.abc import Callable
 from pathlib import Path
@@ -198,7 +199,7 @@ def _train(args: Namespace) -> None:
     given = {name: getattr(args, name) for name in names}
     settings = training.settle(args.preset, images, network=network, **given)
     args.out.mkdir(parents=True, exist_ok=True)
-    with files.exclusive(args.out):
+    with files.exclusive(args.out), networks.enough_memory():
         run = training.Run(args.out, settings, images, device)
         print(
             f"{settings.model} of {networks.parameters(run.network):,} parameters on "
@@ -216,6 +217,8 @@ def _train(args: Namespace) -> None:
             )
     if best := training.best(run.progress):
         print(f"{args.out / 'best.pt'} is {_validation(best)}")
+    if short := training.shortfall(settings, run.progress):
+        print(f"warning: the model {short}", file=sys.stderr)
 
 
 def _validation(entry: dict[str, Any]) -> str:

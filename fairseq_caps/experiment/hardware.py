@@ -4,6 +4,7 @@ import math
 import os
 from dataclasses import dataclass
 
+from fairseq_caps.corpora.workers import all_cores
 from fairseq_caps.errors import UsageError
 
 
@@ -59,9 +60,7 @@ def choose_gpus(wanted: int | None, *, pretend: bool) -> list[str]:
 
 def cores() -> int:
     limit = os.environ.get("OMP_NUM_THREADS", "")
-    if limit.isdecimal() and int(limit) > 0:
-        return int(limit)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return int(limit) if limit.isdecimal() and int(limit) > 0 else all_cores()
 
 
 def share_out(gpus: list[str], jobs: int) -> list[Slot]:

@@ -23,7 +23,7 @@ def test_an_ensemble_sums_the_lengths(vision, data, tmp_path):
     wanted = [(each.argmax(1).numpy() != test.labels).sum() for each in [*lengths, sum(lengths)]]
     assert [row["errors"] for row in vision.json("eval", *runs, "--ensemble")] == wanted
     assert len(set(wanted)) > 1
-    assert "ensemble of 3" in vision("eval", *runs, "--ensemble")
+    assert "ensemble of 3 (custom data)" in vision("eval", *runs, "--ensemble")
 
 
 def test_the_stand_in_for_affnist_keeps_its_own_name(vision, write, tmp_path):

@@ -31,6 +31,8 @@ def saved_as_people_do(write, label):
         "sixteen-bit.png": (Image.fromarray(np.asarray(dark, np.uint16) * 200 + 9000), {}),
         "sideways.jpg": (dark.rotate(90, expand=True), {"exif": exif}),
         "shadowed.png": (Image.fromarray(shadowed.clip(0, 255).astype(np.uint8)), {}),
+        "framed.png": (ImageOps.expand(dark, 1, 0), {}),
+        "boxed.png": (ImageOps.expand(ImageOps.expand(dark, 3, 0), 4, 255), {}),
         "specked.png": (specked, {}),
         "blue-on-yellow.png": (colour("navy", "yellow"), {}),
         "black-on-clear.png": (colour("black", (0, 0, 0, 0)), {}),

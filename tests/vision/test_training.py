@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from fairseq_caps import files
+from fairseq_caps.cli import main
 from fairseq_caps.errors import UsageError
 from fairseq_caps.vision import checkpoints, datasets, load_model, networks, training
 from fairseq_caps.vision.presets import PRESETS, TASKS
@@ -123,6 +124,20 @@ def test_the_best_validation_is_kept_and_a_good_one_stops_the_run(vision, tmp_pa
     for _ in range(2):
         assert vision.train(tmp_path / "b", flags, "--stop-at 75")["step"] == 2
     assert vision.train(tmp_path / "b", flags, "--stop-at 90")["step"] == 3
+
+
+def test_a_missed_stop_is_told_by_train_and_eval(data, tmp_path, capsys):
+    common = ["--custom-data", "--data-dir", str(data), "--device", "cpu"]
+    flags = ["--preset", "narrow", "--steps", "1", "--batch-size", "2", "--stop-at", "99"]
+    for words in (["train", *flags, "--out", str(tmp_path)], ["eval", str(tmp_path)]):
+        main(["vision", *words, *common])
+        assert "short of its --stop-at 99" in capsys.readouterr().err
+
+
+def test_running_out_of_memory_is_one_line(vision, tmp_path, monkeypatch):
+    monkeypatch.setattr(training.Run, "_step", lambda _: torch.empty(1 << 60, dtype=torch.uint8))
+    with pytest.raises(UsageError, match="out of memory; lower --batch-size"):
+        vision.train(tmp_path)
 
 
 def test_the_schedules(data):
