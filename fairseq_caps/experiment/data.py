@@ -53,7 +53,7 @@ class Source:
         text = root / "text" if corpus == _SYNTHETIC else None
         if text:
             corpus, splits = "custom", {split: text / split for split in toy.SPLITS}
-            table = {"vocab_size": 600, **table, "source_lang": "en", "target_lang": "de", **splits}
+            table = {"vocab_size": 540, **table, "source_lang": "en", "target_lang": "de", **splits}
         if data_dir:
             table["data_dir"] = data_dir.absolute()
         try:

@@ -62,6 +62,7 @@ def test_the_verdict_has_the_sign_the_control_and_the_figures_of_compare(staged)
     assert [row["p_holm"] for row in endpoint["systems"]] == [s.p_holm for s in expected.systems]
     assert f"em scores {expected['em'].delta:.2f} BLEU higher than stock" in report["verdict"]
     assert f"dynamic scores {-expected['dynamic'].delta:.2f} BLEU lower" in report["verdict"]
+    assert all(len({out["text"] for out in one["outputs"]}) == 2 for one in report["examples"])
     assert [row["name"] for row in control["systems"]] == ["uniform", "dynamic", "em"]
     page = (run.out / "report.html").read_text("utf-8")
     assert "lower than uniform; there is no detectable difference for em." in page

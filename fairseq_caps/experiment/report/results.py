@@ -194,10 +194,13 @@ def _examples(
         losses = [i for i in np.argsort(gaps, kind="stable")[:_EXAMPLES] if gaps[i] < -1e-9]
         for index in gains + losses:
             chosen, line = places[index]
+            # Of the pairs of seeds that differ in this direction, the one nearest the mean.
+            pairs = chrf[system][:, index] - chrf[baseline][:, index, None]
+            misfit = np.where(pairs * gaps[index] > 0, np.abs(pairs - gaps[index]), np.inf)
+            seeds = np.unravel_index(misfit.argmin(), misfit.shape)
             outputs = []
-            for name in (baseline, system):
-                own = chrf[name][:, index]
-                typical = groups[name][int(np.abs(own - own.mean()).argmin())]
+            for name, seed in zip((baseline, system), seeds, strict=True):
+                typical = groups[name][seed]
                 text = read_lines(typical.output(chosen.name))[line]
                 outputs.append({"system": name, "seed": typical.seed, "text": text})
             references = (read_lines(path)[line] for path in chosen.references)
