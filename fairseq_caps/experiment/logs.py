@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 _STATS = re.compile(r"(?:\| (train_inner|valid) \| |\]\[(train_inner|valid)\]\[INFO\] - )(\{.*\})")
+_ENTROPY = "caps_entropy_"
 _PARAMETERS = re.compile(r"num\. (?:shared )?model params: ([\d,]+)")
 _TOO_LONG = re.compile(r"([\d,]+) samples have invalid sizes and will be skipped")
 _TRANSLATED = re.compile(r"Translated [\d,]+ sentences .* \(([\d.]+) sentences/s")
@@ -28,6 +29,7 @@ class TrainingLog:
         self.epochs = 0.0
         self.train: dict[int, float] = {}  # loss by update, in bits a token
         self.valid: dict[int, float] = {}
+        self.entropy: dict[str, dict[int, float]] = {}  # of the couplings, by position and update
         self._speeds: dict[int, float] = {}
 
     def catch_up(self) -> None:
@@ -70,6 +72,9 @@ class TrainingLog:
                 self.updates, self.epochs = update, _number(stats, "update") or 0.0
                 if speed := _number(stats, "wps"):
                     self._speeds[update] = speed
+                for key in stats:
+                    if key.startswith(_ENTROPY) and (share := _number(stats, key)) is not None:
+                        self.entropy.setdefault(key.removeprefix(_ENTROPY), {})[update] = share
 
 
 def out_of_memory_steps(log: Path) -> int:

@@ -121,6 +121,7 @@ class Stages:
             "valid_loss": valid_loss,
             "train_curve": sorted(log.train.items()),
             "valid_curve": sorted(log.valid.items()),
+            "entropy_curves": {at: sorted(curve.items()) for at, curve in log.entropy.items()},
         }
         files.write_json(training.summary, summary)
         loss = "" if valid_loss is None else f", validation loss {valid_loss:.3f}"
@@ -149,4 +150,8 @@ def _status(log: logs.TrainingLog, updates: int) -> str:
         status += f", loss {log.train[log.updates]:.2f}"
     if earlier := [update for update in log.valid if update <= log.updates]:
         status += f", valid {log.valid[max(earlier)]:.2f}"
+    shares = [curve[log.updates] for curve in log.entropy.values() if log.updates in curve]
+    if shares:
+        ends = dict.fromkeys(f"{share:.2f}" for share in (min(shares), max(shares)))
+        status += f", entropy {'-'.join(ends)}"
     return status

@@ -12,11 +12,13 @@ from fairseq.modules.transformer_layer import (
     TransformerDecoderLayerBase,
     TransformerEncoderLayerBase,
 )
+from torch import Tensor
 
 from fairseq_caps.errors import UsageError
 from fairseq_caps.models.checkpoints import FORMAT_VERSION, check_format
 from fairseq_caps.models.flags import DEFAULTS, add_flags, read_layout, unused_flags
 from fairseq_caps.models.positions import Position
+from fairseq_caps.models.watching import EntropyLog
 from fairseq_caps.routing import CapsuleBlock
 
 logger = logging.getLogger(__name__)
@@ -34,6 +36,10 @@ def complete_args(args: Namespace, **sizes: object) -> None:
 @register_model("caps_transformer")
 class CapsTransformerModel(TransformerModel):
     """The capsule Transformer of Gu and Feng (2019)."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._entropy_log = EntropyLog()
 
     @classmethod
     def hub_models(cls) -> dict[str, Any]:
@@ -57,6 +63,21 @@ class CapsTransformerModel(TransformerModel):
         for flag in unused_flags(args):
             logger.warning("%s has no effect with --caps-routing %s", flag, args.caps_routing)
         return model
+
+    def set_num_updates(self, num_updates: int) -> None:
+        super().set_num_updates(num_updates)
+        self._entropy_log.updates = num_updates
+
+    def forward(
+        self,
+        src_tokens: Tensor,
+        src_lengths: Tensor,
+        prev_output_tokens: Tensor,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        with self._entropy_log.step(self, src_tokens, prev_output_tokens):
+            return super().forward(src_tokens, src_lengths, prev_output_tokens, *args, **kwargs)
 
     def _attach(self, position: Position, block: CapsuleBlock) -> None:
         layer = getattr(self, position.stack).layers[position.layer - 1]

@@ -27,15 +27,21 @@ def squash(capsules: Tensor) -> Tensor:
 
 def dynamic_routing(votes: Tensor, *, iterations: int = 3) -> Tensor:
     """Route votes `(..., h, l, D)` to capsules `(..., l, D)` (Sabour et al. 2017)."""
+    return dynamic_steps(votes, iterations)[0]
+
+
+def dynamic_steps(votes: Tensor, iterations: int) -> tuple[Tensor, list[Tensor]]:
+    """The capsules, and the couplings `(..., h, l, 1)` that each iteration used."""
     _check(votes, iterations)
-    wide = widen(votes)
+    wide, used = widen(votes), []
     logits = wide.new_zeros(*votes.shape[:-1], 1)  # (..., h, l, 1)
     for step in range(1, iterations + 1):
         couplings = logits.softmax(-2)
+        used.append(couplings)
         capsules = squash((couplings * wide).sum(-3, keepdim=True))  # (..., 1, l, D)
         if step < iterations:
             logits = logits + (wide * capsules).sum(-1, keepdim=True)
-    return capsules.squeeze(-3).to(votes.dtype)
+    return capsules.squeeze(-3).to(votes.dtype), used
 
 
 def em_routing(
@@ -51,16 +57,24 @@ def em_routing(
     `beta_a` and `beta_u`, both `(l,)`, are the learned costs. `temperature` divides the
     log-likelihood in the E step; it defaults to `D`, and 1 is the published equation.
     """
+    return em_steps(votes, beta_a, beta_u, iterations, temperature)[0]
+
+
+def em_steps(
+    votes: Tensor, beta_a: Tensor, beta_u: Tensor, iterations: int, temperature: float | None
+) -> tuple[Tensor, list[Tensor]]:
+    """The capsules, and the couplings `(..., h, l, 1)` that each iteration's M step used."""
     _check(votes, iterations)
     outputs, size = votes.shape[-2:]
     if temperature is None:
         temperature = size
     if not 0 < temperature < math.inf:
         raise ValueError(f"temperature={temperature}: must be a finite number above 0")
-    wide = widen(votes)
+    wide, used = widen(votes), []
     beta_a, beta_u = widen(beta_a)[:, None], widen(beta_u)[:, None]  # (l,) -> (l, 1)
     couplings = wide.new_full((*votes.shape[:-1], 1), 1 / outputs)  # (..., h, l, 1)
     for step in range(1, iterations + 1):
+        used.append(couplings)
         mass = couplings.sum(-3, keepdim=True) + MASS_EPS  # (..., 1, l, 1)
         mean = (couplings * wide).sum(-3, keepdim=True) / mass  # (..., 1, l, D)
         squares = (wide - mean).square()
@@ -71,7 +85,7 @@ def em_routing(
             log_density = -0.5 * (squares / variance + (2 * math.pi * variance).log())
             log_likelihood = log_density.sum(-1, keepdim=True)  # (..., h, l, 1)
             couplings = (F.logsigmoid(activation_logit) + log_likelihood / temperature).softmax(-2)
-    return (activation_logit.sigmoid() * mean).squeeze(-3).to(votes.dtype)
+    return (activation_logit.sigmoid() * mean).squeeze(-3).to(votes.dtype), used
 
 
 def _check(votes: Tensor, iterations: int) -> None:
