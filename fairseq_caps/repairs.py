@@ -100,9 +100,9 @@ def keep_batches_on_resume() -> None:
 def allow_checkpoint_classes() -> None:
     """Let checkpoints load with torch's safe loading, the default since torch 2.6, left on.
 
-    They hold an `argparse.Namespace`, and numpy values after `--eval-bleu`. When several ranks
-    resume, rank 0 also sends the others omegaconf nodes and tensor placeholders. All of these
-    are containers for data.
+    They hold an `argparse.Namespace`, numpy values after `--eval-bleu`, and fairseq's meters if
+    they are from before 2020. When several ranks resume, rank 0 also sends the others omegaconf
+    nodes and tensor placeholders. All of these are containers for data.
     """
     import argparse
     import collections
@@ -111,6 +111,7 @@ def allow_checkpoint_classes() -> None:
     import omegaconf
     import torch
     from fairseq.distributed.utils import _TensorPlaceholder
+    from fairseq.logging import meters
 
     numbers = (np.bool_, np.int32, np.int64, np.float32, np.float64)
     rebuilders: list[Any] = [np.zeros(1).__reduce__()[0], np.float64(0).__reduce__()[0]]
@@ -122,11 +123,13 @@ def allow_checkpoint_classes() -> None:
     allowed += [omegaconf.DictConfig, omegaconf.ListConfig, omegaconf.nodes.AnyNode]
     allowed += [omegaconf.base.ContainerMetadata, omegaconf.base.Metadata, _TensorPlaceholder]
     allowed += [collections.defaultdict, dict, list, int, (Any, "typing.Any")]
+    for meter in (meters.AverageMeter, meters.StopwatchMeter, meters.TimeMeter):
+        allowed += [meter, (meter, f"fairseq.meters.{meter.__name__}")]
     torch.serialization.add_safe_globals(allowed)
 
 
-def check_before_resuming(check: Callable[[str, Any], None]) -> None:
-    """Call `check(checkpoint_path, model_args)` before training starts from a checkpoint.
+def check_before_resuming(check: Callable[[str, Any, bool], None]) -> None:
+    """Call `check(path, model_args, keeps_optimizer)` before training starts from a checkpoint.
 
     On resuming and fine-tuning, fairseq ignores the stored model settings. Another routing,
     iteration count or temperature would load without a word, because the shapes agree.
@@ -137,10 +140,12 @@ def check_before_resuming(check: Callable[[str, Any], None]) -> None:
     original = Trainer.load_checkpoint
 
     @functools.wraps(original)
-    def load_checkpoint(self: Any, filename: str, *args: Any, **kwargs: Any) -> Any:
+    def load_checkpoint(
+        self: Any, filename: str, reset_optimizer: bool = False, *args: Any, **kwargs: Any
+    ) -> Any:
         if PathManager.isfile(filename):
-            check(PathManager.get_local_path(filename), self.cfg.model)
-        return original(self, filename, *args, **kwargs)
+            check(PathManager.get_local_path(filename), self.cfg.model, not reset_optimizer)
+        return original(self, filename, reset_optimizer, *args, **kwargs)
 
     Trainer.load_checkpoint = load_checkpoint
 

@@ -12,8 +12,8 @@ from fairseq_caps import __version__
 
 # Each is a module here, with a docstring for --help and a `configure(parser)` that sets `run`.
 COMMANDS = (
-    *("run", "recipes", "report", "translate"),
-    *("prepare", "compare", "average", "vision", "bench", "path"),
+    *("run", "recipes", "report", "translate", "inspect"),
+    *("prepare", "compare", "average", "graft", "vision", "bench", "path"),
 )
 
 

@@ -34,13 +34,20 @@ def configure(parser: ArgumentParser) -> None:
         help="GPUs over all machines; 0 for the CPU (default: all visible)",
     )
     add("--jobs", type=at_least(1), metavar="N", help="trainings side by side, on a share each")
+    add(
+        "--reuse",
+        action="append",
+        type=Path,
+        metavar="DIR",
+        help="take from this run folder each finished training with the same data, flags and seed",
+    )
     add("--dry-run", action="store_true", help="print the commands, and run nothing")
     add("--keep-checkpoints", action="store_true", help="keep them after they are averaged")
     parser.set_defaults(run=run)
 
 
 def run(args: Namespace) -> None:
-    from fairseq_caps.experiment import data, plan, ranks, recipe
+    from fairseq_caps.experiment import data, folder, plan, ranks, recipe
     from fairseq_caps.experiment.progress import say
 
     file = recipe.locate(args.recipe)
@@ -61,6 +68,7 @@ def run(args: Namespace) -> None:
     if world and world.rank > 0:
         return None if args.dry_run else world.follow()
     source = data.Source.of(planned.setup, file.absolute().parent, planned.out, args.data_dir)
+    others = [folder.Run.open(path.absolute()) for path in args.reuse or ()]
 
     from fairseq_caps.experiment import dry_run, preflight, runner
 
@@ -74,7 +82,8 @@ def run(args: Namespace) -> None:
     # Slurm sends SIGTERM at its time limit. Taken as Ctrl-C, it lets go of the folder cleanly.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        print(runner.execute(planned, file, source, keep_checkpoints=args.keep_checkpoints))
+        kept = args.keep_checkpoints
+        print(runner.execute(planned, file, source, keep_checkpoints=kept, others=others))
     finally:
         signal.signal(signal.SIGTERM, previous)
     if world:

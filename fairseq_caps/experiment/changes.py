@@ -4,13 +4,15 @@ A setting is fixed once a result depends on it, and not before. So a mistyped fl
 first training can simply be corrected.
 """
 
+import filecmp
 import json
+from pathlib import Path
 from typing import Any
 
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment import data, recipe
 from fairseq_caps.experiment.flags import Flags
-from fairseq_caps.experiment.folder import Run, Setup, read_json
+from fairseq_caps.experiment.folder import Run, Setup, Training, read_json
 from fairseq_caps.experiment.plan import Plan
 
 _FREE = {
@@ -39,7 +41,14 @@ def continued(before: Run, plan: Plan) -> Run:
             "Give the same recipe, flags and hardware, or another --out"
         )
     for training in started:
-        if training in plan.trainings and not training.trained:
+        start = before.setup.start_of(training)
+        # Trained again it might differ, and the systems would not share one start.
+        if start and start in plan.starts and not start.trained:
+            raise UsageError(
+                f"{start.folder} is gone, and {training} went on from it; restore it, or give "
+                "another --out"
+            )
+        if training in (*plan.starts, *plan.trainings) and not training.trained:
             launch = read_json(training.launch)
             was = _SIZES.format(launch["ranks"], launch["max_tokens"])
             now = _SIZES.format(plan.slots[0].ranks, plan.setup.batch.max_tokens)
@@ -48,9 +57,37 @@ def continued(before: Run, plan: Plan) -> Run:
                     f"{training} was started on {was}, and on {now} fairseq would lose its place "
                     f"in the data. Give the same again, or delete {training.folder}"
                 )
-    trainings = list(dict.fromkeys([*started, *plan.trainings]))
+    trainings = [one for one in dict.fromkeys([*started, *plan.trainings]) if not one.is_start]
     known = (before.fingerprint, before.valid) if started else (None, None)
     return Run(before.root, _with_started_systems(plan, before), trainings, *known)
+
+
+def alike(run: Run, training: Training, other_run: Run, other: Training) -> bool:
+    """Whether two trainings on the same data have the same seed and settings."""
+    starts = (run.setup.start_of(training), other_run.setup.start_of(other))
+    if starts[0] and starts[1]:
+        # The graft must go on from the very model that this run has.
+        models = (starts[0].model, starts[1].model)
+        if not (all(map(Path.is_file, models)) and filecmp.cmp(*models, shallow=False)):
+            return False
+    elif any(starts):
+        return False
+    return _agree(_deciding(run.setup, training), _deciding(other_run.setup, other))
+
+
+def decode_alike(run: Run, other: Run) -> bool:
+    ours, theirs = (one.setup.recipe.decode_flags for one in (run, other))
+    return _agree(_by_flag("", ours, _FREE_IN_DECODING), _by_flag("", theirs, _FREE_IN_DECODING))
+
+
+def _deciding(setup: Setup, training: Training) -> dict[str, str]:
+    flags = _by_flag("", setup.flags_of(training.system, start=training.is_start))
+    sizes = [training.seed, setup.batch.tokens_per_update, setup.recipe.average]
+    return {**flags, "sizes": _show(sizes)}
+
+
+def _agree(first: dict[str, str], second: dict[str, str]) -> bool:
+    return first.keys() == second.keys() and all(_same(first[k], second[k]) for k in first)
 
 
 def _with_started_systems(plan: Plan, before: Run) -> Setup:
@@ -69,7 +106,13 @@ def _fixed(setup: Setup, run: Run) -> dict[str, str]:
     if not started:
         return {}
     fixed = {f"[data] {key}": _show(value) for key, value in data.deciding(given.data).items()}
-    fixed |= _by_flag("", setup.shared_flags())
+    fixed |= _by_flag("", setup.shared_flags(start=True))
+    if given.graft_flags is not None:
+        fixed["[graft]"] = "given"
+        fixed["the baseline (the first system)"] = given.baseline
+        if not all(training.is_start for training in started):
+            own = {k: v for k, v in given.graft_flags.items() if k not in setup.extra_flags}
+            fixed |= _by_flag("[graft] ", own)
     fixed["the number of tokens an update"] = _show(setup.batch.tokens_per_update)
     fixed["[train] average"] = _show(given.average)
     for training in started:

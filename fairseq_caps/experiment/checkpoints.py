@@ -12,7 +12,7 @@ import torch
 from fairseq_caps import files
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.progress import say
-from fairseq_caps.models.checkpoints import check_format, explain_failure
+from fairseq_caps.models.checkpoints import check_format, explain_failure, save
 from fairseq_caps.models.flags import read_layout
 
 LAST = "checkpoint_last.pt"
@@ -107,11 +107,7 @@ def average(paths: Sequence[Path], out: Path) -> list[int]:
         weight = state["model"][name]
         key = (weight.data_ptr(), weight.shape)  # shared embeddings stay one tensor in the file
         state["model"][name] = means.setdefault(key, (total / len(paths)).to(weight.dtype))
-    with files.atomic(out) as partial, open(partial, "wb") as file:
-        try:
-            torch.save(state, file)
-        except RuntimeError as error:  # torch buries the system's error under its own
-            raise error.__context__ if isinstance(error.__context__, OSError) else error from None
+    save(state, out)
     return updates
 
 

@@ -7,6 +7,11 @@ from fairseq_caps.experiment.folder import DATA, Setup, Training
 from fairseq_caps.experiment.hardware import Slot
 from fairseq_caps.experiment.process import Command
 
+_BLOCK_FLAGS = [
+    f"--caps-{name}"
+    for name in ("positions", "routing", "num-output", "iterations", "ffn-dim", "em-temperature")
+]
+
 
 def _start(program: str, training: Training) -> list[str]:
     data_bin = training.root / DATA / "data-bin"
@@ -15,7 +20,7 @@ def _start(program: str, training: Training) -> list[str]:
 
 def train(setup: Setup, training: Training, slot: Slot, meeting: str) -> Command:
     """`meeting` is the host and port at which several ranks find each other."""
-    own = setup.flags_of(training.system)
+    own = setup.flags_of(training.system, start=training.is_start)
     updates = flags.count(own, "--max-update")
     defaults: Flags = {"--log-interval": (str(min(100, max(1, (updates or 2500) // 50))),)}
     ceiling = {**setup.recipe.train_flags, **setup.extra_flags}["--max-tokens"]
@@ -27,6 +32,9 @@ def train(setup: Setup, training: Training, slot: Slot, meeting: str) -> Command
     argv = _start("fairseq-train", training)
     argv += flags.words({**own, **{name: v for name, v in defaults.items() if name not in own}})
     argv += ["--seed", str(training.seed), "--save-dir", str(training.checkpoints)]
+    if start := setup.start_of(training):
+        first = start.model if training.system == start.system else training.grafted
+        argv += ["--finetune-from-model", str(first)]
     if flags.count(own, "--save-interval-updates"):
         argv += ["--keep-interval-updates", str(setup.recipe.average), "--no-epoch-checkpoints"]
     else:
@@ -36,6 +44,12 @@ def train(setup: Setup, training: Training, slot: Slot, meeting: str) -> Command
         # Left to itself, fairseq guesses from Slurm's variables, and gives two jobs one port.
         argv += ["--distributed-init-method", f"tcp://{meeting}"]
     return Command(argv + ([] if slot.gpus else ["--cpu"]), slot.environment())
+
+
+def block_flags(setup: Setup, training: Training) -> Flags:
+    """Those of a system's flags that say which blocks to graft."""
+    own = setup.flags_of(training.system)
+    return {name: own[name] for name in _BLOCK_FLAGS if name in own}
 
 
 def generate(setup: Setup, training: Training, split: str, slot: Slot) -> Command:

@@ -112,17 +112,17 @@ def _make(source: Source, out: Path) -> Prepared:
         if given.folder.resolve() != out.resolve():
             shutil.rmtree(out, ignore_errors=True)
             for name in (*given.manifest["files"], "manifest.json"):  # the manifest last
-                _link(given.folder / name, out / name)
+                link(given.folder / name, out / name)
         return Prepared(out)
     if source.synthetic:
         toy.write_corpus(source.synthetic)
     return corpora.prepare(str(source.corpus), out, **source.settings, overwrite=True)
 
 
-def _link(source: Path, target: Path) -> None:
+def link(source: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
-        os.link(source, target)  # takes no room, and `prepare` never writes into a finished file
+        os.link(source, target)  # takes no room, and nothing ever writes into a finished file
     except OSError:
         with files.atomic(target) as partial:
             shutil.copyfile(source, partial)

@@ -10,7 +10,7 @@ from fairseq import checkpoint_utils, options, tasks, utils
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 
 from fairseq_caps.corpora import Prepared
-from fairseq_caps.experiment import preflight
+from fairseq_caps.models.parsing import parse
 
 _BATCH_TOKENS = 4096
 
@@ -18,7 +18,7 @@ _BATCH_TOKENS = 4096
 class Decoder:
     def __init__(self, data: Prepared, model: Path, flags: list[str]) -> None:
         argv = [str(data.data_bin), "-s", data.source_lang, "-t", data.target_lang, *flags]
-        args = preflight.parse(options.get_generation_parser(), argv, "[decode] flags")
+        args = parse(options.get_generation_parser(), argv, "[decode] flags")
         self._cfg = cfg = convert_namespace_to_omegaconf(args)
         self._task = tasks.setup_task(cfg.task)
         self._models, _ = checkpoint_utils.load_model_ensemble(

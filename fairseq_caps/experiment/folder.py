@@ -32,16 +32,33 @@ class Setup:
     extra_flags: Flags  # those after `--`
     batch: Batch
 
-    def shared_flags(self) -> Flags:
+    def shared_flags(self, *, start: bool = False) -> Flags:
+        """With `start`, those of the training that a graft starts from."""
+        given = self.recipe.train_flags
+        if self.recipe.graft_flags and not start:
+            # Whichever of the two [graft] counts in, the start's length must not cap it.
+            given = {k: v for k, v in given.items() if k not in ("--max-update", "--max-epoch")}
+            given |= self.recipe.graft_flags
         fitted: Flags = {
             "--max-tokens": (str(self.batch.max_tokens),),
             "--update-freq": (str(self.batch.update_freq),),
             **({"--fp16": ()} if self.batch.fp16 else {}),
         }
-        return {**self.recipe.train_flags, **self.extra_flags, **fitted}
+        return {**given, **self.extra_flags, **fitted}
 
-    def flags_of(self, system: str) -> Flags:
-        return {**self.shared_flags(), **self.recipe.systems[system]}
+    def flags_of(self, system: str, *, start: bool = False) -> Flags:
+        grafted = self.recipe.graft_flags is not None and system != self.recipe.baseline
+        kept: Flags = {"--caps-keep-out-proj": ()} if grafted else {}
+        return {**self.shared_flags(start=start), **self.recipe.systems[system], **kept}
+
+    def start_of(self, training: "Training") -> "Training | None":
+        """The trained baseline that `training` goes on from, if the recipe grafts."""
+        if self.recipe.graft_flags is None or training.is_start:
+            return None
+        return Training(training.root, self.recipe.baseline, training.seed, is_start=True)
+
+    def starts_of(self, trainings: "list[Training]") -> "list[Training]":
+        return list(dict.fromkeys(filter(None, map(self.start_of, trainings))))
 
 
 @dataclass(frozen=True)
@@ -51,13 +68,15 @@ class Training:
     root: Path
     system: str
     seed: int
+    is_start: bool = False  # the baseline's first training, on which a recipe grafts
 
     def __str__(self) -> str:
-        return f"{self.system} seed {self.seed}"
+        return f"{'the start of ' * self.is_start}{self.system} seed {self.seed}"
 
     @property
     def folder(self) -> Path:
-        return self.root / "systems" / self.system / f"seed{self.seed}"
+        group = "start" if self.is_start else f"systems/{self.system}"
+        return self.root / group / f"seed{self.seed}"
 
     @property
     def checkpoints(self) -> Path:
@@ -75,6 +94,15 @@ class Training:
     @property
     def model(self) -> Path:
         return self.folder / "model.pt"
+
+    @property
+    def grafted(self) -> Path:
+        """The trained baseline with this system's blocks, until the training is finished."""
+        return self.folder / "grafted.pt"
+
+    @property
+    def inspection(self) -> Path:
+        return self.folder / "inspection"
 
     @property
     def summary(self) -> Path:
@@ -146,8 +174,31 @@ class Run:
         files.write_json(self.root / RECORD, record)
 
     @property
+    def starts(self) -> list[Training]:
+        """All that are on the disk, whichever seeds were last asked for."""
+        if self.setup.recipe.graft_flags is None:
+            return []
+        seeds = (path.name.removeprefix("seed") for path in self.root.glob("start/seed*"))
+        numbers = sorted(int(seed) for seed in seeds if seed.isdecimal())
+        return [Training(self.root, self.setup.recipe.baseline, n, is_start=True) for n in numbers]
+
+    @property
     def started(self) -> list[Training]:
-        return [training for training in self.trainings if training.started]
+        return [training for training in (*self.starts, *self.trainings) if training.started]
+
+    def finished(self, system: str | None, seed: int | None) -> list[Training]:
+        """The trained models that match. There is at least one."""
+        trained = [one for group in self.by_system().values() for one in group if one.trained]
+        if not trained:
+            raise UsageError(f"{self.root} has no finished model yet")
+        found = [
+            one for one in trained if system in (None, one.system) and seed in (None, one.seed)
+        ]
+        if not found:
+            raise UsageError(
+                f"{self.root} has no such model; it has {', '.join(map(str, trained))}"
+            )
+        return found
 
     def by_system(self) -> dict[str, list[Training]]:
         """In the recipe's order, and by seed."""

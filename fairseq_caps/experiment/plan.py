@@ -25,6 +25,10 @@ class Plan:
     world: World | None
     notices: list[str]
 
+    @property
+    def starts(self) -> list[Training]:
+        return self.setup.starts_of(self.trainings)
+
 
 def make_plan(
     recipe: Recipe,
@@ -47,6 +51,11 @@ def make_plan(
     chosen = [name for name in recipe.systems if not systems or name in systems]
     extra = flags.parse(train_flags, "after --", flags.NOT_FOR_TRAINING)
     notices = _shadowed(extra, recipe, chosen)
+    notices += [
+        f"{flag} applies both to the start and to the training that goes on from it"
+        for flag in extra
+        if flag in (recipe.graft_flags or {})
+    ]
     # Seed by seed, so that a run which is stopped early has every system.
     trainings = [
         Training(out, system, seed)

@@ -55,6 +55,7 @@ class Recipe:
     tokens_per_update: int
     average: int
     fp16: bool
+    graft_flags: Flags | None  # None unless the systems start from a trained baseline
     decode_flags: Flags
     protocol: str
     lowercase: bool
@@ -104,11 +105,12 @@ def from_table(table: dict[str, Any], name: str, origin: str) -> Recipe:
             f"{FORMAT_VERSION}; upgrade fairseq-caps"
         )
     keys = "format_version description notes seeds jobs scan"
-    top = _Table(table, origin, "", f"{keys} data train decode score systems published")
+    top = _Table(table, origin, "", f"{keys} data train graft decode score systems published")
     if version is None:
         raise UsageError(f"{origin}: its first line should be format_version = {FORMAT_VERSION}")
     top.positive("format_version")
     train = top.table("train", "flags tokens_per_update average fp16")
+    graft = top.table("graft", "flags", {})
     decode = top.table("decode", "flags", {})
     score = top.table("score", "endpoint protocol lowercase tokenize ref_length")
     systems = _systems(top.table("systems", None))
@@ -125,6 +127,7 @@ def from_table(table: dict[str, Any], name: str, origin: str) -> Recipe:
         tokens_per_update=train.positive("tokens_per_update"),
         average=train.positive("average", 1),
         fp16=train.get("fp16", bool, True),
+        graft_flags=graft.flags(flags.NOT_FOR_ONE_SYSTEM) if "graft" in table else None,
         decode_flags=decode.flags(flags.NOT_FOR_DECODING),
         protocol=score.get("protocol", str, "sacrebleu"),
         lowercase=score.get("lowercase", bool, False),
@@ -138,6 +141,10 @@ def from_table(table: dict[str, Any], name: str, origin: str) -> Recipe:
         raise train.error(
             "flags", "holds --update-freq, which is worked out from tokens_per_update"
         )
+    if recipe.graft_flags is not None and not {"--max-update", "--max-epoch"} & {
+        *recipe.graft_flags
+    }:
+        raise graft.error("flags", "needs --max-update or --max-epoch: how long to train on")
     if recipe.scan and len(systems) < 3:
         raise top.error("scan", "needs a baseline and at least two systems to choose from")
     return recipe

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fairseq_caps import files
 from fairseq_caps.errors import UsageError
-from fairseq_caps.experiment import changes, data, folder, hardware, recipe, report, scan
+from fairseq_caps.experiment import changes, data, folder, hardware, recipe, report, reuse, scan
 from fairseq_caps.experiment.folder import Run, Training
 from fairseq_caps.experiment.hardware import Slot
 from fairseq_caps.experiment.plan import Plan
@@ -18,8 +18,15 @@ from fairseq_caps.experiment.progress import say
 from fairseq_caps.experiment.stages import Stages
 
 
-def execute(plan: Plan, recipe_file: Path, source: data.Source, *, keep_checkpoints: bool) -> str:
-    """Do what is not yet done, and return the results as text."""
+def execute(
+    plan: Plan,
+    recipe_file: Path,
+    source: data.Source,
+    *,
+    keep_checkpoints: bool,
+    others: Sequence[Run] = (),
+) -> str:
+    """Do what neither this run nor one of `others` has done, and return the results as text."""
     folder.check_ours(plan.out)
     plan.out.mkdir(parents=True, exist_ok=True)
     with files.exclusive(plan.out):
@@ -33,6 +40,10 @@ def execute(plan: Plan, recipe_file: Path, source: data.Source, *, keep_checkpoi
         run = dataclasses.replace(run, fingerprint=prepared.fingerprint, valid=prepared.valid.name)
         run.save()
 
+        # In a scan, test sets wait for the winner.
+        sets = (prepared.valid, *(() if plan.setup.recipe.scan else prepared.tests))
+        for other in others:
+            reuse.take(run, other, [*plan.starts, *plan.trainings], [one.name for one in sets])
         stages = Stages(plan.setup, prepared, plan.world, keep_checkpoints)
         try:
             _train_and_translate(run, plan, stages)
@@ -47,12 +58,14 @@ def execute(plan: Plan, recipe_file: Path, source: data.Source, *, keep_checkpoi
 def _train_and_translate(run: Run, plan: Plan, stages: Stages) -> None:
     valid, tests = stages.data.valid.name, [one.name for one in stages.data.tests]
     is_scan = run.setup.recipe.scan
-    waiting = sum(not training.trained for training in plan.trainings)
+    planned = [*plan.starts, *plan.trainings]
+    waiting = sum(not training.trained for training in planned)
     if waiting:
         say(
-            f"{waiting} of {len(plan.trainings)} trainings to do, {len(plan.slots)} at a time, "
+            f"{waiting} of {len(planned)} trainings to do, {len(plan.slots)} at a time, "
             f"on {hardware.describe(plan.slots[0])} each; logs are under {plan.out / 'systems'}"
         )
+    _side_by_side(stages, plan.slots, plan.starts, [])
     _side_by_side(stages, plan.slots, plan.trainings, [valid] if is_scan else [valid, *tests])
     if is_scan:
         winner = scan.winner(run, valid, scan.validation_bleu(run, stages.data))

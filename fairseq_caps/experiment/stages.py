@@ -1,4 +1,4 @@
-"""The stages of one system with one seed: train, average, translate. Each skips what is done."""
+"""One system with one seed: graft, train, average, translate. Each stage skips what is done."""
 
 import shutil
 import threading
@@ -15,6 +15,8 @@ from fairseq_caps.experiment.folder import Setup, Training
 from fairseq_caps.experiment.hardware import Slot
 from fairseq_caps.experiment.progress import Display, say
 from fairseq_caps.experiment.ranks import World, free_port
+from fairseq_caps.models.graft import graft
+from fairseq_caps.models.stock import Stock
 from fairseq_caps.text.generated import parse_hypotheses
 from fairseq_caps.text.lines import read_lines
 
@@ -33,11 +35,12 @@ class Stages:
     keep_checkpoints: bool
     display: Display = field(default_factory=Display)
     interrupted: threading.Event = field(default_factory=threading.Event)
-    _memory: threading.Lock = field(default_factory=threading.Lock)  # one average at a time
+    _memory: threading.Lock = field(default_factory=threading.Lock)  # one model at a time
 
     def complete(self, training: Training, slot: Slot, set_names: Sequence[str]) -> None:
         if not training.trained:
             self._average(training, self._train(training, slot))
+        training.grafted.unlink(missing_ok=True)
         if not folder.read_json(training.summary)["checkpoints_kept"]:
             shutil.rmtree(training.checkpoints, ignore_errors=True)
         for name in set_names:
@@ -57,7 +60,7 @@ class Stages:
             training.log.replace(training.log.with_suffix(".abandoned.log"))
             for path in training.folder.glob("train.rank*.log"):
                 path.unlink()
-        own = self.setup.flags_of(training.system)
+        own = self.setup.flags_of(training.system, start=training.is_start)
         updates, epochs = flags.count(own, "--max-update"), flags.count(own, "--max-epoch")
         log = logs.TrainingLog(training.log)
         log.catch_up()
@@ -66,6 +69,8 @@ class Stages:
             return log
         log.updates = log.out_of_memory = 0
         self._record_launch(training, slot, resumed=bool(done))
+        if not done:
+            self._graft(training)
 
         host = self.world.master if self.world else "127.0.0.1"
         command = commands.train(self.setup, training, slot, f"{host}:{free_port()}")
@@ -90,6 +95,14 @@ class Stages:
             process.run(command, training.log, stage, tick)
         log.catch_up()
         return log
+
+    def _graft(self, training: Training) -> None:
+        start = self.setup.start_of(training)
+        if start and training.system != start.system:
+            with self.display.stage(f"grafting {training}"), self._memory:
+                self._check_interrupt()
+                blocks = flags.words(commands.block_flags(self.setup, training))
+                graft(Stock.load(start.model), training.grafted, blocks, seed=training.seed)
 
     def _record_launch(self, training: Training, slot: Slot, *, resumed: bool) -> None:
         earlier = folder.read_json(training.launch)["versions"] if resumed else []

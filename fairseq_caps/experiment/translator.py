@@ -91,18 +91,11 @@ def _split(subwords: list[str], most: int) -> list[list[str]]:
 
 
 def _choose(run: Run, system: str | None, seed: int | None) -> Training:
-    trained = [training for training in run.trainings if training.trained]
-    if not trained:
-        raise UsageError(f"{run.root} has no finished model yet")
-    matching = [one for one in trained if system in (None, one.system) and seed in (None, one.seed)]
-    if not matching:
-        raise UsageError(f"{run.root} has no such model; it has {', '.join(map(str, trained))}")
-
     def loss(training: Training) -> float:
         value = read_json(training.summary)["valid_loss"]
         return math.inf if value is None else float(value)
 
-    best = min(matching, key=loss)
+    best = min(run.finished(system, seed), key=loss)
     if not best.model.is_file():
         raise UsageError(f"{best.model} is missing")
     return best

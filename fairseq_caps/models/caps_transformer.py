@@ -16,7 +16,7 @@ from torch import Tensor
 
 from fairseq_caps.errors import UsageError
 from fairseq_caps.models.checkpoints import FORMAT_VERSION, check_format
-from fairseq_caps.models.flags import DEFAULTS, add_flags, read_layout, unused_flags
+from fairseq_caps.models.flags import DEFAULTS, add_flags, check_freezing, read_layout, unused_flags
 from fairseq_caps.models.positions import Position
 from fairseq_caps.models.watching import EntropyLog
 from fairseq_caps.routing import CapsuleBlock
@@ -31,6 +31,7 @@ def complete_args(args: Namespace, **sizes: object) -> None:
     base_architecture(args)
     check_format(args)
     read_layout(args)
+    check_freezing(args)
 
 
 @register_model("caps_transformer")
@@ -56,6 +57,8 @@ class CapsTransformerModel(TransformerModel):
         layout = read_layout(args)
         # Blocks come last, so that one seed gives all other weights the stock model's values.
         model: CapsTransformerModel = super().build_model(args, task)
+        if args.caps_freeze_base:  # before the blocks; a kept projection stays frozen
+            model.requires_grad_(False)
         for position, settings in layout.items():
             block = CapsuleBlock(**asdict(settings), backend=args.caps_backend)
             model._attach(position, block)

@@ -1,4 +1,4 @@
-"""The checkpoint format's version, and the check of a checkpoint against a training's flags.
+"""The checkpoint format: its version, writing it, and checking it against a training's flags.
 
 A checkpoint is fairseq's own. Our settings, and `caps_format_version`, are among the model's
 arguments in it, so its weights are nothing but tensors and can be averaged.
@@ -10,11 +10,13 @@ import re
 import zipfile
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import torch
 
+from fairseq_caps import files
 from fairseq_caps.errors import UsageError
 from fairseq_caps.models.flags import Layout, flag_name, read_layout
 
@@ -34,9 +36,15 @@ def check_format(args: Namespace, source: str = "the checkpoint") -> None:
         )
 
 
-def check_resume(path: str, args: Any) -> None:
+def check_resume(path: str, args: Any, keeps_optimizer: bool = False) -> None:
     """Stop a training whose routing differs from that of the checkpoint it starts from."""
-    stored_args = _stored_model_args(path)
+    stored_args = stored_model_args(path)
+    was, now = (getattr(one, "caps_freeze_base", False) for one in (stored_args, args))
+    if keeps_optimizer and was != now:
+        raise UsageError(
+            f"{path} was trained with --caps-freeze-base {_show(was)}, not {_show(now)}, so its "
+            "optimiser does not fit; start from it with --finetune-from-model and a new --save-dir"
+        )
     stored: Layout = {}
     if hasattr(stored_args, "caps_format_version"):
         check_format(stored_args, path)
@@ -48,10 +56,19 @@ def check_resume(path: str, args: Any) -> None:
         return
     message = f"{path} was trained with {'; '.join(changes)}"
     if not same_weights:
-        raise UsageError(f"{message}. Its weights do not fit this model; give its own settings")
+        advice = "give its own settings" if stored else "add blocks with fairseq-caps graft"
+        raise UsageError(f"{message}. Its weights do not fit this model; {advice}")
     if not args.caps_allow_change:
         raise UsageError(f"{message}. Give its own settings, or add --caps-allow-change")
     logger.warning("%s. Going on, because of --caps-allow-change", message)
+
+
+def save(state: dict[str, Any], out: Path) -> None:
+    with files.atomic(out) as partial, open(partial, "wb") as file:
+        try:
+            torch.save(state, file)
+        except RuntimeError as error:  # torch buries the system's error under its own
+            raise error.__context__ if isinstance(error.__context__, OSError) else error from None
 
 
 @contextmanager
@@ -69,12 +86,14 @@ def explain_failure(path: str) -> Iterator[None]:
         raise
 
 
-def _stored_model_args(path: str) -> Any:
+def stored_model_args(path: str) -> Any:
     with explain_failure(path):
         state = torch.load(path, map_location="meta")  # "meta" leaves the weights on the disk
-    if not isinstance(state, dict) or not (state.get("args") or state.get("cfg")):
-        raise UsageError(f"{path} is not a fairseq checkpoint: it holds no model settings")
-    return state.get("args") or state["cfg"]["model"]  # fairseq too prefers the older `args`
+    with suppress(AttributeError, KeyError, TypeError):
+        # fairseq too prefers the older `args`.
+        if args := state.get("args") or state["cfg"]["model"]:
+            return args
+    raise UsageError(f"{path} is not a fairseq checkpoint: it holds no model settings")
 
 
 def _compare(stored: Layout, wanted: Layout) -> tuple[list[str], bool]:

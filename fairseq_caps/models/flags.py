@@ -27,6 +27,7 @@ DEFAULTS = {
     "caps_em_temperature": None,
     "caps_backend": "tuned",
     "caps_allow_change": False,
+    "caps_freeze_base": False,
 }
 
 Layout = dict[Position, BlockSettings]
@@ -79,6 +80,11 @@ def add_flags(parser: ArgumentParser) -> None:
         "--caps-allow-change",
         action="store_true",
         help="resume or fine-tune although the checkpoint's routing settings differ",
+    )
+    add(
+        "--caps-freeze-base",
+        action="store_true",
+        help="train the blocks alone, and leave all other weights as they are",
     )
 
 
@@ -133,6 +139,18 @@ def _read_settings(args: Namespace, stack: str) -> BlockSettings:
         stock = {"embed_dim": f"--{stack}-embed-dim", "num_heads": f"--{stack}-attention-heads"}
         flag = stock.get(error.name, flag_name(error.name))
         raise UsageError(f"{flag} {error.value}: {error.allowed}") from None
+
+
+def check_freezing(args: Namespace) -> None:
+    if not args.caps_freeze_base:
+        return
+    if not read_layout(args):
+        raise UsageError("--caps-freeze-base: with --caps-positions none, nothing would be trained")
+    if args.checkpoint_activations:
+        raise UsageError(
+            "--caps-freeze-base: under --checkpoint-activations the blocks would get no gradient; "
+            "leave out one of the two"
+        )
 
 
 def unused_flags(args: Namespace) -> list[str]:

@@ -64,7 +64,7 @@ class EntropyLog:
         if self.updates is None or not model.training:
             yield
             return
-        if self._read_at is None or self.updates >= self._read_at + _EVERY:
+        if self._read_at is None or abs(self.updates - self._read_at) >= _EVERY:
             with capture(model, source, previous) as seen:
                 yield
             self._read_at = self.updates

@@ -1,4 +1,4 @@
-"""What a block's routing does to its input. The block itself keeps nothing, so this routes again."""
+"""What a block's routing does to its input. The block keeps nothing, so this routes again."""
 
 import math
 from typing import NamedTuple
@@ -33,7 +33,7 @@ def trace(block: CapsuleBlock, heads: Tensor) -> Trace:
 
 
 def entropy_share(couplings: Tensor) -> Tensor:
-    """Each head's entropy over the capsules, `(..., l) -> (...)`: 1 is uniform, 0 is one capsule."""
+    """Each head's entropy, `(..., l) -> (...)`, from 0 (one capsule) to 1 (uniform)."""
     outputs = couplings.shape[-1]
     if outputs == 1:
         return torch.ones_like(couplings[..., 0])

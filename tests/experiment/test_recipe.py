@@ -10,7 +10,7 @@ from fairseq_caps.experiment import recipe
 def test_each_listed_recipe_prints_as_a_file_that_means_the_same(tmp_path, capsys):
     main(["recipes"])
     listing = capsys.readouterr().out
-    assert len(recipe.shipped()) == 10
+    assert len(recipe.shipped()) == 11
     for name, path in recipe.shipped().items():
         assert f"\n{name} " in f"\n{listing}"
         main(["recipes", name])

@@ -9,10 +9,13 @@ from fairseq_caps.experiment.folder import Run
 
 _ADVICE = re.compile(r"; [^;]*--[^;]*$")  # a flag of `compare`, which `run` does not have
 _OVERFITTED = 0.05  # bits a token above the lowest validation loss
+_FLAT, _FROZEN = 0.99, 0.05  # the couplings' entropy, where 1 is uniform
 
 
 def collect(run: Run, results: dict[str, Any], data: Prepared | None) -> list[str]:
     found = [*_of_run(run, results), *_of_trainings(results["trainings"], run.setup.recipe.average)]
+    starts = [{**one, "system": f"the start of {one['system']}"} for one in results["starts"]]
+    found += [*_of_trainings(starts, run.setup.recipe.average), *_of_routing(results["trainings"])]
     found += data.manifest["warnings"] if data else []
     for comparison in results["comparisons"]:
         if comparison["kind"] in ("endpoint", "all"):
@@ -38,6 +41,23 @@ def _of_run(run: Run, results: dict[str, Any]) -> Iterator[str]:
             )
     if results["published"] and (obstacle := results["published"]["not_comparable"]):
         yield f"The figures of {results['published']['source']} are left out: {obstacle}."
+
+
+def _of_routing(trainings: list[dict[str, Any]]) -> Iterator[str]:
+    ends: dict[str, list[float]] = {}
+    for one in trainings:
+        for position, curve in one["entropy_curves"].items():
+            ends.setdefault(f"{one['system']} at {position}", []).append(curve[-1][1])
+    if flat := [name for name, seeds in ends.items() if min(seeds) > _FLAT]:
+        yield (
+            f"Routing ended flat in {', '.join(flat)}: the couplings' entropy is above {_FLAT} of "
+            "uniform's."
+        )
+    if frozen := [name for name, seeds in ends.items() if max(seeds) < _FROZEN]:
+        yield (
+            f"Routing ended frozen in {', '.join(frozen)}: the couplings' entropy is below "
+            f"{_FROZEN} of uniform's, so each head goes wholly to one capsule."
+        )
 
 
 def _of_trainings(trainings: list[dict[str, Any]], average: int) -> Iterator[str]:

@@ -7,8 +7,10 @@ from typing import Any
 
 import jinja2
 
+from fairseq_caps.experiment.folder import Training
 from fairseq_caps.experiment.report import plots, tables, verdict
 from fairseq_caps.experiment.report.results import Results
+from fairseq_caps.inspection import figures
 from fairseq_caps.scoring import tables as formats
 from fairseq_caps.scoring.escaping import escape_latex, escape_markdown, escape_terminal
 
@@ -25,10 +27,30 @@ def html(results: Results) -> str:
         results=results,
         details=verdict.details(results),
         tables=tables.build(results),
-        plots={name: base64.b64encode(svg).decode() for name, svg in plots.draw(results).items()},
+        plots=_encoded(plots.draw(results)),
+        inspections=[(one, _encoded(figures.draw(one, ("svg",)))) for one in _shown(results)],
         examples=[(_title(one), _lines(one)) for one in results["examples"]],
         method=list(_method(results)),
     )
+
+
+def _encoded(drawn: dict[str, bytes]) -> dict[str, str]:
+    return {name: base64.b64encode(svg).decode() for name, svg in drawn.items()}
+
+
+def _shown(results: Results) -> list[dict[str, Any]]:
+    """For each system, its first seed; or the first that was given a sentence."""
+    groups = tables.inspections(results).values()
+    return [next((one for one in seeds if one["sentence"]), seeds[0]) for seeds in groups]
+
+
+def _images(inspection: dict[str, Any]) -> Iterator[str]:
+    system, seed = inspection["system"], inspection["seed"]
+    yield f"### Inside {escape_markdown(system)}, seed {seed}"
+    folder = Training(Path(), system, seed).inspection.as_posix()
+    for position in inspection["positions"]:
+        for name in (position, *[f"{position}-sentence"] * bool(inspection["sentence"])):
+            yield f"![{name}]({folder}/{name}.svg)"
 
 
 def markdown(results: Results) -> str:
@@ -43,6 +65,7 @@ def markdown(results: Results) -> str:
         bullets([*verdict.details(results), *results["notes"], *results["warnings"]]),
         "## Results",
         *map(formats.markdown, tables.build(results).values()),
+        *(block for one in _shown(results) for block in _images(one)),
         "## Where the systems differ most" * bool(results["examples"]),
         *(f"{escape_markdown(_title(one))}\n\n{pairs(_lines(one))}" for one in results["examples"]),
         "## Method",
@@ -108,12 +131,22 @@ def _method(results: Results) -> Iterator[tuple[str, str]]:
             f"vocabulary of up to {own['vocab_size']:,}{', lower-cased' * own['lowercase']}",
         )
     yield "Training flags", settings["train_flags"]
+    if settings["graft_flags"] is not None:
+        yield (
+            "Graft",
+            "for each seed, the baseline is trained with those flags. Every system, the baseline "
+            f"too, then trains on from it with {settings['graft_flags']}. Blocks keep the output "
+            "projection.",
+        )
     for system in results["systems"]:
         yield f"Flags of {system['name']}", system["flags"] or "none"
+    every = (*results["starts"], *results["trainings"])
+    if reused := sum(one["reused"] for one in every):
+        yield "Reused", f"{reused} training(s), from a run with the same data, flags and seed"
     yield "Tokens an update", f"{settings['tokens_per_update']:,}, padding included"
     yield "Checkpoints averaged", f"the last {settings['average']}"
     yield "Decoding flags", settings["decode_flags"] or "none"
-    used = [versions for one in results["trainings"] for versions in one["versions"]]
+    used = [versions for one in every for versions in one["versions"]]
     for title, versions in (("Trained with", used), ("Reported with", [results["versions"]])):
         lines = (", ".join(f"{name} {v}" for name, v in one.items()) for one in versions)
         yield from ((title, line) for line in dict.fromkeys(lines))

@@ -1,6 +1,5 @@
 """The report's plots, as SVG."""
 
-import io
 from collections.abc import Callable
 from typing import Any
 
@@ -11,20 +10,9 @@ from matplotlib.figure import Figure
 from fairseq_caps.experiment.report.results import Results
 from fairseq_caps.experiment.report.tables import bucket_label, columns
 from fairseq_caps.experiment.report.verdict import find
+from fairseq_caps.plotting import COLOURS, STYLE, render
 
-# Okabe and Ito's colours, which people with colour blindness can tell apart.
-_COLOURS = ("#333333", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 _DASHES = ("-", "--", ":", "-.")
-_STYLE: Any = {
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "font.size": 10,
-    "legend.frameon": False,
-    "svg.fonttype": "none",  # the browser draws the text, so any script shows
-    "svg.hashsalt": "fairseq-caps",  # the same results give the same file
-    "text.parse_math": False,
-    "text.usetex": False,
-}
 
 
 def draw(results: Results) -> dict[str, bytes]:
@@ -32,21 +20,20 @@ def draw(results: Results) -> dict[str, bytes]:
     makers: dict[str, Callable[[Results], Figure | None]] = {
         "differences": _differences,
         "curves": _curves,
+        "entropy": _entropy,
         "length": _length,
     }
     drawn = {}
-    with mpl.rc_context(_STYLE):
+    with mpl.rc_context(STYLE):
         for name, make in makers.items():
             if figure := make(results):
-                svg = io.BytesIO()
-                figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
-                drawn[name] = svg.getvalue()
+                drawn[name] = render(figure, "svg")
     return drawn
 
 
 def _look(results: Results, system: str) -> dict[str, Any]:
-    turn, colour = divmod([s["name"] for s in results["systems"]].index(system), len(_COLOURS))
-    return {"color": _COLOURS[colour], "linestyle": _DASHES[turn % len(_DASHES)]}
+    turn, colour = divmod([s["name"] for s in results["systems"]].index(system), len(COLOURS))
+    return {"color": COLOURS[colour], "linestyle": _DASHES[turn % len(_DASHES)]}
 
 
 def _legend(figure: Figure, axes: Axes) -> None:
@@ -100,6 +87,28 @@ def _curves(results: Results) -> Figure | None:
         axes.locator_params(axis="x", nbins=5)
     panels[0].set_ylabel("Loss, bits a token")
     _legend(figure, panels[1])
+    return figure
+
+
+def _entropy(results: Results) -> Figure | None:
+    positions = list(dict.fromkeys(at for t in results["trainings"] for at in t["entropy_curves"]))
+    if not positions:
+        return None
+    across = min(3, len(positions))
+    rows = -(-len(positions) // across)
+    figure = Figure((8.5, 0.6 + 2 * rows), layout="constrained")
+    handles = {}
+    for index, position in enumerate(positions):
+        axes = figure.add_subplot(rows, across, index + 1)
+        for one in results["trainings"]:
+            if curve := one["entropy_curves"].get(position):
+                look = _look(results, one["system"])
+                (handles[one["system"]],) = axes.plot(*zip(*curve, strict=True), lw=1, **look)
+        axes.set(title=position, ylim=(-0.03, 1.03))
+        axes.locator_params(axis="x", nbins=4)
+    figure.supxlabel("Updates", size="medium")
+    figure.supylabel("Entropy (1 is uniform)", size="medium")
+    figure.legend(handles.values(), handles, loc="outside right upper")
     return figure
 
 

@@ -13,6 +13,7 @@ from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment import flags, folder, scan
 from fairseq_caps.experiment.folder import Run, Training, read_json
 from fairseq_caps.experiment.report import caveats, verdict
+from fairseq_caps.inspection import stored
 from fairseq_caps.text.lines import read_lines
 
 FORMAT_VERSION = 1
@@ -43,7 +44,7 @@ def gather(run: Run) -> Results:
         if not one.has(str(run.valid)) or (one.system in due and not one.has(*tests))
     ]
     trainings = [_training(one, tests) for one in trained]
-    shared = run.setup.shared_flags()
+    shared = run.setup.shared_flags(start=True)
     del shared["--max-tokens"], shared["--update-freq"]  # these may differ by training
     results: Results = {
         "format_version": FORMAT_VERSION,
@@ -64,8 +65,15 @@ def gather(run: Run) -> Results:
         "examples": [],
         "published": _published(run, tests),
         "trainings": trainings,
+        "starts": [_training(one, tests) for one in run.starts if one.trained],
+        "inspections": [
+            {"system": one.system, "seed": one.seed, **found}
+            for one in trained
+            if (found := stored.read(one.inspection))
+        ],
         "settings": {
             "train_flags": flags.text(shared),
+            "graft_flags": _graft_flags(run),
             "extra_flags": flags.text(run.setup.extra_flags),
             "decode_flags": flags.text(recipe.decode_flags),
             "tokens_per_update": run.setup.batch.tokens_per_update,
@@ -89,6 +97,11 @@ def _mean(values: Iterable[float | None]) -> float | None:
     return statistics.fmean(known) if known else None
 
 
+def _graft_flags(run: Run) -> str | None:
+    given, extra = run.setup.recipe.graft_flags, run.setup.extra_flags
+    return None if given is None else flags.text({k: extra.get(k, v) for k, v in given.items()})
+
+
 def _training(training: Training, tests: list[str]) -> dict[str, Any]:
     sets = training.translated_sets()
     valid = [name for name in sets if name not in tests]  # the one set that all translate
@@ -98,6 +111,8 @@ def _training(training: Training, tests: list[str]) -> dict[str, Any]:
         "seed": training.seed,
         "translated": sets,
         "sentences_per_second": _mean(speeds),
+        "entropy_curves": {},
+        "reused": False,
         **read_json(training.launch),
         **read_json(training.summary),
     }

@@ -4,6 +4,7 @@ from typing import Any
 
 from fairseq_caps.experiment.report.results import Results
 from fairseq_caps.experiment.report.verdict import find, listed, set_label
+from fairseq_caps.inspection import tables as inspection_tables
 from fairseq_caps.scoring.tables import Table
 
 _TEST_COLUMNS = ["BLEU diff.", "95% interval", "p", "Holm p"]
@@ -21,6 +22,7 @@ def build(results: Results) -> dict[str, Table]:
         "seeds": _seeds(results),
         "cost": _cost(results),
         "length": _length(results),
+        "routing": _routing(results),
     }
     return {name: table for name, table in tables.items() if table and table.rows}
 
@@ -205,6 +207,18 @@ def _length(results: Results) -> Table | None:
         [*rows, ["(sentences)", *(f"{one['sentences']:,}" for one in buckets)]],
         [],
     )
+
+
+def inspections(results: Results) -> dict[str, list[dict[str, Any]]]:
+    """By system, and in the order of the seeds."""
+    found: dict[str, list[dict[str, Any]]] = {}
+    for one in results["inspections"]:
+        found.setdefault(one["system"], []).append(one)
+    return found
+
+
+def _routing(results: Results) -> Table | None:
+    return inspection_tables.table(inspections(results)) if results["inspections"] else None
 
 
 def bucket_label(bucket: dict[str, Any]) -> str:

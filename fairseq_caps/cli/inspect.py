@@ -1,0 +1,48 @@
+"""Look inside the routing of a run's models, or of one checkpoint: figures, JSON and a table."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from fairseq_caps.cli.arguments import at_least
+from fairseq_caps.errors import UsageError
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.epilog = "It measures on the validation set. A run's report then includes the results."
+    add = parser.add_argument
+    add("path", type=Path, metavar="RUN_DIR|CHECKPOINT", help="a run folder, or a checkpoint")
+    add("--sentence", metavar="TEXT", help="a source sentence to follow token by token")
+    add("--cpu", action="store_true", help="leave the GPU alone")
+    add = parser.add_argument_group("for a run folder").add_argument
+    add("--system", metavar="NAME", help="only this system (default: all that have blocks)")
+    add("--seed", type=at_least(0), help="only this seed")
+    add = parser.add_argument_group("for a checkpoint").add_argument
+    add("--data", type=Path, metavar="DIR", help="its folder from prepare, or its data-bin")
+    add("--out", type=Path, metavar="DIR", help="where to write (default: CHECKPOINT-inspection)")
+    parser.set_defaults(run=run)
+
+
+def run(args: Namespace) -> None:
+    path: Path = args.path
+    if not path.exists():
+        raise UsageError(f"{path} does not exist")
+    foreign = ("data", "out") if path.is_dir() else ("system", "seed")
+    for name in foreign:
+        if getattr(args, name) is not None:
+            kind = "a checkpoint" if path.is_dir() else "a run folder"
+            raise UsageError(f"--{name} goes with {kind}, which {path} is not")
+    if not path.is_dir() and not args.data:
+        raise UsageError(f"{path} needs --data, the folder of the data that it was trained on")
+    if args.sentence is not None and not args.sentence.strip():
+        raise UsageError("--sentence is empty")
+    if any("\ud800" <= character <= "\udfff" for character in args.sentence or ""):
+        raise UsageError("--sentence is not valid text in this terminal's encoding")
+
+    from fairseq_caps.experiment import folder, inspecting
+
+    if path.is_dir():
+        opened = folder.Run.open(path)
+        print(inspecting.of_run(opened, args.system, args.seed, args.sentence, cpu=args.cpu))
+    else:
+        out = args.out or path.with_name(f"{path.stem}-inspection")
+        print(inspecting.of_checkpoint(path, args.data, out, args.sentence, cpu=args.cpu))

@@ -1,0 +1,61 @@
+"""Inspecting one checkpoint, or the models of a run."""
+
+from pathlib import Path
+
+from fairseq_caps.corpora import Prepared
+from fairseq_caps.errors import UsageError
+from fairseq_caps.experiment import report
+from fairseq_caps.experiment.folder import DATA, Run
+from fairseq_caps.experiment.progress import Display, say
+from fairseq_caps.inspection import figures, stored, tables
+from fairseq_caps.inspection.measure import measure
+from fairseq_caps.inspection.subject import Subject, layout_of
+from fairseq_caps.scoring.tables import terminal
+
+
+def of_checkpoint(path: Path, data: Path, out: Path, sentence: str | None, *, cpu: bool) -> str:
+    """Write the inspection into `out`, and return its table as text."""
+    if not layout_of(path):
+        raise UsageError(f"{path} has no capsule block, so there is no routing to inspect")
+    stored.check_ours(out)
+    found = _inspect(path, data, out, sentence, cpu, path.name)
+    return f"{terminal(tables.table({'': [found]}))}\n\nFigures and JSON: {out}"
+
+
+def of_run(
+    run: Run, system: str | None, seed: int | None, sentence: str | None, *, cpu: bool
+) -> str:
+    """Inspect each matching model that has blocks, and write the report again."""
+    trainings = run.finished(system, seed)
+    for training in trainings:
+        if not training.model.is_file():
+            raise UsageError(f"{training.model} is missing")
+    routed = [training for training in trainings if layout_of(training.model)]
+    if not routed:
+        raise UsageError(
+            f"no capsule block in {', '.join(map(str, trainings))}, so there is no routing to "
+            "inspect"
+        )
+    data = Prepared(run.root / DATA)
+    if data.fingerprint != run.fingerprint:
+        raise UsageError(f"{data.folder} is not the data on which this run's models were trained")
+    found: dict[str, list[stored.Inspection]] = {}
+    for one in routed:
+        inspection = _inspect(one.model, data.folder, one.inspection, sentence, cpu, str(one))
+        found.setdefault(one.system, []).append(inspection)
+        say(f"{one}: figures and JSON are in {one.inspection}")
+    report.write(run)
+    return f"{terminal(tables.table(found))}\n\nReport: {run.root / 'report.html'}"
+
+
+def _inspect(
+    path: Path, data: Path, out: Path, sentence: str | None, cpu: bool, name: str
+) -> stored.Inspection:
+    display = Display()
+    with display.shown(), display.stage(f"inspecting {name}") as show:
+        subject = Subject(path, data, cpu=cpu)
+        found = measure(subject, sentence, lambda done: show(done, f"{done:.0%}"))
+        stored.write(out, found, figures.draw(found, ("svg", "png")))
+    if skipped := found["sentences_too_long"]:
+        say(f"warning: {skipped:,} validation pair(s) are too long for {name}, and are left out")
+    return found

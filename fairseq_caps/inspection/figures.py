@@ -1,0 +1,131 @@
+"""An inspection's figures. Colour scales are fixed, so that a small effect looks small."""
+
+import warnings
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import Normalize, TwoSlopeNorm
+from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
+
+from fairseq_caps import plotting
+from fairseq_caps.inspection.stored import Inspection
+
+_MOST_NUMBERED = 6  # rows or columns; beyond that, numbers do not fit in the cells
+_MOST_LABELLED = 120  # tokens
+
+
+def draw(inspection: Inspection, suffixes: tuple[str, ...]) -> dict[str, bytes]:
+    """By file name: `ED6.svg`, and `ED6-sentence.svg` if a sentence was given."""
+    drawn = {}
+    with mpl.rc_context(plotting.STYLE), warnings.catch_warnings():
+        # The SVG leaves text to the viewer's fonts, and so shows what the PNG cannot.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        for position, block in inspection["positions"].items():
+            figures = {position: _overview(position, block)}
+            if inspection["sentence"]:
+                figures[f"{position}-sentence"] = _sentence(position, inspection["sentence"])
+            for name, figure in figures.items():
+                drawn |= {f"{name}.{s}": plotting.render(figure, s) for s in suffixes}
+    return drawn
+
+
+def _overview(position: str, block: dict[str, Any]) -> Figure:
+    figure = Figure((8.5, 5.6), layout="constrained")
+    change = block["uniform_loss"]["change"]
+    figure.suptitle(
+        f"{position}, {block['settings']['routing']} routing: uniform couplings change the "
+        f"validation loss by {change:+.3f} bits a token",
+        fontsize=11,
+    )
+    top, bottom = figure.subfigures(2, 1)
+    left, middle, right = top.subplots(1, 3, width_ratios=(1.1, 1, 1))
+    mean = np.array(block["mean_coupling"])
+    image = _heat(left, mean, "RdBu_r", _around_uniform(mean.shape[1]))
+    left.set(title="Mean coupling", xlabel="Capsule", ylabel="Head")
+    _coupling_bar(top, image, left, mean.shape[1])
+
+    series = block["by_iteration"]
+    _by_iteration(middle, series["entropy"], "Entropy (1 is uniform)", "{:.2f}")
+    middle.axhline(1, color="#888888", linewidth=1, linestyle=":")
+    _by_iteration(right, series["empty_capsules"], "Capsules that get nothing", "{:.1%}")
+    right.yaxis.set_major_formatter("{x:.0%}")
+
+    titles = {"heads": "Heads", "capsules": "Capsules", "capsules_uniform": "Capsules if uniform"}
+    panels = bottom.subplots(1, 3)
+    for axes, (key, title) in zip(panels, titles.items(), strict=True):
+        cka = block["cka"][key]
+        image = _heat(axes, np.array(cka["matrix"], dtype=float), "Greens", Normalize(0, 1))
+        axes.set_title(title + ("" if cka["mean"] is None else f": {cka['mean']:.2f}"))
+    bottom.colorbar(image, ax=panels, label="Similarity (linear CKA)")
+    return figure
+
+
+def _by_iteration(axes: Axes, values: list[float], title: str, form: str) -> None:
+    steps = range(1, len(values) + 1)
+    axes.plot(steps, values, marker="o", color=plotting.COLOURS[1])
+    for step, value in zip(steps, values, strict=True):
+        if len(values) <= 4 or step == len(values):
+            shift = (0, -14 if value > 0.5 else 7)
+            axes.annotate(
+                form.format(value), (step, value), shift, textcoords="offset points", ha="center"
+            )
+    axes.set(title=title, xlabel="Iteration", xticks=steps)
+    axes.set(xlim=(0.5, len(values) + 0.5), ylim=(-0.04, 1.04))
+
+
+def _sentence(position: str, sentence: dict[str, Any]) -> Figure:
+    couplings = np.array(sentence["couplings"][position])  # (n, h, l)
+    count, heads, outputs = couplings.shape
+    encoder = position.startswith("Enc")
+    figure = Figure((8.5, 1.3 + 0.2 * min(max(count, 6), _MOST_LABELLED)), layout="constrained")
+    axes = figure.subplots()
+    image = axes.imshow(
+        couplings.reshape(count, -1),
+        cmap="RdBu_r",
+        norm=_around_uniform(outputs),
+        aspect="auto",
+        interpolation="none",
+    )
+    for head in range(1, heads):
+        axes.axvline(head * outputs - 0.5, color="#222222", linewidth=1)
+    axes.set_xticks(np.arange(heads) * outputs + (outputs - 1) / 2, map(str, range(1, heads + 1)))
+    step = -(-count // _MOST_LABELLED)
+    tokens = sentence["source" if encoder else "translation"][::step]
+    # A control character would make the SVG invalid.
+    labels = ["".join(c if c.isprintable() else "?" for c in token) for token in tokens]
+    axes.set_yticks(range(0, count, step), labels)
+    axes.set(
+        title=f"{position}: couplings, token by token",
+        xlabel=f"Head, and within it capsules 1 to {outputs}",
+        ylabel="Source token" if encoder else "Token being predicted",
+    )
+    axes.spines[:].set_visible(True)
+    _coupling_bar(figure, image, axes, outputs)
+    return figure
+
+
+def _around_uniform(outputs: int) -> Normalize:
+    return TwoSlopeNorm(1 / outputs, 0, 1 if outputs > 1 else 2)
+
+
+def _coupling_bar(figure: Any, image: AxesImage, axes: Axes, outputs: int) -> None:
+    bar = figure.colorbar(image, ax=axes)
+    ticks = {0: "0", 1: "1", 1 / outputs: "uniform"}
+    bar.set_ticks(list(ticks), labels=list(ticks.values()))
+
+
+def _heat(axes: Axes, values: np.ndarray, colours: str, norm: Normalize) -> AxesImage:
+    image = axes.imshow(values, cmap=colours, norm=norm, aspect="auto", interpolation="none")
+    for axis, count in zip((axes.yaxis, axes.xaxis), values.shape, strict=True):
+        ticks = range(0, count, -(-count // 8))
+        axis.set_ticks(ticks, [str(tick + 1) for tick in ticks])
+    axes.spines[:].set_visible(True)
+    if max(values.shape) <= _MOST_NUMBERED:
+        for (row, column), value in np.ndenumerate(values):
+            if np.isfinite(value):
+                ink = "white" if np.mean(image.cmap(norm(value))[:3]) < 0.45 else "black"
+                axes.text(column, row, f"{value:.2f}", ha="center", va="center", c=ink, size=8)
+    return image

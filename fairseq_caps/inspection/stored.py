@@ -1,0 +1,56 @@
+"""An inspection's folder: its JSON, and the figures that are drawn from that."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from fairseq_caps import files
+from fairseq_caps.errors import UsageError
+
+FORMAT_VERSION = 1
+RECORD = "inspection.json"
+_FIGURES = ("Enc[0-9]*", "Dec[0-9]*", "ED[0-9]*")
+
+Inspection = dict[str, Any]
+
+
+def check_ours(folder: Path) -> None:
+    """Refuse a folder in which an inspection would replace someone's other files."""
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"--out {folder} is a file")
+    if not (folder / RECORD).exists() and (theirs := _figures(folder)):
+        raise UsageError(f"{theirs[0]} is not from fairseq-caps inspect; give another --out")
+
+
+def write(folder: Path, inspection: Inspection, figures: dict[str, bytes]) -> None:
+    """No figure of an earlier inspection stays, to be taken for one of this."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for path in _figures(folder):
+        path.unlink()
+    files.write_json(folder / RECORD, inspection)
+    for name, content in figures.items():
+        with files.atomic(folder / name) as partial:
+            partial.write_bytes(content)
+
+
+def read(folder: Path) -> Inspection | None:
+    path = folder / RECORD
+    if not path.exists():
+        return None
+    try:
+        inspection: Inspection = json.loads(path.read_bytes())
+        later = inspection["format_version"] > FORMAT_VERSION
+        if not later and {"positions", "uniform_loss", "sentence"} - inspection.keys():
+            raise KeyError
+    except (ValueError, KeyError, TypeError):
+        raise UsageError(f"{path} is damaged; delete it, or inspect again") from None
+    if later:
+        raise UsageError(
+            f"{path} has format version {inspection['format_version']}, and this fairseq-caps "
+            f"reads up to {FORMAT_VERSION}; upgrade fairseq-caps"
+        )
+    return inspection
+
+
+def _figures(folder: Path) -> list[Path]:
+    return [path for stem in _FIGURES for path in folder.glob(f"{stem}.[sp][vn]g")]

@@ -1,0 +1,117 @@
+"""Adding capsule blocks to a trained Transformer, without changing what it computes."""
+
+import math
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import torch
+from fairseq import options
+
+from fairseq_caps.errors import UsageError
+from fairseq_caps.models import checkpoints
+from fairseq_caps.models.flags import read_layout
+from fairseq_caps.models.parsing import parse
+from fairseq_caps.models.stock import Stock, build_without_data
+from fairseq_caps.models.watching import blocks_of
+
+# On a probe's scores, in relative norm: above fp32's rounding, and below any change of the model.
+_TOLERANCE = 1e-4
+_COPIED = {
+    "task": ("source_lang", "target_lang"),
+    "criterion": ("label_smoothing",),
+    "optimizer": ("adam_betas", "adam_eps", "weight_decay"),
+    "optimization": ("clip_norm", "update_freq"),
+    "dataset": ("max_tokens", "batch_size"),
+    "common": ("fp16",),
+}
+
+
+def graft(stock: Stock, out: Path, block_flags: list[str], *, seed: int) -> list[str]:
+    """Write `stock` with the blocks of these `--caps-*` flags. Returns all its model's flags."""
+    flags = ["--arch", "caps_transformer_base", *stock.flags(), *block_flags]
+    flags += ["--caps-keep-out-proj"]
+    # Built from the very flags that are printed, so the probe below vouches for those too.
+    args = parse(options.get_training_parser(), ["data", *flags], str(stock.path))
+    args._name = args.arch
+    if not read_layout(args):
+        raise UsageError("--caps-positions none: there would be nothing to graft")
+    weights = stock.model.state_dict()
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        model = build_without_data(args, weights).eval()
+    names = {module: name for name, module in model.named_modules()}
+    for block in blocks_of(model).values():
+        for part in ("weight", "bias"):
+            weights[f"{names[block]}.projection.{part}"] = weights.pop(f"{names[block]}.{part}")
+    # The blocks' own weights are the only ones that `weights` lacks.
+    fresh = model.state_dict()
+    if any(name not in fresh or fresh[name].shape != weights[name].shape for name in weights):
+        raise UsageError(f"{stock.path} has a size or layer that fairseq-train has no flag for")
+    model.load_state_dict({**fresh, **weights})
+    _check_same_scores(stock, model)
+
+    state = {
+        "args": None,  # fairseq would prefer an old checkpoint's `args` to `cfg`
+        "cfg": {**stock.state["cfg"], "model": args},
+        "model": model.state_dict(),
+        "criterion": stock.state.get("criterion"),
+        "optimizer_history": stock.state["optimizer_history"],
+        "extra_state": {"train_iterator": stock.state["extra_state"]["train_iterator"]},
+    }
+    checkpoints.save(state, out)
+    return flags
+
+
+@torch.no_grad()
+def _check_same_scores(stock: Stock, model: Any) -> None:
+    generator = torch.Generator().manual_seed(0)
+    length = min(8, *model.max_positions())
+    source, target = (
+        torch.randint(2, len(stack.dictionary), (2, length), generator=generator)
+        for stack in (model.encoder, model.decoder)
+    )
+    lengths = torch.tensor([length, length])
+    before, after = (one(source, lengths, target)[0] for one in (stock.model, model))
+    if not before.isfinite().all():
+        raise UsageError(f"{stock.path} gives scores that are not numbers; its training diverged")
+    if not (after - before).norm() <= _TOLERANCE * before.norm():
+        raise UsageError(
+            f"{stock.path} has a setting that the capsule model cannot reproduce: with blocks, "
+            "its scores would change"
+        )
+
+
+def training_flags(stock: Stock) -> list[str]:
+    """A fine-tuning to start from: the stored set-up, a tenth as long, at its last rate."""
+    cfg = stock.state["cfg"]
+    groups = {name: _table(cfg.get(name)) for name in (*_COPIED, "lr_scheduler")}
+    words = []
+    for group, names in _COPIED.items():
+        if group in ("criterion", "optimizer") and (kind := groups[group].get("_name")):
+            words += [f"--{group}", kind]
+        for name in names:
+            value = groups[group].get(name)
+            if name == "update_freq":  # on one device, the same tokens an update
+                devices = _table(cfg.get("distributed_training")).get("distributed_world_size")
+                value = value and value[-1] * (devices or 1)
+            if value:
+                words += [f"--{name.replace('_', '-')}", *[str(value)] * (value is not True)]
+    done = int(stock.state["optimizer_history"][-1]["num_updates"])
+    updates = max(100, done // 10)
+    words += ["--lr", f"{_last_rate(stock, groups, done):.2g}", "--lr-scheduler", "inverse_sqrt"]
+    return [*words, "--warmup-updates", str(updates // 5), "--max-update", str(updates)]
+
+
+def _last_rate(stock: Stock, groups: dict[str, dict[str, Any]], done: int) -> float:
+    optimizer = stock.state.get("last_optimizer_state")
+    if isinstance(optimizer, dict) and optimizer.get("param_groups"):
+        return float(optimizer["param_groups"][0]["lr"])
+    rate, schedule = float(groups["optimization"]["lr"][-1]), groups["lr_scheduler"]
+    if schedule.get("_name") == "inverse_sqrt":
+        return rate * math.sqrt(min(1, max(1, schedule["warmup_updates"]) / max(1, done)))
+    return rate
+
+
+def _table(settings: Any) -> dict[str, Any]:
+    return vars(settings) if isinstance(settings, Namespace) else settings or {}

@@ -1,0 +1,25 @@
+"""Reading a command line with fairseq's own parser."""
+
+import contextlib
+import io
+from argparse import ArgumentParser, Namespace
+
+from fairseq import options
+
+from fairseq_caps.errors import UsageError
+
+
+def parse(parser: ArgumentParser, argv: list[str], where: str) -> Namespace:
+    """Parse as fairseq does, but with an error of one line in place of its usage page."""
+    printed = io.StringIO()
+    try:
+        with contextlib.redirect_stderr(printed), contextlib.redirect_stdout(printed):
+            return options.parse_args_and_arch(parser, argv)
+    except UsageError as error:
+        raise UsageError(f"{where}: {error}") from error
+    except SystemExit:
+        cause = printed.getvalue().rpartition("error: ")[2].strip().partition("\n")[0]
+        raise UsageError(f"{where}: {cause[:300]}") from None
+    except Exception as error:  # fairseq evaluates some values as Python
+        value = getattr(error, "text", None) or error
+        raise UsageError(f"{where}: fairseq cannot read {str(value).strip()}") from None

@@ -1,0 +1,109 @@
+"""A stock Transformer's checkpoint: its model, rebuilt without its data, and its flags."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from fairseq import checkpoint_utils, models
+from fairseq.data import Dictionary
+from fairseq.models.transformer import TransformerModel
+from omegaconf import OmegaConf
+
+from fairseq_caps.errors import UsageError
+from fairseq_caps.models.caps_transformer import CapsTransformerModel
+from fairseq_caps.models.checkpoints import stored_model_args
+from fairseq_caps.models.watching import blocks_of
+
+_STACKS = ("encoder", "decoder")
+_SIZES = ("layers", "embed_dim", "ffn_embed_dim", "attention_heads")
+# These made the weights what they are, and must not be applied to them again.
+_SPENT = [f"{stack}_{name}" for stack in _STACKS for name in ("embed_path", "layers_to_keep")]
+
+
+@dataclass(frozen=True)
+class Stock:
+    path: Path
+    state: dict[str, Any]  # the checkpoint, with `cfg` as plain data whichever form it had
+    args: Namespace
+    model: Any
+
+    @classmethod
+    def load(cls, path: Path) -> "Stock":
+        if not path.is_file():
+            raise UsageError(f"{path} is not a file")
+        args = _transformer_args(path)
+        try:
+            state = checkpoint_utils.load_checkpoint_to_cpu(str(path))
+            cfg: Any = OmegaConf.to_container(state["cfg"], resolve=True, enum_to_str=True)
+            if (task := cfg["task"]) and (name := _name(task, "task")) != "translation":
+                raise UsageError(f"{path} was trained for the task {name}, and not translation")
+            for name in _SPENT:
+                setattr(args, name, None)
+            model = build_without_data(args, state["model"])
+            model.load_state_dict(state["model"])  # which also renames the weights of old versions
+        except UsageError:
+            raise
+        except Exception as error:  # fairseq takes a checkpoint's content on trust
+            cause = " ".join(f"{type(error).__name__}: {error}".split())[:300]
+            raise UsageError(f"fairseq cannot rebuild the model of {path} ({cause})") from error
+        if blocks := blocks_of(model):
+            raise UsageError(f"{path} has capsule blocks already, at {','.join(map(str, blocks))}")
+        return cls(path, {**state, "cfg": cfg}, args, model.eval())
+
+    def flags(self) -> list[str]:
+        """The flags that give any of our architectures this model's sizes and options."""
+        stored = vars(self.args).copy()
+        # An older name, which fairseq falls back on.
+        stored["activation_dropout"] = stored["activation_dropout"] or stored.pop("relu_dropout", 0)
+        sizes = {f"{stack}_{n}": stored[f"{stack}_{n}"] for stack in _STACKS for n in _SIZES}
+        usual = Namespace(**sizes, max_source_positions=1024, max_target_positions=1024)
+        models.ARCH_CONFIG_REGISTRY["transformer"](usual)
+        parser = ArgumentParser()
+        TransformerModel.add_args(parser)
+        names = [*sizes, "dropout"]
+        for name in dict.fromkeys(action.dest for action in parser._actions):
+            differs = stored.get(name) != getattr(usual, name, None)
+            if differs and name not in (*names, "relu_dropout", "min_params_to_wrap"):
+                names.append(name)
+        words = []
+        for name in names:
+            value = stored.get(name)
+            if value is not None and value is not False:
+                listed = value if isinstance(value, list) else [value]
+                words += [f"--{name.replace('_', '-')}"]
+                words += [",".join(map(str, listed))] * (value is not True)
+        return words
+
+
+def build_without_data(args: Namespace, weights: Mapping[str, Any]) -> Any:
+    """A model of fresh weights, whose vocabularies are as large as those in `weights`."""
+    dictionaries = []
+    for stack in _STACKS:
+        dictionaries.append(dictionary := Dictionary())
+        while len(dictionary) < len(weights[f"{stack}.embed_tokens.weight"]):
+            dictionary.add_symbol(str(len(dictionary)))
+    task = SimpleNamespace(source_dictionary=dictionaries[0], target_dictionary=dictionaries[1])
+    return models.build_model(args, task)
+
+
+def _transformer_args(path: Path) -> Namespace:
+    stored = stored_model_args(str(path))
+    # fairseq-hydra-train stores a table where fairseq-train stores a Namespace.
+    args = Namespace(**stored) if isinstance(stored, Mapping) else stored
+    name = _name(args, "arch")
+    if models.ARCH_MODEL_REGISTRY.get(name) not in (TransformerModel, CapsTransformerModel):
+        raise UsageError(f"{path} holds a model of --arch {name}, and not fairseq's Transformer")
+    for stack in _STACKS:
+        for key, value in dict(vars(args).pop(stack, None) or {}).items():
+            setattr(args, f"{stack}_{key}", value)
+    if hasattr(args, "max_positions") and not hasattr(args, "max_source_positions"):
+        args.max_source_positions = args.max_target_positions = args.max_positions
+    return args
+
+
+def _name(settings: Any, key: str) -> str:
+    table = settings if isinstance(settings, Mapping) else getattr(settings, "__dict__", {})
+    return str(table.get("_name") or table.get(key))
