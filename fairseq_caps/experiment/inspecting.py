@@ -1,5 +1,6 @@
 """Inspecting one checkpoint, or the models of a run."""
 
+import warnings
 from pathlib import Path
 
 from fairseq_caps.corpora import Prepared
@@ -52,7 +53,8 @@ def _inspect(
     path: Path, data: Path, out: Path, sentence: str | None, cpu: bool, name: str
 ) -> stored.Inspection:
     display = Display()
-    with display.shown(), display.stage(f"inspecting {name}") as show:
+    with display.shown(), display.stage(f"inspecting {name}") as show, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Support for mismatched key_padding_mask")  # fairseq's
         subject = Subject(path, data, cpu=cpu)
         found = measure(subject, sentence, lambda done: show(done, f"{done:.0%}"))
         stored.write(out, found, figures.draw(found, ("svg", "png")))

@@ -37,10 +37,10 @@ def _overview(position: str, block: dict[str, Any]) -> Figure:
     change = block["uniform_loss"]["change"]
     figure.suptitle(
         f"{position}, {block['settings']['routing']} routing: uniform couplings change the "
-        f"validation loss by {change:+.3f} bits a token",
+        f"validation loss by {change:+.4f} bits a token",
         fontsize=11,
     )
-    top, bottom = figure.subfigures(2, 1)
+    top, bottom = figure.subfigures(2, 1, hspace=0.03)
     left, middle, right = top.subplots(1, 3, width_ratios=(1.1, 1, 1))
     mean = np.array(block["mean_coupling"])
     image = _heat(left, mean, "RdBu_r", _around_uniform(mean.shape[1]))
@@ -48,9 +48,9 @@ def _overview(position: str, block: dict[str, Any]) -> Figure:
     _coupling_bar(top, image, left, mean.shape[1])
 
     series = block["by_iteration"]
-    _by_iteration(middle, series["entropy"], "Entropy (1 is uniform)", "{:.2f}")
+    _by_iteration(middle, series["entropy"], "Entropy (1 is uniform)", "{:.3f}")
     middle.axhline(1, color="#888888", linewidth=1, linestyle=":")
-    _by_iteration(right, series["empty_capsules"], "Capsules that get nothing", "{:.1%}")
+    _by_iteration(right, series["empty_capsules"], "Empty capsules", "{:.1%}")
     right.yaxis.set_major_formatter("{x:.0%}")
 
     titles = {"heads": "Heads", "capsules": "Capsules", "capsules_uniform": "Capsules if uniform"}

@@ -53,6 +53,6 @@ def _mean(values: list[float | None]) -> str:
 def _loss(holders: list[dict[str, Any]]) -> str:
     changes = [one["uniform_loss"]["change"] for one in holders]
     if len(changes) > 1:
-        return f"{statistics.fmean(changes):+.3f} ± {statistics.stdev(changes):.3f}"
+        return f"{statistics.fmean(changes):+.4f} ± {statistics.stdev(changes):.4f}"
     interval = holders[0]["uniform_loss"]["ci"]
-    return f"{changes[0]:+.3f}" + (" [{:+.3f}, {:+.3f}]".format(*interval) if interval else "")
+    return f"{changes[0]:+.4f}" + (" [{:+.4f}, {:+.4f}]".format(*interval) if interval else "")

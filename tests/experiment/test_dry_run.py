@@ -38,7 +38,9 @@ def dry_run(capsys, tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", recipe.shipped())
 def test_every_recipe_gives_commands_that_fairseq_accepts(dry_run, name):
     trainings, printed = dry_run(name, "--gpus 1 --seeds 7")
-    assert len(trainings) == len(recipe.load(recipe.locate(name)).systems)
+    shipped = recipe.load(recipe.locate(name))
+    trainings = trainings[shipped.graft_flags is not None :]  # less the start
+    assert len(trainings) == len(shipped.systems)
     assert [args.caps_positions == "none" for args in trainings[:2]] == [True, False]
     assert {args.seed for args in trainings} == {7}
     assert "fairseq-caps prepare" in printed.out

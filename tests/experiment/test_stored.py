@@ -25,3 +25,12 @@ def test_it_reports_translates_and_takes_another_seed(lab):
     lab.recipe = lab.out / "recipe.toml"
     assert lab.run("--systems", "em", "--seeds", "1", "2")[0] == "training em seed 2"
     assert [system["tested_seeds"] for system in lab.report()["systems"]] == [[1], [1, 2]]
+
+
+def test_an_inspection_of_format_1_is_drawn_in_the_report(lab):
+    shutil.copytree(STORED, lab.out)
+    shutil.copytree(STORED.with_name("inspection1"), lab.training("em") / "inspection")
+    (inspection,) = lab.report()["inspections"]
+    page = (lab.out / "report.html").read_text("utf-8")
+    assert page.count('alt="The routing of em') == 2 * len(inspection["positions"]) == 4
+    assert f"{inspection['positions']['ED1']['by_iteration']['entropy'][-1]:.3f}</td>" in page
