@@ -44,7 +44,9 @@ def run(args: Namespace) -> None:
     if args.seed >= 2**63:
         raise UsageError(f"--seed {args.seed} is too large")
 
-    from fairseq_caps.models import graft
+    import torch
+
+    from fairseq_caps.models import finetuning, graft
     from fairseq_caps.models.stock import Stock
 
     logging.basicConfig(format="warning: %(message)s", level=logging.WARNING)
@@ -74,4 +76,4 @@ def run(args: Namespace) -> None:
         "Add --caps-freeze-base to train the blocks alone. The rate and length are suggestions:"
     ]
     print("\n".join(notes), file=sys.stderr)
-    print(shlex.join([*line, *graft.training_flags(stock)]))
+    print(shlex.join([*line, *finetuning.training_flags(stock, max(1, torch.cuda.device_count()))]))

@@ -11,7 +11,11 @@ def configure(parser: ArgumentParser) -> None:
     parser.epilog = "It measures on the validation set. A run's report then includes the results."
     add = parser.add_argument
     add("path", type=Path, metavar="RUN_DIR|CHECKPOINT", help="a run folder, or a checkpoint")
-    add("--sentence", metavar="TEXT", help="a source sentence to follow token by token")
+    add(
+        "--sentence",
+        metavar="TEXT",
+        help="a source sentence to follow token by token; in subwords for a plain data-bin",
+    )
     add("--cpu", action="store_true", help="leave the GPU alone")
     add = parser.add_argument_group("for a run folder").add_argument
     add("--system", metavar="NAME", help="only this system (default: all that have blocks)")

@@ -76,6 +76,8 @@ def run(args: Namespace) -> None:
     for notice in planned.notices:
         say(f"note: {notice}")
     if args.dry_run:
+        if others:
+            say("note: these are all the commands, with those that --reuse would save")
         print("\n".join(dry_run.script(planned, source)))
         return
     preflight.check_cuda(planned)

@@ -122,12 +122,16 @@ def _fixed(setup: Setup, run: Run) -> dict[str, str]:
         fixed |= _by_flag("[decode] ", given.decode_flags, _FREE_IN_DECODING)
     if translated - {run.valid}:
         # Chosen after the test scores are seen, an endpoint would prove nothing.
-        fixed["[score] endpoint"] = _show(sorted(given.endpoint))
-        for key in ("protocol", "lowercase", "tokenize", "ref_length"):
-            fixed[f"[score] {key}"] = _show(getattr(given, key))
+        fixed |= scoring(given)
         fixed["scan"] = _show(given.scan)
         fixed["the baseline (the first system)"] = given.baseline
     return fixed
+
+
+def scoring(given: recipe.Recipe) -> dict[str, str]:
+    keys = ("protocol", "lowercase", "tokenize", "ref_length")
+    settings = {"endpoint": sorted(given.endpoint), **{key: getattr(given, key) for key in keys}}
+    return {f"[score] {key}": _show(value) for key, value in settings.items()}
 
 
 def _by_flag(prefix: str, flags: Flags, free: set[str] = _FREE) -> dict[str, str]:

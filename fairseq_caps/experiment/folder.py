@@ -108,9 +108,13 @@ class Training:
     def summary(self) -> Path:
         return self.folder / "training.json"
 
+    @property
+    def translations(self) -> Path:
+        return self.folder / "translations"
+
     def output(self, set_name: str, suffix: str = "txt") -> Path:
         """A set's translation (txt), its speed (json), or fairseq's output (log)."""
-        return self.folder / "translations" / f"{set_name}.{suffix}"
+        return self.translations / f"{set_name}.{suffix}"
 
     @property
     def trained(self) -> bool:
@@ -124,7 +128,7 @@ class Training:
         return self.trained and all(self.output(name).exists() for name in set_names)
 
     def translated_sets(self) -> list[str]:
-        return sorted(path.stem for path in (self.folder / "translations").glob("*.txt"))
+        return sorted(path.stem for path in self.translations.glob("*.txt"))
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,8 @@ from fairseq_caps.scoring.protocols import Protocol
 
 # With some of these changed, the baseline's weights would still load, and compute something else.
 _SHAPE = [
-    *("activation_fn", "no_scale_embedding", "share_all_embeddings"),
+    *("activation_fn", "no_scale_embedding", "no_token_positional_embeddings"),
+    *("share_all_embeddings", "share_decoder_input_output_embed", "cross_self_attention"),
     *(
         f"{stack}_{name}"
         for stack in ("encoder", "decoder")

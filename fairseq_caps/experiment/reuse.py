@@ -23,6 +23,10 @@ def take(run: Run, other: Run, wanted: Iterable[Training], set_names: Sequence[s
         if twin and not training.started:
             same_search = changes.decode_alike(run, other) and not training.is_start
             _copy(twin, training, set_names if same_search else ())
+            summary = read_json(twin.summary)
+            seen = summary.get("tested_before") or _is_no_longer_blind(run, training, other, twin)
+            summary |= {"checkpoints_kept": False, "reused": True, "tested_before": seen}
+            files.write_json(training.summary, summary)
             say(f"{training}: taken from {twin.folder}")
     if not matched:
         say(f"note: no finished training in {other.root} has the flags and seed of one here")
@@ -39,5 +43,12 @@ def _copy(twin: Training, training: Training, set_names: Sequence[str]) -> None:
         target.parent.mkdir(exist_ok=True)
         with files.atomic(target) as partial:
             shutil.copyfile(path, partial)
-    summary = {**read_json(twin.summary), "checkpoints_kept": False}
-    files.write_json(training.summary, {**summary, "reused": True})
+
+
+def _is_no_longer_blind(run: Run, training: Training, other: Run, twin: Training) -> bool:
+    """Whether test scores of `twin` could have guided a scan's candidates, or the endpoint."""
+    if training.is_start or not set(twin.translated_sets()) - {other.valid}:
+        return False
+    ours, theirs = run.setup.recipe, other.setup.recipe
+    is_candidate = ours.scan and training.system != ours.baseline
+    return is_candidate or changes.scoring(ours) != changes.scoring(theirs)

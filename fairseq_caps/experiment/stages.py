@@ -56,7 +56,11 @@ class Stages:
         done = checkpoints.mend(training.checkpoints)
         if done:
             say(f"{training}: going on from update {done:,}")
-        elif training.log.exists():  # another attempt's figures must not get into the curves
+        else:  # from a --reuse that was cut short
+            shutil.rmtree(training.translations, ignore_errors=True)
+        if (
+            not done and training.log.exists()
+        ):  # another attempt's figures must not get into the curves
             training.log.replace(training.log.with_suffix(".abandoned.log"))
             for path in training.folder.glob("train.rank*.log"):
                 path.unlink()

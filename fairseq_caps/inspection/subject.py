@@ -76,6 +76,11 @@ class Subject:
             raise UsageError(
                 f"--sentence has {len(ids) - 1:,} subwords; the model takes 1 to {limit - 1:,}"
             )
+        if not self._prepared and source.unk() in ids:
+            raise UsageError(
+                "--sentence has words that are not in the dictionary; with a plain data-bin, split "
+                "it into subwords as the training data was"
+            )
         lengths = torch.tensor([len(ids)])
         batch = self._on_device({"net_input": {"src_tokens": ids[None], "src_lengths": lengths}})
         generator = self._task.build_generator([self.model], _SEARCH)

@@ -151,6 +151,11 @@ def check_freezing(args: Namespace) -> None:
             "--caps-freeze-base: under --checkpoint-activations the blocks would get no gradient; "
             "leave out one of the two"
         )
+    if all(getattr(args, f"{position.stack}_layerdrop") for position in read_layout(args)):
+        raise UsageError(
+            "--caps-freeze-base: LayerDrop could drop every block, and leave nothing to train; "
+            "set --encoder-layerdrop and --decoder-layerdrop to 0"
+        )
 
 
 def unused_flags(args: Namespace) -> list[str]:

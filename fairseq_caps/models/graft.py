@@ -1,7 +1,5 @@
 """Adding capsule blocks to a trained Transformer, without changing what it computes."""
 
-import math
-from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +15,6 @@ from fairseq_caps.models.watching import blocks_of
 
 # On a probe's scores, in relative norm: above fp32's rounding, and below any change of the model.
 _TOLERANCE = 1e-4
-_COPIED = {
-    "task": ("source_lang", "target_lang"),
-    "criterion": ("label_smoothing",),
-    "optimizer": ("adam_betas", "adam_eps", "weight_decay"),
-    "optimization": ("clip_norm", "update_freq"),
-    "dataset": ("max_tokens", "batch_size"),
-    "common": ("fp16",),
-}
 
 
 def graft(stock: Stock, out: Path, block_flags: list[str], *, seed: int) -> list[str]:
@@ -51,7 +41,7 @@ def graft(stock: Stock, out: Path, block_flags: list[str], *, seed: int) -> list
     model.load_state_dict({**fresh, **weights})
     _check_same_scores(stock, model)
 
-    state = {
+    state: dict[str, Any] = {
         "args": None,  # fairseq would prefer an old checkpoint's `args` to `cfg`
         "cfg": {**stock.state["cfg"], "model": args},
         "model": model.state_dict(),
@@ -59,6 +49,8 @@ def graft(stock: Stock, out: Path, block_flags: list[str], *, seed: int) -> list
         "optimizer_history": stock.state["optimizer_history"],
         "extra_state": {"train_iterator": stock.state["extra_state"]["train_iterator"]},
     }
+    if "ema" in stock.state["extra_state"]:  # under --store-ema, fairseq cannot start without it
+        state["extra_state"]["ema"] = state["model"]
     checkpoints.save(state, out)
     return flags
 
@@ -80,38 +72,3 @@ def _check_same_scores(stock: Stock, model: Any) -> None:
             f"{stock.path} has a setting that the capsule model cannot reproduce: with blocks, "
             "its scores would change"
         )
-
-
-def training_flags(stock: Stock) -> list[str]:
-    """A fine-tuning to start from: the stored set-up, a tenth as long, at its last rate."""
-    cfg = stock.state["cfg"]
-    groups = {name: _table(cfg.get(name)) for name in (*_COPIED, "lr_scheduler")}
-    words = []
-    for group, names in _COPIED.items():
-        if group in ("criterion", "optimizer") and (kind := groups[group].get("_name")):
-            words += [f"--{group}", kind]
-        for name in names:
-            value = groups[group].get(name)
-            if name == "update_freq":  # on one device, the same tokens an update
-                devices = _table(cfg.get("distributed_training")).get("distributed_world_size")
-                value = value and value[-1] * (devices or 1)
-            if value:
-                words += [f"--{name.replace('_', '-')}", *[str(value)] * (value is not True)]
-    done = int(stock.state["optimizer_history"][-1]["num_updates"])
-    updates = max(100, done // 10)
-    words += ["--lr", f"{_last_rate(stock, groups, done):.2g}", "--lr-scheduler", "inverse_sqrt"]
-    return [*words, "--warmup-updates", str(updates // 5), "--max-update", str(updates)]
-
-
-def _last_rate(stock: Stock, groups: dict[str, dict[str, Any]], done: int) -> float:
-    optimizer = stock.state.get("last_optimizer_state")
-    if isinstance(optimizer, dict) and optimizer.get("param_groups"):
-        return float(optimizer["param_groups"][0]["lr"])
-    rate, schedule = float(groups["optimization"]["lr"][-1]), groups["lr_scheduler"]
-    if schedule.get("_name") == "inverse_sqrt":
-        return rate * math.sqrt(min(1, max(1, schedule["warmup_updates"]) / max(1, done)))
-    return rate
-
-
-def _table(settings: Any) -> dict[str, Any]:
-    return vars(settings) if isinstance(settings, Namespace) else settings or {}

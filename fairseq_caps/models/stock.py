@@ -36,7 +36,7 @@ class Stock:
             raise UsageError(f"{path} is not a file")
         args = _transformer_args(path)
         try:
-            state = checkpoint_utils.load_checkpoint_to_cpu(str(path))
+            state = _upgraded(path)
             cfg: Any = OmegaConf.to_container(state["cfg"], resolve=True, enum_to_str=True)
             if (task := cfg["task"]) and (name := _name(task, "task")) != "translation":
                 raise UsageError(f"{path} was trained for the task {name}, and not translation")
@@ -87,6 +87,13 @@ def build_without_data(args: Namespace, weights: Mapping[str, Any]) -> Any:
             dictionary.add_symbol(str(len(dictionary)))
     task = SimpleNamespace(source_dictionary=dictionaries[0], target_dictionary=dictionaries[1])
     return models.build_model(args, task)
+
+
+def _upgraded(path: Path) -> dict[str, Any]:
+    try:
+        return checkpoint_utils.load_checkpoint_to_cpu(str(path))
+    except UsageError as error:  # the file was read a moment ago, so it is not damaged
+        raise error.__cause__ or error from None
 
 
 def _transformer_args(path: Path) -> Namespace:

@@ -60,7 +60,7 @@ class EntropyLog:
 
     @contextlib.contextmanager
     def step(self, model: Any, source: Tensor, previous: Tensor) -> Iterator[None]:
-        """Goes around a forward pass. It draws no random numbers, so training is unchanged."""
+        """Goes around a forward pass. It leaves the random state, and so training, as it was."""
         if self.updates is None or not model.training:
             yield
             return
@@ -78,6 +78,8 @@ class EntropyLog:
     def _read(self, model: Any, seen: dict[Position, Tensor]) -> None:
         for position, block in blocks_of(model).items():
             if block.settings.iterations > 1 and len(heads := seen.get(position, torch.empty(0))):
-                sample = heads[:: -(-len(heads) // _TOKENS)]
+                # Not by a stride: sentences are equally long, so it would hit the same places.
+                order = torch.randperm(len(heads), generator=torch.Generator().manual_seed(0))
+                sample = heads[order[:_TOKENS].to(heads.device)]
                 couplings = trace(block, sample).couplings[-1]
                 self._readings[position] = entropy_share(couplings).mean().item()

@@ -104,6 +104,20 @@ def test_a_graft_can_start_from_the_baseline_of_another_run(original, lab):
     assert [stage for stage in stages if stage.startswith("training")] == ["training stock seed 1"]
     assert lab.summary("stock")["updates"] == 4
 
+    # What went on from it can be reused in turn, since the start is the same.
+    first, lab.out = lab.out, lab.root / "second"
+    assert lab.run("--systems", "stock", "--reuse", str(first)) == []
+    assert lab.summary("stock")["updates"] == 4
+
+
+def test_a_scan_takes_no_test_translation_and_says_that_there_was_one(original, lab, monkeypatch):
+    monkeypatch.setattr("fairseq_caps.experiment.runner._train_and_translate", lambda *_: None)
+    lab.edit("seeds = [1]", "seeds = [1]\nscan = true")
+    lab.edit("em.flags", 'dynamic.flags = "--caps-routing dynamic"\nem.flags')
+    lab.run("--reuse", str(original.out))
+    assert [path.name for path in lab.training("em").rglob("*.txt")] == ["dev.txt"]
+    assert "Models of em come from a run in which" in " ".join(lab.report()["warnings"])
+
 
 def test_reuse_needs_the_same_data(original, lab):
     lab.edit("vocab_size = 60", "vocab_size = 61")

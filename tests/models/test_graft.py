@@ -12,7 +12,8 @@ from fairseq_caps.cli import main
 from fairseq_caps.errors import UsageError
 from fairseq_caps.models import CapsTransformerModel
 from fairseq_caps.models.checkpoints import check_resume
-from fairseq_caps.models.stock import build_without_data
+from fairseq_caps.models.finetuning import training_flags
+from fairseq_caps.models.stock import Stock, build_without_data
 from fairseq_caps.models.watching import blocks_of
 
 PRE_NORM = "--encoder-normalize-before --decoder-normalize-before"
@@ -23,6 +24,7 @@ def trained(fairseq, data_bin, tmp_path_factory):
     """A real checkpoint of fairseq's own architecture. It is post-norm."""
     folder = tmp_path_factory.mktemp("stock")
     flags = "--arch transformer --share-all-embeddings --max-update 60 --no-epoch-checkpoints"
+    flags += " --store-ema --validate-interval 100 --save-interval 100"
     fairseq("train", data_bin, fairseq.small, fairseq.training, flags, "--save-dir", folder)
     return folder / "checkpoint_last.pt"
 
@@ -100,7 +102,9 @@ def test_the_scores_stay_and_the_printed_flags_give_the_same_model(
     assert printed.args.share_all_embeddings == before.args.share_all_embeddings
 
 
-def test_a_checkpoint_of_2019_with_meters_and_fused_projections(stock, graft, batch):
+def test_a_checkpoint_of_2019(stock, graft, batch, parse, monkeypatch):
+    monkeypatch.setattr(AverageMeter, "__module__", "fairseq.meters")
+
     def age(state):
         weights = state["model"]
         for name in [name for name in weights if ".q_proj." in name]:
@@ -109,12 +113,33 @@ def test_a_checkpoint_of_2019_with_meters_and_fused_projections(stock, graft, ba
         state["extra_state"]["train_meters"] = {"train_loss": AverageMeter()}
         sizes = {k: v for k, v in vars(state["args"]).items() if k.endswith(("dim", "ads", "ers"))}
         state["args"] = Namespace(**sizes, arch="transformer", data=["gone"], lr=[0.1], min_lr=0.0)
+        state["args"].max_sentences = 7
         del state["cfg"]
 
     path, before = stock(form="args", edit=age)
     out, line = graft(path)
     assert line[:2] == ["fairseq-train", "DATA"]
+    assert (parse(line[2:]).batch_size, parse(line[2:]).optimizer) == (7, "adam")
     torch.testing.assert_close(load(out)(*batch)[0], before(*batch)[0])
+
+
+@pytest.mark.parametrize(
+    ("schedule", "devices", "rate", "update_freq"),
+    [("inverse_sqrt", 1, "0.00025", "16"), ("polynomial_decay", 8, "0.0001", "2")],
+)
+def test_the_suggested_training_goes_on_like_the_stored_one(schedule, devices, rate, update_freq):
+    cfg = {
+        "common": {"fp16": True},
+        "dataset": {"max_tokens": 3584},
+        "distributed_training": {"distributed_world_size": 8},
+        "optimization": {"lr": [1e-3], "update_freq": [2]},
+        "lr_scheduler": {"_name": schedule, "warmup_updates": 4000},
+    }
+    state = {"cfg": cfg, "optimizer_history": [{"num_updates": 64000}]}
+    line = " ".join(training_flags(Stock(None, state, Namespace(), None), devices))
+    assert f"--max-tokens 3584 --fp16 --distributed-world-size {devices} " in line
+    assert f"--update-freq {update_freq} --lr {rate} " in line
+    assert line.endswith("--max-update 6400")
 
 
 def test_the_seed_decides_the_new_weights(stock, graft, tmp_path):
@@ -144,8 +169,10 @@ def test_it_translates_as_before_and_the_printed_line_trains_the_blocks_alone(
     assert len(set(before)) > 1
 
     assert line[:2] == ["fairseq-train", str(data_bin)]
-    more = "--caps-freeze-base --caps-backend eager --max-update 6 --log-interval 2 --cpu "
-    more += "--log-format json --num-workers 0 --ignore-unused-valid-subsets"
+    more = (
+        "--caps-freeze-base --caps-backend eager --max-update 6 --log-interval 2 --cpu --store-ema "
+    )
+    more += "--log-format json --num-workers 0"
     done = fairseq.run([sys.executable, "-m", "fairseq_cli.train", *line[1:], *more.split()])
     assert (done.stdout + done.stderr).count('"caps_entropy_Enc2": "0.') == 3
     first = torch.load(out)["model"]
@@ -197,8 +224,6 @@ def test_anything_else_is_refused_in_a_line(stock, graft, tmp_path, stored, edit
 
 
 def test_a_setting_that_the_flags_lose_is_caught(stock, graft, monkeypatch):
-    from fairseq_caps.models.stock import Stock
-
     usual = Stock.flags
     monkeypatch.setattr(Stock, "flags", lambda self: [*usual(self), "--activation-fn", "tanh"])
     with pytest.raises(UsageError, match="its scores would change"):
@@ -221,7 +246,11 @@ def test_no_file_is_lost(stock, graft, tmp_path):
 
 @pytest.mark.parametrize(
     ("flags", "cause"),
-    [("--caps-positions none", "nothing would be"), ("--checkpoint-activations", "no gradient")],
+    [
+        ("--caps-positions none", "nothing would be"),
+        ("--checkpoint-activations", "no gradient"),
+        ("--decoder-layerdrop 0.2", "could drop every block"),
+    ],
 )
 def test_freezing_is_refused_where_nothing_would_learn(parse, flags, cause):
     with pytest.raises(UsageError, match=cause):

@@ -3,7 +3,7 @@ import torch
 from fairseq.logging import metrics
 
 from fairseq_caps.models.watching import blocks_of, capture
-from fairseq_caps.routing.trace import trace
+from fairseq_caps.routing.trace import entropy_share, trace
 
 
 def step(model, batch, update):
@@ -60,6 +60,20 @@ def test_logging_leaves_training_as_it_was(small, batch, flags):
     assert torch.equal(step(small(flags), batch, 0)[0], plain)
     assert torch.rand(1) == after_plain
     assert not nothing
+
+
+def test_the_sample_is_not_in_step_with_the_sentences(small):
+    model, generator = (
+        small("--dropout 0 --caps-em-temperature 1"),
+        torch.Generator().manual_seed(0),
+    )
+    source, target = torch.randint(4, 40, (2, 256, 4), generator=generator)
+    target[:, 0] = 2  # every sentence starts alike, and a stride of 4 would see nothing else
+    with capture(model, source, target) as seen:
+        logged = step(model, (source, None, target), 0)[1]
+    for position, block in blocks_of(model).items():
+        whole = entropy_share(trace(block, seen[position]).couplings[-1]).mean().item()
+        assert logged[f"caps_entropy_{position}"] == pytest.approx(whole, abs=0.02)
 
 
 def test_the_reading_is_renewed_now_and_then(small, batch):

@@ -39,6 +39,11 @@ def _of_run(run: Run, results: dict[str, Any]) -> Iterator[str]:
                 f"{', '.join(earlier)} won before the scan was extended, and translated the test "
                 "sets. If those scores prompted the extension, the test is no longer blind."
             )
+    if earlier := sorted({one["system"] for one in results["trainings"] if one["tested_before"]}):
+        yield (
+            f"Models of {', '.join(earlier)} come from a run in which they translated the test "
+            "sets. If those scores guided this recipe, the test is no longer blind."
+        )
     if results["published"] and (obstacle := results["published"]["not_comparable"]):
         yield f"The figures of {results['published']['source']} are left out: {obstacle}."
 

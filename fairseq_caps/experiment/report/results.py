@@ -113,6 +113,7 @@ def _training(training: Training, tests: list[str]) -> dict[str, Any]:
         "sentences_per_second": _mean(speeds),
         "entropy_curves": {},
         "reused": False,
+        "tested_before": False,
         **read_json(training.launch),
         **read_json(training.summary),
     }
