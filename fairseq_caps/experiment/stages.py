@@ -56,12 +56,10 @@ class Stages:
         done = checkpoints.mend(training.checkpoints)
         if done:
             say(f"{training}: going on from update {done:,}")
-        else:  # from a --reuse that was cut short
+        else:  # nothing of another attempt, or of a --reuse cut short, may pass for this one's
             shutil.rmtree(training.translations, ignore_errors=True)
-        if (
-            not done and training.log.exists()
-        ):  # another attempt's figures must not get into the curves
-            training.log.replace(training.log.with_suffix(".abandoned.log"))
+            if training.log.exists():
+                training.log.replace(training.log.with_suffix(".abandoned.log"))
             for path in training.folder.glob("train.rank*.log"):
                 path.unlink()
         own = self.setup.flags_of(training.system, start=training.is_start)

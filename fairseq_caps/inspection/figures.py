@@ -19,7 +19,7 @@ _MOST_LABELLED = 120  # tokens
 
 def draw(inspection: Inspection, suffixes: tuple[str, ...]) -> dict[str, bytes]:
     """By file name: `ED6.svg`, and `ED6-sentence.svg` if a sentence was given."""
-    drawn = {}
+    drawn: dict[str, bytes] = {}
     with mpl.rc_context(plotting.STYLE), warnings.catch_warnings():
         # The SVG leaves text to the viewer's fonts, and so shows what the PNG cannot.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
@@ -40,7 +40,7 @@ def _overview(position: str, block: dict[str, Any]) -> Figure:
         f"validation loss by {change:+.4f} bits a token",
         fontsize=11,
     )
-    top, bottom = figure.subfigures(2, 1, hspace=0.03)
+    top, bottom = figure.subfigures(2, 1, squeeze=False, hspace=0.03).flat
     left, middle, right = top.subplots(1, 3, width_ratios=(1.1, 1, 1))
     mean = np.array(block["mean_coupling"])
     image = _heat(left, mean, "RdBu_r", _around_uniform(mean.shape[1]))
