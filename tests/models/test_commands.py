@@ -57,7 +57,7 @@ def translations(output):
 def test_resuming_after_eval_bleu_equals_training_straight_through(train, trained, tmp_path):
     assert logged((trained / "log").read_text(), "valid_bleu")[0]["valid_num_updates"] == "4"
     # From the middle of the second epoch, where the pip build of fairseq would form other batches.
-    shutil.copy(trained / "checkpoint_2_8.pt", tmp_path / "checkpoint_last.pt")
+    shutil.copy(trained / "checkpoint_2_12.pt", tmp_path / "checkpoint_last.pt")
     assert "Loaded checkpoint" in train(tmp_path, BLEU, "--max-epoch 2").stdout
     resumed, straight = (weights(folder / "checkpoint2.pt") for folder in (tmp_path, trained))
     torch.testing.assert_close(resumed, straight, rtol=0, atol=0)

@@ -169,10 +169,8 @@ def test_it_translates_as_before_and_the_printed_line_trains_the_blocks_alone(
     assert len(set(before)) > 1
 
     assert line[:2] == ["fairseq-train", str(data_bin)]
-    more = (
-        "--caps-freeze-base --caps-backend eager --max-update 6 --log-interval 2 --cpu --store-ema "
-    )
-    more += "--log-format json --num-workers 0"
+    more = "--caps-freeze-base --caps-backend eager --max-update 6 --log-interval 2 --cpu "
+    more += "--store-ema --log-format json --num-workers 0"
     done = fairseq.run([sys.executable, "-m", "fairseq_cli.train", *line[1:], *more.split()])
     assert (done.stdout + done.stderr).count('"caps_entropy_Enc2": "0.') == 3
     first = torch.load(out)["model"]
