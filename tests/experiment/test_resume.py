@@ -53,3 +53,20 @@ def test_steps_lost_to_memory_are_reported_and_many_stop_the_run(finished, monke
     finished.edit("--beam 2", "--beam 2 --batch-size 8")
     finished.run("--seeds", "2", "--systems", "stock", "--", "--max-tokens", "100")
     assert "from 100 to 200; the tokens an update" in "".join(finished.report()["warnings"])
+
+
+def test_a_grafted_training_goes_on_from_its_own_checkpoint(original, lab, same_weights, capsys):
+    graft = "--max-update 6 --save-interval-updates 3 --lr 1e-3 --lr-scheduler inverse_sqrt"
+    lab.edit("[decode]", f'[graft]\nflags = "{graft} --warmup-updates 4"\n[decode]')
+    lab.run("--keep-checkpoints", "--reuse", str(original.out))
+    training = lab.training("em")
+    whole = shutil.copy(training / "model.pt", lab.root)
+
+    unfinish(training)
+    for path in (training / "checkpoints").iterdir():
+        if not path.name.endswith("_3.pt"):
+            path.unlink()
+    assert lab.run()[0] == "training em seed 1"
+    assert "going on from update 3" in capsys.readouterr().err
+    assert lab.summary("em")["averaged_updates"] == [3, 6]
+    assert same_weights(training / "model.pt", whole)
