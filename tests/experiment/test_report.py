@@ -126,7 +126,7 @@ def test_the_page_is_self_contained_and_text_stays_text(staged):
     assert "<script" not in page
     assert r"\input" not in latex
     sources = re.findall(r'(?:src|href)="([^"]*)"', page)
-    assert len(sources) == 3
+    assert len(sources) == 4  # differences, learning curves, entropy and lengths
     for source in sources:
         svg = base64.b64decode(source.removeprefix("data:image/svg+xml;base64,"), validate=True)
         assert "em" in {text.strip() for text in ET.fromstring(svg).itertext()}
