@@ -68,10 +68,11 @@ def _by_iteration(axes: Axes, values: list[float], title: str, form: str) -> Non
     axes.plot(steps, values, marker="o", color=plotting.COLOURS[1])
     for step, value in zip(steps, values, strict=True):
         if len(values) <= 4 or step == len(values):
-            shift = (0, -14 if value > 0.5 else 7)
-            axes.annotate(
+            shift = (0, -16 if value > 0.5 else 9)
+            label = axes.annotate(
                 form.format(value), (step, value), shift, textcoords="offset points", ha="center"
             )
+            label.set_bbox({"color": "white", "pad": 1})  # a steep line would cross it
     axes.set(title=title, xlabel="Iteration", xticks=steps)
     axes.set(xlim=(0.5, len(values) + 0.5), ylim=(-0.04, 1.04))
 
