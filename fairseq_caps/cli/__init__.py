@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from fairseq_caps import __version__
+from fairseq_caps.errors import UsageError
 
 # Each is a module here, with a docstring for --help and a `configure(parser)` that sets `run`.
 COMMANDS = (
@@ -20,6 +21,14 @@ COMMANDS = (
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {message} (see {self.prog} --help)\n")
+
+
+class _Refusal(SystemExit, UsageError):
+    """Ends the command with one line. It is still the ValueError that it stands for."""
+
+    def __init__(self, error: UsageError) -> None:
+        super().__init__(str(error))
+        self.code = f"error: {error}"
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -44,6 +53,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     args.after_dashes = words[cut + 1 :]
     try:
         args.run(args)
+    except UsageError as error:
+        raise _Refusal(error) from error
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     except BrokenPipeError:

@@ -78,9 +78,9 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
+    from fairseq_caps.display.escaping import escape_terminal
     from fairseq_caps.scoring import compare_scores, score
     from fairseq_caps.scoring.comparison import check_options
-    from fairseq_caps.scoring.escaping import escape_terminal
 
     testing = {key: getattr(args, key) for key in ("test", "resamples", "seed", "length_bins")}
     check_options(**testing)

@@ -47,8 +47,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
+    from fairseq_caps.display.progress import say
     from fairseq_caps.experiment import data, folder, plan, ranks, recipe
-    from fairseq_caps.experiment.progress import say
 
     file = recipe.locate(args.recipe)
     world = ranks.World.from_environment()

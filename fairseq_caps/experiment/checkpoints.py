@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 from fairseq_caps import files
+from fairseq_caps.display.progress import say
 from fairseq_caps.errors import UsageError
-from fairseq_caps.experiment.progress import say
 from fairseq_caps.models.checkpoints import check_format, explain_failure, save
 from fairseq_caps.models.flags import read_layout
 

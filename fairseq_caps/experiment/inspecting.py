@@ -4,14 +4,15 @@ import warnings
 from pathlib import Path
 
 from fairseq_caps.corpora import Prepared
+from fairseq_caps.display import progress
+from fairseq_caps.display.progress import say
+from fairseq_caps.display.tables import terminal
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment import report
 from fairseq_caps.experiment.folder import DATA, Run
-from fairseq_caps.experiment.progress import Display, say
 from fairseq_caps.inspection import figures, stored, tables
 from fairseq_caps.inspection.measure import measure
 from fairseq_caps.inspection.subject import Subject, layout_of
-from fairseq_caps.scoring.tables import terminal
 
 
 def of_checkpoint(path: Path, data: Path, out: Path, sentence: str | None, *, cpu: bool) -> str:
@@ -52,8 +53,7 @@ def of_run(
 def _inspect(
     path: Path, data: Path, out: Path, sentence: str | None, cpu: bool, name: str
 ) -> stored.Inspection:
-    display = Display()
-    with display.shown(), display.stage(f"inspecting {name}") as show, warnings.catch_warnings():
+    with progress.task(f"inspecting {name}", 1) as show, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Support for mismatched key_padding_mask")  # fairseq's
         subject = Subject(path, data, cpu=cpu)
         found = measure(subject, sentence, lambda done: show(done, f"{done:.0%}"))

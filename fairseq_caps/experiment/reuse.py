@@ -4,10 +4,10 @@ import shutil
 from collections.abc import Iterable, Sequence
 
 from fairseq_caps import files
+from fairseq_caps.display.progress import say
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment import changes, data
 from fairseq_caps.experiment.folder import Run, Training, read_json
-from fairseq_caps.experiment.progress import say
 
 
 def take(run: Run, other: Run, wanted: Iterable[Training], set_names: Sequence[str]) -> None:

@@ -9,12 +9,12 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 from fairseq_caps import files
+from fairseq_caps.display.progress import say
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment import changes, data, folder, hardware, recipe, report, reuse, scan
 from fairseq_caps.experiment.folder import Run, Training
 from fairseq_caps.experiment.hardware import Slot
 from fairseq_caps.experiment.plan import Plan
-from fairseq_caps.experiment.progress import say
 from fairseq_caps.experiment.stages import Stages
 
 
@@ -97,7 +97,7 @@ def _side_by_side(
                     say(f"{error}; stopping once the other jobs have finished")
                 raise
 
-    with stages.display.shown(), ThreadPoolExecutor(len(slots)) as pool:
+    with ThreadPoolExecutor(len(slots)) as pool:
         try:
             jobs = [pool.submit(work, slot) for slot in slots]
             wait(jobs)

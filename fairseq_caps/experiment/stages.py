@@ -9,11 +9,12 @@ import torch
 
 from fairseq_caps import files
 from fairseq_caps.corpora import Prepared
+from fairseq_caps.display import progress
+from fairseq_caps.display.progress import say
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment import checkpoints, commands, flags, folder, hardware, logs, process
 from fairseq_caps.experiment.folder import Setup, Training
 from fairseq_caps.experiment.hardware import Slot
-from fairseq_caps.experiment.progress import Display, say
 from fairseq_caps.experiment.ranks import World, free_port
 from fairseq_caps.models.graft import graft
 from fairseq_caps.models.stock import Stock
@@ -33,7 +34,6 @@ class Stages:
     data: Prepared
     world: World | None
     keep_checkpoints: bool
-    display: Display = field(default_factory=Display)
     interrupted: threading.Event = field(default_factory=threading.Event)
     _memory: threading.Lock = field(default_factory=threading.Lock)  # one model at a time
 
@@ -80,7 +80,7 @@ class Stages:
         if self.world:
             self.world.announce(command, training.log, stage)
             command = self.world.own_part(command)
-        with self.display.stage(stage) as show:
+        with progress.task(stage, 1) as show:
 
             def tick() -> None:
                 self._check_interrupt()
@@ -101,7 +101,7 @@ class Stages:
     def _graft(self, training: Training) -> None:
         start = self.setup.start_of(training)
         if start and training.system != start.system:
-            with self.display.stage(f"grafting {training}"), self._memory:
+            with progress.task(f"grafting {training}"), self._memory:
                 self._check_interrupt()
                 blocks = flags.words(commands.block_flags(self.setup, training))
                 graft(Stock.load(start.model), training.grafted, blocks, seed=training.seed)
@@ -118,7 +118,7 @@ class Stages:
         files.write_json(training.launch, {**sizes, "hardware": device, "versions": versions})
 
     def _average(self, training: Training, log: logs.TrainingLog) -> None:
-        with self.display.stage(f"averaging {training}"), self._memory:
+        with progress.task(f"averaging {training}"), self._memory:
             self._check_interrupt()
             paths = checkpoints.latest(training.checkpoints, self.setup.recipe.average)
             if not paths:
@@ -148,7 +148,7 @@ class Stages:
         log.parent.mkdir(exist_ok=True)
         log.unlink(missing_ok=True)
         stage = f"translating {name} with {training}"
-        with self.display.stage(stage):
+        with progress.task(stage):
             command = commands.generate(self.setup, training, chosen.split, slot)
             process.run(command, log, stage, self._check_interrupt)
         printed = log.read_bytes().decode(errors="replace").split("\n")

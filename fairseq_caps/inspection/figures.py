@@ -10,7 +10,7 @@ from matplotlib.colors import Normalize, TwoSlopeNorm
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
-from fairseq_caps import plotting
+from fairseq_caps.display import plotting
 from fairseq_caps.inspection.stored import Inspection
 
 _MOST_NUMBERED = 6  # rows or columns; beyond that, numbers do not fit in the cells

@@ -3,8 +3,8 @@
 import statistics
 from typing import Any
 
+from fairseq_caps.display.tables import Table
 from fairseq_caps.inspection.stored import Inspection
-from fairseq_caps.scoring.tables import Table
 
 _HEADER = [
     *("Block", "Seeds", "Entropy", "Empty"),

@@ -3,26 +3,14 @@
 import csv
 import io
 import json
-import re
-import unicodedata
 from collections.abc import Callable
-from dataclasses import dataclass
 
+from fairseq_caps.display.escaping import escape_csv
+from fairseq_caps.display.tables import Table, latex, markdown, terminal
 from fairseq_caps.scoring import options
-from fairseq_caps.scoring.escaping import escape_csv, escape_latex, escape_markdown, escape_terminal
 from fairseq_caps.scoring.results import Comparison, SystemResult
 
 _TITLES = {"bleu": "BLEU", "chrf": "chrF"}
-
-
-@dataclass
-class Table:
-    """The header and the first column are text, and get escaped. The rest are our own figures."""
-
-    caption: str
-    header: list[str]
-    rows: list[list[str]]
-    notes: list[str]
 
 
 def render(result: Comparison, format: str, metric: str) -> str:
@@ -128,66 +116,6 @@ def _spread(mean: float, deviation: float | None) -> str:
 
 def _p(p: float) -> str:
     return "<0.0001" if p < 0.00005 else f"{p:.4f}"
-
-
-def _width(text: str) -> int:
-    return sum(
-        0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1
-        for c in text
-    )
-
-
-def terminal(table: Table) -> str:
-    rows = [[escape_terminal(cell) for cell in row] for row in (table.header, *table.rows)]
-    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, ["-" * width for width in widths])
-    lines = [escape_terminal(table.caption), ""]
-    for row in rows:
-        pads = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
-        cells = [row[0] + pads[0], *map(str.__add__, pads[1:], row[1:])]
-        lines.append("  ".join(cells).rstrip())
-    return "\n".join([*lines, "", *map(escape_terminal, table.notes)]).rstrip()
-
-
-def markdown(table: Table) -> str:
-    rows = [
-        list(map(escape_markdown, table.header)),
-        [":---", *["---:"] * (len(table.header) - 1)],
-        *([escape_markdown(name), *figures] for name, *figures in table.rows),
-    ]
-    lines = [escape_markdown(table.caption), "", *(f"| {' | '.join(row)} |" for row in rows), ""]
-    return "\n".join([*lines, *(f"- {escape_markdown(note)}" for note in table.notes)]).rstrip()
-
-
-def latex(table: Table) -> str:
-    """Needs no package."""
-
-    def figure(cell: str) -> str:
-        return "$" + re.sub(r",(?=\d)", "{,}", cell.replace("±", r"\pm")) + "$" if cell else ""
-
-    def row(cells: list[str]) -> str:
-        return f"    {' & '.join(cells)} \\\\"
-
-    caption = escape_latex(
-        " ".join(f"{s.removesuffix('.')}." for s in (table.caption, *table.notes))
-    )
-    # A signature has no spaces at which a line could break.
-    caption = caption.replace(r"\textbar{}", r"\textbar{}\allowbreak{}").replace("±", r"$\pm$")
-    return "\n".join(
-        [
-            r"\begin{table}",
-            r"  \centering\footnotesize\setlength{\tabcolsep}{3pt}",
-            rf"  \begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
-            r"    \hline",
-            row(list(map(escape_latex, table.header))),
-            r"    \hline",
-            *(row([escape_latex(name), *map(figure, figures)]) for name, *figures in table.rows),
-            r"    \hline",
-            r"  \end{tabular}",
-            rf"  \caption{{{caption}}}",
-            r"\end{table}",
-        ]
-    )
 
 
 def _csv(result: Comparison) -> str:

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from fairseq_caps.cli import main
-from fairseq_caps.scoring import compare, escaping, options
+from fairseq_caps.display import escaping
+from fairseq_caps.scoring import compare, options
 
 NAME = "=a_b&c|d"
 

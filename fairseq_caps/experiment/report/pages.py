@@ -7,12 +7,12 @@ from typing import Any
 
 import jinja2
 
+from fairseq_caps.display import tables as formats
+from fairseq_caps.display.escaping import escape_latex, escape_markdown, escape_terminal
 from fairseq_caps.experiment.folder import Training
 from fairseq_caps.experiment.report import plots, tables, verdict
 from fairseq_caps.experiment.report.results import Results
 from fairseq_caps.inspection import figures
-from fairseq_caps.scoring import tables as formats
-from fairseq_caps.scoring.escaping import escape_latex, escape_markdown, escape_terminal
 
 
 def html(results: Results) -> str:

@@ -7,10 +7,10 @@ import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from fairseq_caps.display.plotting import COLOURS, STYLE, render
 from fairseq_caps.experiment.report.results import Results
 from fairseq_caps.experiment.report.tables import bucket_label, columns
 from fairseq_caps.experiment.report.verdict import find
-from fairseq_caps.plotting import COLOURS, STYLE, render
 
 _DASHES = ("-", "--", ":", "-.")
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from fairseq_caps.display.tables import Table
 from fairseq_caps.experiment.report.results import Results
 from fairseq_caps.experiment.report.verdict import find, listed, set_label
 from fairseq_caps.inspection import tables as inspection_tables
-from fairseq_caps.scoring.tables import Table
 
 _TEST_COLUMNS = ["BLEU diff.", "95% interval", "p", "Holm p"]
 

@@ -1,0 +1,1 @@
+"""How everything is shown to people: progress, tables and plots."""

@@ -1,0 +1,81 @@
+"""A table, for the terminal, Markdown and LaTeX. It needs no library, as `bench` must not."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fairseq_caps.display.escaping import escape_latex, escape_markdown, escape_terminal
+
+
+@dataclass
+class Table:
+    """The header and the first column are text, and get escaped. The rest are our own figures."""
+
+    caption: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    notes: Sequence[str] = ()
+
+
+def _width(text: str) -> int:
+    return sum(
+        0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1
+        for c in text
+    )
+
+
+def terminal(table: Table, *, left_aligned: int = 1) -> str:
+    """The first `left_aligned` columns are set to the left, and the rest to the right."""
+    rows = [[escape_terminal(cell) for cell in row] for row in (table.header, *table.rows)]
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    rows.insert(1, ["-" * width for width in widths])
+
+    def padded(column: int, cell: str) -> str:
+        space = " " * (widths[column] - _width(cell))
+        return cell + space if column < left_aligned else space + cell
+
+    lines = ["  ".join(map(padded, range(len(row)), row)).rstrip() for row in rows]
+    parts = ([escape_terminal(table.caption)], lines, map(escape_terminal, table.notes))
+    return "\n\n".join(filter(None, map("\n".join, parts)))
+
+
+def markdown(table: Table) -> str:
+    rows = [
+        list(map(escape_markdown, table.header)),
+        [":---", *["---:"] * (len(table.header) - 1)],
+        *([escape_markdown(name), *figures] for name, *figures in table.rows),
+    ]
+    lines = [escape_markdown(table.caption), "", *(f"| {' | '.join(row)} |" for row in rows), ""]
+    return "\n".join([*lines, *(f"- {escape_markdown(note)}" for note in table.notes)]).rstrip()
+
+
+def latex(table: Table) -> str:
+    """Needs no package."""
+
+    def figure(cell: str) -> str:
+        return "$" + re.sub(r",(?=\d)", "{,}", cell.replace("±", r"\pm")) + "$" if cell else ""
+
+    def row(cells: list[str]) -> str:
+        return f"    {' & '.join(cells)} \\\\"
+
+    caption = escape_latex(
+        " ".join(f"{s.removesuffix('.')}." for s in (table.caption, *table.notes))
+    )
+    # A signature has no spaces at which a line could break.
+    caption = caption.replace(r"\textbar{}", r"\textbar{}\allowbreak{}").replace("±", r"$\pm$")
+    return "\n".join(
+        [
+            r"\begin{table}",
+            r"  \centering\footnotesize\setlength{\tabcolsep}{3pt}",
+            rf"  \begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
+            r"    \hline",
+            row(list(map(escape_latex, table.header))),
+            r"    \hline",
+            *(row([escape_latex(name), *map(figure, figures)]) for name, *figures in table.rows),
+            r"    \hline",
+            r"  \end{tabular}",
+            rf"  \caption{{{caption}}}",
+            r"\end{table}",
+        ]
+    )
