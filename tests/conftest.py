@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -20,10 +21,41 @@ TRAINING = (
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _no_backend_override():
+def _no_overrides():
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("FAIRSEQ_CAPS_BACKEND", raising=False)
+        patch.delenv("FAIRSEQ_CAPS_PLUGINS", raising=False)
         yield
+
+
+@pytest.fixture
+def registry():
+    """Forgets the mergers and plugins that a test registers."""
+    from fairseq_caps.routing import registry
+
+    before = registry._mergers.copy()
+    yield registry
+    registry._mergers = before
+    registry._import_plugins.cache_clear()
+    for name in [name for name in sys.modules if name.startswith("fairseq_caps_plugin_")]:
+        del sys.modules[name]
+
+
+@pytest.fixture(scope="session")
+def tutorial(tmp_path_factory):
+    """A folder with the files that docs/mergers.md shows, each named in its first line."""
+    folder = tmp_path_factory.mktemp("tutorial")
+    page = (Path(__file__).parents[1] / "docs" / "mergers.md").read_text(encoding="utf-8")
+    for text, name in re.findall(r"```\w+\n(# (\w+\.\w+)\n.*?)```", page, re.DOTALL):
+        (folder / name).write_text(text, encoding="utf-8")
+    return folder
+
+
+@pytest.fixture
+def plugins(registry, tutorial, monkeypatch):
+    """The tutorial's mergers, `halved` and `weighted`, in this process and in those it starts."""
+    paths = os.pathsep.join(str(tutorial / name) for name in ("mine.py", "weighted.py"))
+    monkeypatch.setenv("FAIRSEQ_CAPS_PLUGINS", paths)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -16,7 +16,7 @@ from fairseq_caps.bench import block, capsnet
 from fairseq_caps.bench.plan import FAIRSEQ_PARTS, Measurement, Plan
 from fairseq_caps.bench.timing import Progress
 from fairseq_caps.errors import UsageError
-from fairseq_caps.routing.settings import BACKEND_VARIABLE
+from fairseq_caps.routing.kernels import BACKEND_VARIABLE
 
 
 def check(plan: Plan) -> Plan:

@@ -1,4 +1,4 @@
-"""Add capsule blocks to a trained Transformer; it translates as before until it is trained on."""
+"""Add mergers to a trained Transformer; it translates as before until it is trained on."""
 
 import logging
 import shlex
@@ -8,12 +8,12 @@ from pathlib import Path
 
 import fairseq_caps
 from fairseq_caps.cli.arguments import at_least
-from fairseq_caps.errors import UsageError
+from fairseq_caps.errors import OptionError, UsageError
 
 # Each is the flag of that name after --caps-, which checks its value.
 _BLOCK = {
     "positions": ("LIST", "where the blocks go, such as ED6,Dec6 (default: EDtop,Dectop)"),
-    "routing": ("{em,dynamic,uniform}", "the routing algorithm (default: em)"),
+    "routing": ("NAME", "the merger; it must be able to start as the stock model (default: em)"),
     "num-output": ("N", "output capsules (default: the number of heads)"),
     "iterations": ("N", "rounds of routing (default: 3)"),
     "ffn-dim": ("N", "inner width of a block's feed-forward net (default: the model width)"),
@@ -28,6 +28,13 @@ def configure(parser: ArgumentParser) -> None:
     add("out", type=Path, metavar="OUT.pt", help="the checkpoint to write")
     for name, (metavar, text) in _BLOCK.items():
         add(f"--{name}", dest=name, metavar=metavar, help=text)
+    add(
+        "--option",
+        action="append",
+        default=[],
+        metavar="NAME[=VALUE]",
+        help="another option of the merger, as after --caps-; may be repeated",
+    )
     add("--seed", type=at_least(0), default=1, help="for the blocks' first weights (default: 1)")
     add("--overwrite", action="store_true", help="replace OUT.pt if it exists")
     parser.set_defaults(run=run)
@@ -47,18 +54,27 @@ def run(args: Namespace) -> None:
     import torch
 
     from fairseq_caps.models import finetuning, graft
+    from fairseq_caps.models.parsing import FlagsError
     from fairseq_caps.models.stock import Stock
+    from fairseq_caps.routing.registry import DEFAULT_MERGER
 
     logging.basicConfig(format="warning: %(message)s", level=logging.WARNING)
     stock = Stock.load(args.stock)
-    given = {"positions": "EDtop,Dectop", "routing": "em"}
+    given = {"positions": "EDtop,Dectop", "routing": DEFAULT_MERGER}
     given |= {name: value for name in _BLOCK if (value := getattr(args, name)) is not None}
+    block_flags = [f"--caps-{name}={value}" for name, value in given.items()]
+    for name, equals, value in (option.partition("=") for option in args.option):
+        block_flags += [f"--caps-{name.replace('_', '-')}{equals}{value}"]
     try:
-        block_flags = [f"--caps-{name}={value}" for name, value in given.items()]
         flags = graft.graft(stock, out, block_flags, seed=args.seed)
-    except UsageError as error:
-        message = str(error).removeprefix(f"{args.stock}: ")
-        raise UsageError(message.replace("--caps-", "--", message.startswith("--"))) from None
+    except (FlagsError, OptionError) as error:
+        cause = error.cause if isinstance(error, FlagsError) else error
+        if (
+            isinstance(cause, OptionError)
+            and (name := cause.option.removeprefix("--caps-")) in _BLOCK
+        ):
+            raise cause.renamed(f"--{name}") from None
+        raise
 
     task = stock.state["cfg"]["task"]
     data = task.get("data") if isinstance(task, dict) else None

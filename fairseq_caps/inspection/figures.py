@@ -57,9 +57,14 @@ def _overview(position: str, block: dict[str, Any]) -> Figure:
     panels = bottom.subplots(1, 3)
     for axes, (key, title) in zip(panels, titles.items(), strict=True):
         cka = block["cka"][key]
+        if not cka["matrix"]:  # only a capsule block has capsules to compare
+            axes.set_axis_off()
+            continue
         image = _heat(axes, np.array(cka["matrix"], dtype=float), "Greens", Normalize(0, 1))
         axes.set_title(title + ("" if cka["mean"] is None else f": {cka['mean']:.2f}"))
-    bottom.colorbar(image, ax=panels, label="Similarity (linear CKA)")
+    bottom.colorbar(
+        image, ax=[one for one in panels if one.axison], label="Similarity (linear CKA)"
+    )
     return figure
 
 

@@ -1,9 +1,8 @@
 """The passes over the validation set that make an inspection's figures, as plain data."""
 
 import contextlib
-import dataclasses
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,39 +10,40 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fairseq_caps.errors import UsageError
+from fairseq_caps.inspection.loaded import Batch, LoadedModel
 from fairseq_caps.inspection.statistics import EMPTY_BELOW, Tally, loss_change
 from fairseq_caps.inspection.stored import FORMAT_VERSION, Inspection
-from fairseq_caps.inspection.subject import Batch, Subject
 from fairseq_caps.models.positions import Position
-from fairseq_caps.models.watching import capture
-from fairseq_caps.routing import CapsuleBlock
-from fairseq_caps.routing.trace import trace
+from fairseq_caps.models.recording import record_tokens
+from fairseq_caps.routing.attach import Inputs
 
 
 @torch.no_grad()
-def measure(subject: Subject, sentence: str | None, show: Callable[[float], None]) -> Inspection:
+def measure(loaded: LoadedModel, sentence: str | None, show: Callable[[float], None]) -> Inspection:
     """`show` is told the share that is done."""
-    model, blocks = subject.model, subject.blocks
-    example = None if sentence is None else _token_by_token(subject, sentence)
-    tallies = {position: Tally() for position in blocks}
+    model, mergers = loaded.model, loaded.mergers
+    example = None if sentence is None else _token_by_token(loaded, sentence)
+    tallies = {position: Tally() for position in mergers}
     # Each position alone, and then all together.
-    ablations = list(dict.fromkeys([*((position,) for position in blocks), tuple(blocks)]))
+    ablations = list(dict.fromkeys([*((position,) for position in mergers), tuple(mergers)]))
     losses: dict[tuple[Position, ...], list[Tensor]] = {key: [] for key in ((), *ablations)}
     lengths = []
-    for batch in subject.batches():
-        with _captured(model, batch) as seen:
+    for batch in loaded.batches():
+        with _recorded(loaded, batch) as seen:
             losses[()].append(_sentence_losses(model, batch))
         if not losses[()][-1].isfinite().all():
             raise UsageError("the model's loss is not a number; its training diverged")
-        for position, block in blocks.items():
-            routed = trace(block, seen[position])
-            with uniform_couplings([block]):
-                tallies[position].add(routed, trace(block, seen[position]))
+        for position, merger in mergers.items():
+            routed = merger.trace(*seen[position])
+            with merger.uniform_couplings():
+                tallies[position].add(routed, merger.trace(*seen[position]))
         for positions in ablations:
-            with uniform_couplings(blocks[position] for position in positions):
+            with contextlib.ExitStack() as ablated:
+                for position in positions:
+                    ablated.enter_context(mergers[position].uniform_couplings())
                 losses[positions].append(_sentence_losses(model, batch))
         lengths.append(batch["target"].ne(model.decoder.padding_idx).sum(1))
-        show(sum(map(len, lengths)) / subject.sentences)
+        show(sum(map(len, lengths)) / loaded.sentences)
     if not lengths:
         raise UsageError("the validation set has no sentence that is short enough for the model")
 
@@ -52,40 +52,27 @@ def measure(subject: Subject, sentence: str | None, show: Callable[[float], None
     return {
         "format_version": FORMAT_VERSION,
         "sentences": len(tokens),
-        "sentences_too_long": subject.sentences - len(tokens),
+        "sentences_too_long": loaded.sentences - len(tokens),
         "valid_loss": (usual.sum() / tokens.sum()).item(),
-        "uniform_loss": changes[tuple(blocks)],
+        "uniform_loss": changes[tuple(mergers)],
         "empty_below": EMPTY_BELOW,
         "positions": {
             str(position): {
-                "settings": dataclasses.asdict(block.settings),
+                "settings": vars(merger.settings),
                 **tallies[position].result(),
                 "uniform_loss": changes[position,],
             }
-            for position, block in blocks.items()
+            for position, merger in mergers.items()
         },
         "sentence": example,
     }
 
 
-@contextlib.contextmanager
-def uniform_couplings(blocks: Iterable[CapsuleBlock]) -> Iterator[None]:
-    """Route for one iteration. Its couplings are uniform, and EM's schedule is at its end."""
-    usual = {block: block.settings for block in blocks}
-    try:
-        for block, settings in usual.items():
-            block.settings = dataclasses.replace(settings, iterations=1)
-        yield
-    finally:
-        for block, settings in usual.items():
-            block.settings = settings
-
-
-def _captured(
-    model: Any, batch: Batch
-) -> contextlib.AbstractContextManager[dict[Position, Tensor]]:
-    inputs = batch["net_input"]
-    return capture(model, inputs["src_tokens"], inputs["prev_output_tokens"])
+def _recorded(
+    loaded: LoadedModel, batch: Batch
+) -> contextlib.AbstractContextManager[dict[Position, Inputs]]:
+    source, previous = (batch["net_input"][key] for key in ("src_tokens", "prev_output_tokens"))
+    return record_tokens(loaded.model, loaded.mergers, source, previous)
 
 
 def _sentence_losses(model: Any, batch: Batch) -> Tensor:
@@ -98,13 +85,13 @@ def _sentence_losses(model: Any, batch: Batch) -> Tensor:
     return nats.view_as(target).double().sum(1) / math.log(2)
 
 
-def _token_by_token(subject: Subject, sentence: str) -> dict[str, Any]:
-    batch, source, translation = subject.translate(sentence)
-    with _captured(subject.model, batch) as seen:
-        subject.model(**batch["net_input"])
+def _token_by_token(loaded: LoadedModel, sentence: str) -> dict[str, Any]:
+    batch, source, translation = loaded.translate(sentence)
+    with _recorded(loaded, batch) as seen:
+        loaded.model(**batch["net_input"])
     couplings = {
-        str(position): trace(block, seen[position]).couplings[-1].double().round(decimals=4)
-        for position, block in subject.blocks.items()
+        str(position): merger.trace(*seen[position]).couplings[-1].double().round(decimals=4)
+        for position, merger in loaded.mergers.items()
     }
     return {
         "text": sentence,

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fairseq_caps.routing.trace import Trace, entropy_share
+from fairseq_caps.routing.merger import Trace, entropy_share
 
 # A capsule gets nothing from a token if its couplings sum to less than this share of an even split.
 EMPTY_BELOW = 0.01
@@ -32,7 +32,8 @@ class Similarity:
 
     def result(self) -> dict[str, Any]:
         """The matrix, and its mean off the diagonal. A part that never varies has None."""
-        assert self._origin is not None
+        if self._origin is None:  # of the capsules of a merger that has none
+            return {"mean": None, "matrix": []}
         count, size = self._origin.shape
         scatter = self._products - torch.outer(self._sum, self._sum) / self._tokens
         shared = scatter.view(count, size, count, size).square().sum((1, 3))
@@ -65,9 +66,10 @@ class Tally:
         self._tokens += couplings.shape[1]
         for name, values in by_token.items():
             self._sums[name] = self._sums.get(name, 0) + values.sum(1)
-        self._similar["heads"].add(routed.heads)
-        self._similar["capsules"].add(routed.capsules)
-        self._similar["capsules_uniform"].add(unrouted.capsules)
+        parts = (routed.heads, routed.capsules, unrouted.capsules)
+        for similarity, part in zip(self._similar.values(), parts, strict=True):
+            if part is not None:
+                similarity.add(part)
 
     def result(self) -> dict[str, Any]:
         means = {name: (total / self._tokens).tolist() for name, total in self._sums.items()}

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_caps import files
-from fairseq_caps.errors import UsageError
+from fairseq_caps.errors import UsageError, check_format_version
 
 FORMAT_VERSION = 1
 RECORD = "inspection.json"
@@ -39,16 +39,13 @@ def read(folder: Path) -> Inspection | None:
         return None
     try:
         inspection: Inspection = json.loads(path.read_bytes())
-        later = inspection["format_version"] > FORMAT_VERSION
-        if not later and {"positions", "uniform_loss", "sentence"} - inspection.keys():
+        check_format_version(path, inspection["format_version"], FORMAT_VERSION)
+        if {"positions", "uniform_loss", "sentence"} - inspection.keys():
             raise KeyError
+    except UsageError:
+        raise
     except (ValueError, KeyError, TypeError):
         raise UsageError(f"{path} is damaged; delete it, or inspect again") from None
-    if later:
-        raise UsageError(
-            f"{path} has format version {inspection['format_version']}, and this fairseq-caps "
-            f"reads up to {FORMAT_VERSION}; upgrade fairseq-caps"
-        )
     return inspection
 
 

@@ -14,7 +14,7 @@ _NOTES = [
     "Entropy is that of the last iteration's couplings, from 0 (each head picks one capsule) to 1 "
     "(uniform). Empty is the share of capsules that get nothing from a token.",
     "CKA is the mean similarity of two heads before routing, of two capsules after it, and of two "
-    "capsules under uniform couplings.",
+    "capsules under uniform couplings. Only a capsule block has the last two.",
     "The loss is the change on the validation set, in bits a token, when the trained model is "
     "given uniform couplings. It shows what the model relies on, not what routing gains.",
 ]

@@ -1,37 +1,45 @@
-"""fairseq's Transformer, with capsule blocks in place of some output projections."""
+"""fairseq's Transformer, with mergers in place of some output projections."""
 
 import logging
 from argparse import ArgumentParser, Namespace
-from dataclasses import asdict
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from fairseq.models import register_model
 from fairseq.models.transformer import TransformerModel, base_architecture
+from fairseq.modules.checkpoint_activations import unwrap_checkpoint
 from fairseq.modules.transformer_layer import (
     TransformerDecoderLayerBase,
     TransformerEncoderLayerBase,
 )
 from torch import Tensor
 
-from fairseq_caps.errors import UsageError
-from fairseq_caps.models.checkpoints import FORMAT_VERSION, check_format
-from fairseq_caps.models.flags import DEFAULTS, add_flags, check_freezing, read_layout, unused_flags
+from fairseq_caps.errors import OptionError, UsageError
+from fairseq_caps.models import flags
+from fairseq_caps.models.checkpoints import FORMAT_VERSION, stored_layout
 from fairseq_caps.models.positions import Position
-from fairseq_caps.models.watching import EntropyLog
-from fairseq_caps.routing import CapsuleBlock
+from fairseq_caps.models.training import AuxiliaryLoss, EntropyLog
+from fairseq_caps.routing.attach import MergerSpec, attach
+from fairseq_caps.routing.trial import find_fault
 
 logger = logging.getLogger(__name__)
 
 
 def complete_args(args: Namespace, **sizes: object) -> None:
     """Fill in what was not given, from `sizes`, our defaults and then fairseq's; and check it."""
-    for name, default in {**sizes, **DEFAULTS, "caps_format_version": FORMAT_VERSION}.items():
+    is_stored = hasattr(args, "caps_format_version")
+    for name, default in {**sizes, "caps_format_version": FORMAT_VERSION}.items():
         setattr(args, name, getattr(args, name, default))
     base_architecture(args)
-    check_format(args)
-    read_layout(args)
-    check_freezing(args)
+    flags.complete_flags(args)
+    layout = stored_layout(args, "the checkpoint") if is_stored else flags.read_layout(args)
+    if not layout and not is_stored:
+        flags.read_spec(args, "decoder")  # a mistyped flag is an error even where it is unused
+    flags.check_freezing(args, layout)
+    for spec in layout.values():
+        if fault := find_fault(spec):
+            raise OptionError("--caps-routing", args.caps_routing, fault)
 
 
 @register_model("caps_transformer")
@@ -41,6 +49,7 @@ class CapsTransformerModel(TransformerModel):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._entropy_log = EntropyLog()
+        self._auxiliary_loss: AuxiliaryLoss | None = None
 
     @classmethod
     def hub_models(cls) -> dict[str, Any]:
@@ -49,21 +58,23 @@ class CapsTransformerModel(TransformerModel):
     @classmethod
     def add_args(cls, parser: ArgumentParser) -> None:
         super().add_args(parser)
-        add_flags(parser)
+        flags.add_flags(parser)
 
     @classmethod
     def build_model(cls, args: Namespace, task: Any) -> "CapsTransformerModel":
         complete_args(args)
-        layout = read_layout(args)
-        # Blocks come last, so that one seed gives all other weights the stock model's values.
+        layout = flags.read_layout(args)
+        # Mergers come last, so that one seed gives all other weights the stock model's values.
         model: CapsTransformerModel = super().build_model(args, task)
-        if args.caps_freeze_base:  # before the blocks; a kept projection stays frozen
+        if args.caps_freeze_base:  # before the mergers; a kept projection stays frozen
             model.requires_grad_(False)
-        for position, settings in layout.items():
-            block = CapsuleBlock(**asdict(settings), backend=args.caps_backend)
-            model._attach(position, block)
-            logger.info("capsule block at %s: %s", position, block.extra_repr())
-        for flag in unused_flags(args):
+        for position, spec in layout.items():
+            model._attach(position, spec, args.caps_backend)
+            if spec.kind.offers("auxiliary_loss"):
+                model._auxiliary_loss = AuxiliaryLoss(args.caps_loss_weight)
+        if not any(parameter.requires_grad for parameter in model.parameters()):
+            raise UsageError(f"--caps-freeze-base: {args.caps_routing} has no weights of its own")
+        for flag in flags.unused_flags(args):
             logger.warning("%s has no effect with --caps-routing %s", flag, args.caps_routing)
         return model
 
@@ -79,10 +90,15 @@ class CapsTransformerModel(TransformerModel):
         *args: Any,
         **kwargs: Any,
     ) -> Any:
-        with self._entropy_log.step(self, src_tokens, prev_output_tokens):
-            return super().forward(src_tokens, src_lengths, prev_output_tokens, *args, **kwargs)
+        tokens = (self, src_tokens, prev_output_tokens)
+        auxiliary = self._auxiliary_loss.step(*tokens) if self._auxiliary_loss else nullcontext()
+        with self._entropy_log.step(*tokens), auxiliary as loss:
+            output = super().forward(src_tokens, src_lengths, prev_output_tokens, *args, **kwargs)
+        if loss:  # data parallel looks in the output for the weights that take part
+            output[1].update(loss)
+        return output
 
-    def _attach(self, position: Position, block: CapsuleBlock) -> None:
+    def _attach(self, position: Position, spec: MergerSpec, backend: str) -> None:
         layer = getattr(self, position.stack).layers[position.layer - 1]
         if not isinstance(layer, TransformerEncoderLayerBase | TransformerDecoderLayerBase):
             raise UsageError(
@@ -95,9 +111,11 @@ class CapsTransformerModel(TransformerModel):
                 "would skip the block; use Dec and ED positions, or fairseq 0.12.3"
             )
         attention = getattr(layer, position.attention)
-        if block.settings.keep_out_proj:
-            block.projection = attention.out_proj
-        attention.out_proj = block
+        merger = attach(attention, spec, backend=backend)
+        logger.info("merger at %s: %s", position, merger.extra_repr())
+        if merger.offers("auxiliary_loss") and hasattr(layer, "precheckpoint_forward"):
+            unwrap_checkpoint(layer)  # or the loss would have no gradient for the heads
+            logger.warning("the layer of %s keeps its activations, for the merger's loss", position)
         # Otherwise fairseq hands `out_proj.weight` to torch's attention and never calls the
         # module. Its xFormers path does call it, and this switch would turn that path off.
         attention.skip_embed_dim_check = not attention.use_xformers

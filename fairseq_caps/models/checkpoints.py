@@ -17,27 +17,41 @@ from typing import Any
 import torch
 
 from fairseq_caps import files
-from fairseq_caps.errors import UsageError
-from fairseq_caps.models.flags import Layout, flag_name, read_layout
+from fairseq_caps.errors import UsageError, check_format_version
+from fairseq_caps.models.flags import Layout, flag_name, read_layout, read_positions
+from fairseq_caps.routing.attach import MergerSpec
+from fairseq_caps.routing.registry import PLUGINS_VARIABLE, registered_mergers
 
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 
-_SHAPE_SETTINGS = ("num_output", "ffn_dim", "keep_out_proj")
 
+class MissingMergerError(UsageError):
+    """A checkpoint holds its merger's name, and never its code."""
 
-def check_format(args: Namespace, source: str = "the checkpoint") -> None:
-    """Refuse model arguments from a later release, whose meaning this one cannot know."""
-    if args.caps_format_version > FORMAT_VERSION:
-        raise UsageError(
-            f"{source} has format version {args.caps_format_version}, and this fairseq-caps reads "
-            f"up to {FORMAT_VERSION}; upgrade fairseq-caps"
+    def __init__(self, source: str, merger: str) -> None:
+        super().__init__(source, merger)
+        self.source, self.merger = source, merger
+
+    def __str__(self) -> str:
+        return (
+            f"{self.source} needs the merger {self.merger}, which is not registered; name the file "
+            f"that defines it in {PLUGINS_VARIABLE}, or give fairseq the --user-dir that does"
         )
 
 
+def stored_layout(args: Namespace, source: str) -> Layout:
+    """The mergers of stored model arguments, if this release and its plugins can know them."""
+    if hasattr(args, "caps_format_version"):
+        check_format_version(source, args.caps_format_version, FORMAT_VERSION)
+        if read_positions(args) and args.caps_routing not in registered_mergers():
+            raise MissingMergerError(source, args.caps_routing)
+    return read_layout(args)
+
+
 def check_resume(path: str, args: Any, keeps_optimizer: bool = False) -> None:
-    """Stop a training whose routing differs from that of the checkpoint it starts from."""
+    """Stop a training whose merger differs from that of the checkpoint it starts from."""
     stored_args = stored_model_args(path)
     was, now = (getattr(one, "caps_freeze_base", False) for one in (stored_args, args))
     if keeps_optimizer and was != now:
@@ -45,17 +59,16 @@ def check_resume(path: str, args: Any, keeps_optimizer: bool = False) -> None:
             f"{path} was trained with --caps-freeze-base {_show(was)}, not {_show(now)}, so its "
             "optimiser does not fit; start from it with --finetune-from-model and a new --save-dir"
         )
-    stored: Layout = {}
-    if hasattr(stored_args, "caps_format_version"):
-        check_format(stored_args, path)
-        stored = read_layout(stored_args)
-    wanted = read_layout(args) if hasattr(args, "caps_format_version") else {}
-
-    changes, same_weights = _compare(stored, wanted)
+    stored, wanted = stored_layout(stored_args, path), read_layout(args)
+    changes = _changes(stored, wanted)
+    was, now = (getattr(one, "caps_loss_weight", 1.0) for one in (stored_args, args))
+    has_loss = any(spec.kind.offers("auxiliary_loss") for spec in wanted.values())
+    if keeps_optimizer and has_loss and was != now:
+        changes.append(f"--caps-loss-weight {was}, not {now}")
     if not changes:
         return
     message = f"{path} was trained with {'; '.join(changes)}"
-    if not same_weights:
+    if _shapes(stored) != _shapes(wanted):
         advice = "give its own settings" if stored else "add blocks with fairseq-caps graft"
         raise UsageError(f"{message}. Its weights do not fit this model; {advice}")
     if not args.caps_allow_change:
@@ -96,25 +109,30 @@ def stored_model_args(path: str) -> Any:
     raise UsageError(f"{path} is not a fairseq checkpoint: it holds no model settings")
 
 
-def _compare(stored: Layout, wanted: Layout) -> tuple[list[str], bool]:
-    """The differences, in words, and whether the stored weights fit in spite of them."""
+def _changes(stored: Layout, wanted: Layout) -> list[str]:
     if stored.keys() != wanted.keys():
         old, new = (",".join(map(str, layout)) or "none" for layout in (stored, wanted))
-        return [f"--caps-positions {old}, not {new}"], False
+        return [f"--caps-positions {old}, not {new}"]
     changes: dict[str, str] = {}
-    same_weights = True
-    for position, before in stored.items():
-        after = wanted[position]
-        # Under another routing, iterations and temperature differ as a matter of course.
-        same_routing = before.routing == after.routing
-        names = ("iterations", "em_temperature") if same_routing else ("routing",)
-        for name in (*names, *_SHAPE_SETTINGS):
-            old, new = (_show(getattr(settings, name)) for settings in (before, after))
-            if old != new:
-                changes.setdefault(name, f"{flag_name(name)} {old}, not {new}")
-                if name in _SHAPE_SETTINGS or "em" in (old, new):  # only EM has betas
-                    same_weights = False
-    return list(changes.values()), same_weights
+    for position in stored:
+        before, after = _settings(stored[position]), _settings(wanted[position])
+        for name in (name for name in before if name in after and before[name] != after[name]):
+            change = f"{flag_name(name)} {_show(before[name])}, not {_show(after[name])}"
+            changes.setdefault(name, change)
+    return list(changes.values())
+
+
+def _settings(spec: MergerSpec) -> dict[str, object]:
+    return {"routing": spec.kind.name, **dict(spec.options), "keep_out_proj": spec.keep_out_proj}
+
+
+def _shapes(layout: Layout) -> dict[object, torch.Size]:
+    with torch.random.fork_rng(devices=[]):
+        return {
+            (position, name): weight.shape
+            for position, spec in layout.items()
+            for name, weight in spec.build().state_dict().items()
+        }
 
 
 def _show(value: object) -> str:

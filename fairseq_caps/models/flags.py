@@ -1,109 +1,83 @@
-"""The `--caps-*` flags, and the blocks that they ask for."""
+"""The `--caps-*` flags, and the mergers that they ask for."""
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
+from collections import defaultdict
+from typing import Any
 
-from fairseq_caps.errors import UsageError
+from fairseq_caps.errors import OptionError, UsageError
 from fairseq_caps.models.positions import Position, parse_positions
-from fairseq_caps.routing.settings import (
-    BACKEND_VARIABLE,
-    BACKENDS,
-    ROUTINGS,
-    BlockSettings,
-    SettingError,
-    resolve_backend,
-    resolve_settings,
+from fairseq_caps.routing.attach import MergerSpec
+from fairseq_caps.routing.kernels import BACKEND_VARIABLE, BACKENDS, resolve_backend
+from fairseq_caps.routing.options import Option, declared
+from fairseq_caps.routing.registry import (
+    DEFAULT_MERGER,
+    PLUGINS_VARIABLE,
+    merger_named,
+    registered_mergers,
 )
 
-# A stored None means "the default", so a change to what a default means needs a new format
-# version, with a migration (checkpoints.py).
-DEFAULTS = {
-    "caps_routing": "em",
-    "caps_positions": "EDtop,Dectop",
-    "caps_num_output": None,
-    "caps_iterations": 3,
-    "caps_ffn_dim": None,
-    "caps_keep_out_proj": False,
-    "caps_em_temperature": None,
-    "caps_backend": "tuned",
-    "caps_allow_change": False,
-    "caps_freeze_base": False,
-}
+# Those of every merger. A stored None means "the default", here and among a merger's own options,
+# so a change to what a default means needs a new format version (checkpoints.py).
+_COMMON = [
+    Option("routing", str, DEFAULT_MERGER, f"the merger: ours, or one from {PLUGINS_VARIABLE}"),
+    Option("positions", str, "EDtop,Dectop", "which attentions get it: ED6,Dec6 or Enc1-3 or none"),
+    Option("keep_out_proj", bool, False, "keep the output projection; blocks then start as stock"),
+    Option("backend", str, "tuned", f"{', '.join(BACKENDS)}; {BACKEND_VARIABLE} overrides it"),
+    Option("loss_weight", float, 1.0, "multiplies the merger's auxiliary loss, if it has one"),
+    Option("allow_change", bool, False, "start from a checkpoint whose merger's settings differ"),
+    Option("freeze_base", bool, False, "train the mergers alone, and leave all other weights"),
+]
 
-Layout = dict[Position, BlockSettings]
-
-
-def add_flags(parser: ArgumentParser) -> None:
-    """Declare the flags. `read_layout` checks their values, in one line and not a usage page."""
-    add = parser.add_argument
-    add(
-        "--caps-routing",
-        metavar=f"{{{','.join(ROUTINGS)}}}",
-        help="the routing algorithm; uniform is the control, with no agreement (default: em)",
-    )
-    add(
-        "--caps-positions",
-        metavar="LIST",
-        help="which attention sublayers get a block, such as ED6,Dec6 or Enc1-3 or none "
-        "(default: EDtop,Dectop)",
-    )
-    add(
-        "--caps-num-output",
-        type=_or_text(int),
-        metavar="N",
-        help="output capsules; must divide the model width (default: the number of heads)",
-    )
-    add("--caps-iterations", type=_or_text(int), metavar="N", help="rounds of routing (default: 3)")
-    add(
-        "--caps-ffn-dim",
-        type=_or_text(int),
-        metavar="N",
-        help="inner width of the block's feed-forward net (default: the model width)",
-    )
-    add(
-        "--caps-keep-out-proj",
-        action="store_true",
-        help="keep attention's output projection after the block; the model then starts as stock",
-    )
-    add(
-        "--caps-em-temperature",
-        type=_or_text(float),
-        metavar="T",
-        help="divides the log-likelihood in EM's E step (default: the capsule size)",
-    )
-    add(
-        "--caps-backend",
-        metavar=f"{{{','.join(BACKENDS)}}}",
-        help=f"how routing is computed; {BACKEND_VARIABLE} overrides it (default: tuned)",
-    )
-    add(
-        "--caps-allow-change",
-        action="store_true",
-        help="resume or fine-tune although the checkpoint's routing settings differ",
-    )
-    add(
-        "--caps-freeze-base",
-        action="store_true",
-        help="train the blocks alone, and leave all other weights as they are",
-    )
-
-
-def _or_text(convert: Callable[[str], object]) -> Callable[[str], object]:
-    def parse(text: str) -> object:
-        try:
-            return convert(text)
-        except ValueError:
-            return text
-
-    return parse
+Layout = dict[Position, MergerSpec]
 
 
 def flag_name(setting: str) -> str:
     return "--caps-" + setting.replace("_", "-")
 
 
-def read_layout(args: Namespace) -> Layout:
-    """Check the flags, and give the settings of the block at each position."""
+def _own_options() -> dict[str, dict[str, Option]]:
+    """By option, then by merger. Mergers that use one name share its flag."""
+    found: dict[str, dict[str, Option]] = defaultdict(dict)
+    for merger, kind in registered_mergers().items():
+        for name, option in declared(kind.Options).items():
+            found[name][merger] = option
+    return found
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    """Declare the flags as text. They are checked later, in one line and not a usage page."""
+    routing, *others = _COMMON
+    listed = [
+        (routing._replace(choices=tuple(registered_mergers())), ""),
+        *((o, "") for o in others),
+    ]
+    listed += [(next(iter(by.values())), f"{', '.join(by)}: ") for by in _own_options().values()]
+    for option, owners in listed:
+        shown = option.default is not None and option.type is not bool
+        text = f"{owners}{option.help}{f' (default: {option.default})' * shown}"
+        metavar = "|".join(map(str, option.choices)) or option.type.__name__.upper()
+        shape: Any = {"action": "store_true"} if option.type is bool else {"metavar": metavar}
+        parser.add_argument(flag_name(option.name), help=text.replace("%", "%%"), **shape)
+
+
+def complete_flags(args: Namespace) -> None:
+    """Give the flags their types and defaults, so that a checkpoint stores what was in effect."""
+    chosen = getattr(args, "caps_routing", DEFAULT_MERGER)
+    options = list(_COMMON)
+    for by in _own_options().values():
+        if option := by.get(chosen) or by.get(DEFAULT_MERGER):  # every checkpoint has the latter's
+            options.append(option)
+    for option in options:
+        try:
+            value = option.convert(getattr(args, f"caps_{option.name}", option.default))
+        except OptionError as error:
+            raise error.renamed(flag_name(error.option)) from None
+        setattr(args, f"caps_{option.name}", value)
+    if args.caps_loss_weight < 0:
+        raise OptionError("--caps-loss-weight", args.caps_loss_weight, "must be 0 or more")
+
+
+def read_positions(args: Namespace) -> list[Position]:
     depth = {}
     for stack in ("encoder", "decoder"):
         kept = getattr(args, f"{stack}_layers_to_keep", None)  # fairseq's pruning, as in "0,2,5"
@@ -111,47 +85,48 @@ def read_layout(args: Namespace) -> Layout:
         depth[f"{stack}_layers"] = layers
     positions = parse_positions(str(args.caps_positions), **depth)
     if args.no_cross_attention and any(position.kind == "ED" for position in positions):
-        raise UsageError(
-            f"--caps-positions {args.caps_positions}: with --no-cross-attention there is no ED "
-            "position; only Enc and Dec are allowed"
+        raise OptionError(
+            "--caps-positions",
+            args.caps_positions,
+            "with --no-cross-attention there is no ED position; only Enc and Dec are allowed",
         )
-    if not positions:
-        _read_settings(args, "decoder")  # a mistyped flag is an error even where it is unused
-    return {position: _read_settings(args, position.stack) for position in positions}
+    return positions
 
 
-def _read_settings(args: Namespace, stack: str) -> BlockSettings:
+def read_layout(args: Namespace) -> Layout:
+    """Check the flags, and give the merger at each position. A stock model has none."""
+    if not hasattr(args, "caps_format_version"):
+        return {}
+    return {position: read_spec(args, position.stack) for position in read_positions(args)}
+
+
+def read_spec(args: Namespace, stack: str) -> MergerSpec:
+    sizes = {"embed_dim": f"{stack}_embed_dim", "num_heads": f"{stack}_attention_heads"}
     try:
         resolve_backend(args.caps_backend)
-        return resolve_settings(
-            getattr(args, f"{stack}_embed_dim"),
-            getattr(args, f"{stack}_attention_heads"),
-            routing=args.caps_routing,
-            num_output=args.caps_num_output,
-            iterations=args.caps_iterations,
-            ffn_dim=args.caps_ffn_dim,
-            keep_out_proj=args.caps_keep_out_proj,
-            em_temperature=args.caps_em_temperature,
-        )
-    except SettingError as error:
-        if error.name == BACKEND_VARIABLE:
-            raise UsageError(str(error)) from None
-        stock = {"embed_dim": f"--{stack}-embed-dim", "num_heads": f"--{stack}-attention-heads"}
-        flag = stock.get(error.name, flag_name(error.name))
-        raise UsageError(f"{flag} {error.value}: {error.allowed}") from None
+        kind = merger_named(args.caps_routing)
+        names = (name for name in declared(kind.Options) if hasattr(args, f"caps_{name}"))
+        options = {name: getattr(args, f"caps_{name}") for name in names}
+        width, heads = (getattr(args, name) for name in sizes.values())
+        return MergerSpec.of(kind, width, heads, options, args.caps_keep_out_proj)
+    except OptionError as error:
+        if error.option in (BACKEND_VARIABLE, PLUGINS_VARIABLE):
+            raise
+        flag = "--" + sizes.get(error.option, f"caps_{error.option}").replace("_", "-")
+        raise error.renamed(flag) from error.__cause__
 
 
-def check_freezing(args: Namespace) -> None:
+def check_freezing(args: Namespace, layout: Layout) -> None:
     if not args.caps_freeze_base:
         return
-    if not read_layout(args):
+    if not layout:
         raise UsageError("--caps-freeze-base: with --caps-positions none, nothing would be trained")
     if args.checkpoint_activations:
         raise UsageError(
             "--caps-freeze-base: under --checkpoint-activations the blocks would get no gradient; "
             "leave out one of the two"
         )
-    if all(getattr(args, f"{position.stack}_layerdrop") for position in read_layout(args)):
+    if all(getattr(args, f"{position.stack}_layerdrop") for position in layout):
         raise UsageError(
             "--caps-freeze-base: LayerDrop could drop every block, and leave nothing to train; "
             "set --encoder-layerdrop and --decoder-layerdrop to 0"
@@ -159,10 +134,18 @@ def check_freezing(args: Namespace) -> None:
 
 
 def unused_flags(args: Namespace) -> list[str]:
-    """The flags that were given a value which the chosen routing ignores."""
-    ignored = {"dynamic": ["em_temperature"], "uniform": ["em_temperature", "iterations"]}
+    """The flags that were given a value which the chosen merger ignores."""
+    kind = registered_mergers().get(args.caps_routing)
+    if kind is None:  # a stored model with no positions needs no plugin
+        return []
+    used = {*(option.name for option in _COMMON), *declared(kind.Options), "format_version"}
+    if not kind.offers("auxiliary_loss"):
+        used.remove("loss_weight")
+    usual = {option.name: option.default for option in _COMMON}
+    usual |= {
+        name: one.default for name, one in declared(merger_named(DEFAULT_MERGER).Options).items()
+    }
+    given = {key.removeprefix("caps_"): v for key, v in vars(args).items() if key[:5] == "caps_"}
     return [
-        flag_name(setting)
-        for setting in ignored.get(args.caps_routing, [])
-        if getattr(args, f"caps_{setting}") != DEFAULTS[f"caps_{setting}"]
+        flag_name(name) for name, v in given.items() if name not in used and v != usual.get(name)
     ]

@@ -1,4 +1,4 @@
-"""Adding capsule blocks to a trained Transformer, without changing what it computes."""
+"""Adding mergers to a trained Transformer, without changing what it computes."""
 
 from pathlib import Path
 from typing import Any
@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from fairseq import options
 
-from fairseq_caps.errors import UsageError
+from fairseq_caps.errors import OptionError, UsageError
 from fairseq_caps.models import checkpoints
 from fairseq_caps.models.flags import read_layout
 from fairseq_caps.models.parsing import parse
+from fairseq_caps.models.recording import mergers_of
 from fairseq_caps.models.stock import Stock, build_without_data
-from fairseq_caps.models.watching import blocks_of
 
 # On a probe's scores, in relative norm: above fp32's rounding, and below any change of the model.
 _TOLERANCE = 1e-4
@@ -24,14 +24,17 @@ def graft(stock: Stock, out: Path, block_flags: list[str], *, seed: int) -> list
     # Built from the very flags that are printed, so the probe below vouches for those too.
     args = parse(options.get_training_parser(), ["data", *flags], str(stock.path))
     args._name = args.arch
-    if not read_layout(args):
-        raise UsageError("--caps-positions none: there would be nothing to graft")
+    if not (layout := read_layout(args)):
+        raise OptionError("--caps-positions", "none", "there would be nothing to graft")
+    if not all(spec.kind.starts_as_stock for spec in layout.values()):
+        reason = "it does not start as the stock model (starts_as_stock), so it cannot be grafted"
+        raise OptionError("--caps-routing", args.caps_routing, reason)
     weights = stock.model.state_dict()
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         model = build_without_data(args, weights).eval()
     names = {module: name for name, module in model.named_modules()}
-    for block in blocks_of(model).values():
+    for block in mergers_of(model).values():
         for part in ("weight", "bias"):
             weights[f"{names[block]}.projection.{part}"] = weights.pop(f"{names[block]}.{part}")
     # The blocks' own weights are the only ones that `weights` lacks.
@@ -69,6 +72,6 @@ def _check_same_scores(stock: Stock, model: Any) -> None:
         raise UsageError(f"{stock.path} gives scores that are not numbers; its training diverged")
     if not (after - before).norm() <= _TOLERANCE * before.norm():
         raise UsageError(
-            f"{stock.path} has a setting that the capsule model cannot reproduce: with blocks, "
-            "its scores would change"
+            f"with mergers, its scores would change: {stock.path} has a setting that our model "
+            f"cannot reproduce, or {model.args.caps_routing} does not start as the stock model"
         )

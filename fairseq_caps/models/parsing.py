@@ -9,6 +9,17 @@ from fairseq import options
 from fairseq_caps.errors import UsageError
 
 
+class FlagsError(UsageError):
+    """Something wrong with the flags from one place."""
+
+    def __init__(self, where: str, cause: UsageError | str) -> None:
+        super().__init__(where, cause)
+        self.where, self.cause = where, cause
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.cause}"
+
+
 def parse(parser: ArgumentParser, argv: list[str], where: str) -> Namespace:
     """Parse as fairseq does, but with an error of one line in place of its usage page."""
     printed = io.StringIO()
@@ -16,10 +27,10 @@ def parse(parser: ArgumentParser, argv: list[str], where: str) -> Namespace:
         with contextlib.redirect_stderr(printed), contextlib.redirect_stdout(printed):
             return options.parse_args_and_arch(parser, argv)
     except UsageError as error:
-        raise UsageError(f"{where}: {error}") from error
+        raise FlagsError(where, error) from error
     except SystemExit:
         cause = printed.getvalue().rpartition("error: ")[2].strip().partition("\n")[0]
-        raise UsageError(f"{where}: {cause[:300]}") from None
+        raise FlagsError(where, cause[:300]) from None
     except Exception as error:  # fairseq evaluates some values as Python
         value = getattr(error, "text", None) or error
-        raise UsageError(f"{where}: fairseq cannot read {str(value).strip()}") from None
+        raise FlagsError(where, f"fairseq cannot read {str(value).strip()}") from None

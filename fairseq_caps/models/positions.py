@@ -1,9 +1,9 @@
-"""The language of `--caps-positions`: which attention sublayers get a capsule block."""
+"""The language of `--caps-positions`: which attention sublayers get a merger."""
 
 import re
 from typing import NamedTuple
 
-from fairseq_caps.errors import UsageError
+from fairseq_caps.errors import OptionError
 
 _KINDS = {"enc": "Enc", "dec": "Dec", "ed": "ED"}
 _TERM = re.compile(r"(enc|dec|ed)\s*([0-9]{1,9}|top)(?:\s*-\s*([0-9]{1,9}|top))?")
@@ -29,8 +29,8 @@ class Position(NamedTuple):
 def parse_positions(text: str, *, encoder_layers: int, decoder_layers: int) -> list[Position]:
     """The positions that `text` names, each once, in an order that ignores how it was written."""
 
-    def wrong(reason: str) -> UsageError:
-        return UsageError(f"--caps-positions {' '.join(text.split()) or repr('')}: {reason}")
+    def wrong(reason: str) -> OptionError:
+        return OptionError("--caps-positions", " ".join(text.split()) or repr(""), reason)
 
     if text.strip().lower() == "none":
         return []

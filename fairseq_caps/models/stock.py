@@ -15,7 +15,7 @@ from omegaconf import OmegaConf
 from fairseq_caps.errors import UsageError
 from fairseq_caps.models.caps_transformer import CapsTransformerModel
 from fairseq_caps.models.checkpoints import stored_model_args
-from fairseq_caps.models.watching import blocks_of
+from fairseq_caps.models.recording import mergers_of
 
 _STACKS = ("encoder", "decoder")
 _SIZES = ("layers", "embed_dim", "ffn_embed_dim", "attention_heads")
@@ -49,7 +49,7 @@ class Stock:
         except Exception as error:  # fairseq takes a checkpoint's content on trust
             cause = " ".join(f"{type(error).__name__}: {error}".split())[:300]
             raise UsageError(f"fairseq cannot rebuild the model of {path} ({cause})") from error
-        if blocks := blocks_of(model):
+        if blocks := mergers_of(model):
             raise UsageError(f"{path} has capsule blocks already, at {','.join(map(str, blocks))}")
         return cls(path, {**state, "cfg": cfg}, args, model.eval())
 

@@ -1,4 +1,4 @@
-"""Capsule routing on torch alone; nothing here imports fairseq.
+"""Ways to merge attention heads, on torch alone; nothing here imports fairseq.
 
 Letters in shapes, throughout this package:
 
@@ -7,6 +7,10 @@ Letters in shapes, throughout this package:
 """
 
 from fairseq_caps.routing.block import CapsuleBlock
-from fairseq_caps.routing.reference import dynamic_routing, em_routing, squash
+from fairseq_caps.routing.merger import Merger
+from fairseq_caps.routing.mergers.dynamic import dynamic_routing
+from fairseq_caps.routing.mergers.em import em_routing
+from fairseq_caps.routing.numerics import squash
+from fairseq_caps.routing.registry import register_merger
 
-__all__ = ["CapsuleBlock", "dynamic_routing", "em_routing", "squash"]
+__all__ = ["CapsuleBlock", "Merger", "dynamic_routing", "em_routing", "register_merger", "squash"]

@@ -1,15 +1,49 @@
-"""The capsule block, which joins attention heads in place of the output projection."""
+"""The capsule block of Gu and Feng (2019). Its subclasses under `mergers/` supply the routing."""
 
+import contextlib
 import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from fairseq_caps.routing import reference, tuned
-from fairseq_caps.routing.settings import resolve_backend, resolve_settings
+from fairseq_caps.routing.kernels import Kernel, chunked
+from fairseq_caps.routing.merger import Merger, Trace
+from fairseq_caps.routing.numerics import widen
+from fairseq_caps.routing.options import check_choice, check_count, check_divisor, declared
+from fairseq_caps.routing.registry import DEFAULT_MERGER, registered_mergers
 
 
-class CapsuleBlock(nn.Module):
+@dataclass(frozen=True)
+class BlockOptions:
+    num_output: int | None = field(
+        default=None, metadata={"help": "output capsules; by default as many as heads"}
+    )
+    ffn_dim: int | None = field(
+        default=None,
+        metadata={"help": "the feed-forward net's inner width; by default the model's"},
+    )
+
+    def completed(self, embed_dim: int, num_heads: int) -> Any:
+        num_output = num_heads if self.num_output is None else self.num_output
+        ffn_dim = embed_dim if self.ffn_dim is None else self.ffn_dim
+        check_divisor("num_output", num_output, embed_dim)
+        check_count("ffn_dim", ffn_dim)
+        return replace(self, num_output=num_output, ffn_dim=ffn_dim)
+
+
+@dataclass(frozen=True)
+class IteratedOptions(BlockOptions):
+    iterations: int = field(default=3, metadata={"help": "rounds of routing"})
+
+    def __post_init__(self) -> None:
+        check_count("iterations", self.iterations)
+
+
+class CapsuleBlock(Merger):
     """Map the concatenated heads `u`, of shape `(..., embed_dim)`, to `u + FFN(route(u))`.
 
     Each token is routed on its own. The options are those of the `--caps-*` flags.
@@ -27,78 +61,121 @@ class CapsuleBlock(nn.Module):
         backend: `tuned`, `reference`, `eager` or `compiled`. `FAIRSEQ_CAPS_BACKEND` overrides it.
     """
 
+    Options: ClassVar[Any] = BlockOptions
+    keeps_projection = False
+    starts_as_stock = True
+    reads_query = False
+    costs: ClassVar[tuple[str, ...]] = ()  # the routing's own parameters, one number a capsule
+
     def __init__(
         self,
         embed_dim: int,
         num_heads: int,
         *,
-        routing: str = "em",
+        routing: str = DEFAULT_MERGER,
         num_output: int | None = None,
         iterations: int = 3,
         ffn_dim: int | None = None,
         keep_out_proj: bool = False,
         em_temperature: float | None = None,
         backend: str = "tuned",
+        projection: nn.Module | None = None,
+        **options: Any,
     ) -> None:
-        super().__init__()
-        self.backend = resolve_backend(backend)
-        self.settings = settings = resolve_settings(
-            embed_dim,
-            num_heads,
-            routing=routing,
-            num_output=num_output,
-            iterations=iterations,
-            ffn_dim=ffn_dim,
-            keep_out_proj=keep_out_proj,
-            em_temperature=em_temperature,
-        )
-        head_dim, size = embed_dim // num_heads, embed_dim // settings.num_output
+        if type(self).route is CapsuleBlock.route:  # it has no routing, and takes the named one's
+            blocks = {n: m for n, m in registered_mergers().items() if issubclass(m, CapsuleBlock)}
+            check_choice("routing", routing, blocks)
+            self._named = named = blocks[routing]
+            vars(self).update(name=self.name or routing, Options=named.Options, costs=named.costs)
+        usual = {
+            "num_output": num_output,
+            "ffn_dim": ffn_dim,
+            "iterations": iterations,
+            "em_temperature": em_temperature,
+        }
+        options |= {name: v for name, v in usual.items() if name in declared(self.Options)}
+        super().__init__(embed_dim, num_heads, backend=backend, **options)
+        self.iterations: int = getattr(self.options, "iterations", 1)
+        self.has_fixed_couplings = self.iterations == 1
+        if keep_out_proj:
+            # Last, and drawn even if one is given: stored optimisers go by the parameters' order,
+            # and a seed's weights by that of the random numbers.
+            del self.projection
+            drawn = nn.Linear(embed_dim, embed_dim)
+            self.projection, self.keep_out_proj = drawn if projection is None else projection, True
+            nn.init.zeros_(self.fc2.weight)
+
+    def build(self) -> None:
+        width, outputs = self.embed_dim, self.options.num_output
+        head_dim, size = width // self.num_heads, width // outputs
         # (h, k, l, D): one k by D matrix for each head and capsule, each Xavier-initialised.
-        self.vote_weight = nn.Parameter(torch.empty(num_heads, head_dim, settings.num_output, size))
+        self.vote_weight = nn.Parameter(torch.empty(self.num_heads, head_dim, outputs, size))
         bound = math.sqrt(6 / (head_dim + size))
         nn.init.uniform_(self.vote_weight, -bound, bound)
-        self.fc1 = nn.Linear(embed_dim, settings.ffn_dim)
-        self.fc2 = nn.Linear(settings.ffn_dim, embed_dim)
+        self.fc1 = nn.Linear(width, self.options.ffn_dim)
+        self.fc2 = nn.Linear(self.options.ffn_dim, width)
         for layer in (self.fc1, self.fc2):  # as fairseq starts the projection that they replace
             nn.init.xavier_uniform_(layer.weight)
             nn.init.zeros_(layer.bias)
-        if routing == "em":
-            self.beta_a = nn.Parameter(torch.zeros(settings.num_output))
-            self.beta_u = nn.Parameter(torch.zeros(settings.num_output))
-        self.projection: nn.Module = nn.Identity()
-        if keep_out_proj:
-            self.projection = nn.Linear(embed_dim, embed_dim)
-            nn.init.zeros_(self.fc2.weight)
+        for name in self.costs:
+            self.register_parameter(name, nn.Parameter(torch.zeros(outputs)))
 
-    def forward(self, heads: Tensor) -> Tensor:
-        width = self.settings.embed_dim
+    def route(self, votes: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The equations: votes `(n, h, l, D)` to capsules, and each iteration's couplings."""
+        return self._named.route(self, votes)
+
+    def kernel(self) -> Kernel | None:
+        """The fast form of `route`; None if that only squashes the votes' even shares."""
+        return self._named.kernel(self)
+
+    def cost_parameters(self) -> list[Tensor]:
+        return [getattr(self, name) for name in self.costs]
+
+    def forward(self, heads: Tensor, query: Tensor | None = None) -> Tensor:
+        width = self.embed_dim
         if heads.shape[-1:] != (width,):
             raise ValueError(f"input of shape {tuple(heads.shape)}: its last size must be {width}")
         split = heads.reshape(-1, *self.vote_weight.shape[:2])  # (..., d) -> (n, h, k)
-        capsules = self._route(split).reshape(heads.shape)  # (n, l, D) -> (..., d)
+        capsules = self._capsules(split).reshape(heads.shape)  # (n, l, D) -> (..., d)
         return self.projection(heads + self.fc2(self.fc1(capsules).relu_()))
 
-    def _route(self, heads: Tensor) -> Tensor:
-        settings, device = self.settings, heads.device.type
+    def _capsules(self, heads: Tensor) -> Tensor:
+        device = heads.device.type
         # Votes are made in the model's type, as a linear layer's output is, and routed in fp32.
         if torch.is_autocast_enabled(device):
             heads = heads.to(torch.get_autocast_dtype(device))
         weight = self.vote_weight.to(heads.dtype)
-        betas = (self.beta_a, self.beta_u) if settings.routing == "em" else ()
         with torch.autocast(device, enabled=False):
             # Inside a caller's own torch.compile, the plain equations are what it can trace.
-            if self.backend != "reference" and not torch.compiler.is_compiling():
-                return tuned.route(heads, weight, betas, settings, self.backend)
-            votes = torch.einsum("nhk,hkld->nhld", heads, weight)
-            if settings.routing == "em":
-                return reference.em_routing(
-                    votes,
-                    *betas,
-                    iterations=settings.iterations,
-                    temperature=settings.em_temperature,
-                )
-            return reference.dynamic_routing(votes, iterations=settings.iterations)
+            if self.backend == "reference" or torch.compiler.is_compiling():
+                return self.route(torch.einsum("nhk,hkld->nhld", heads, weight))[0]
+            return chunked.route(self.kernel(), heads, weight, self.cost_parameters(), self.backend)
 
-    def extra_repr(self) -> str:
-        shown = {**vars(self.settings), "backend": self.backend}
-        return ", ".join(f"{name}={value}" for name, value in shown.items() if value is not None)
+    def couplings(self, heads: Tensor, query: Tensor | None = None) -> Tensor:
+        last = self.trace(heads.reshape(-1, self.embed_dim)).couplings[-1]
+        return last.reshape(*heads.shape[:-1], *last.shape[1:])
+
+    @torch.no_grad()
+    def trace(self, heads: Tensor, query: Tensor | None = None) -> Trace:
+        """By the equations, since the fast path keeps no couplings. The first are uniform."""
+        weight = widen(self.vote_weight)
+        split = heads.to(weight.dtype).unflatten(1, weight.shape[:2])  # (n, d) -> (n, h, k)
+        with torch.autocast(heads.device.type, enabled=False):
+            capsules, used = self.route(torch.einsum("nhk,hkld->nhld", split, weight))
+        return Trace(split, torch.stack(used).squeeze(-1), capsules)
+
+    @contextlib.contextmanager
+    def uniform_couplings(self) -> Iterator[None]:
+        """Route for one iteration. Its couplings are uniform, and EM's schedule is at its end."""
+        usual, self.iterations = self.iterations, 1
+        try:
+            yield
+        finally:
+            self.iterations = usual
+
+    @property
+    def settings(self) -> SimpleNamespace:
+        """Every block has the same fields, whichever its routing uses."""
+        unused = {"iterations": 1, "em_temperature": None}
+        own = vars(super().settings)
+        return SimpleNamespace(**own, **{name: v for name, v in unused.items() if name not in own})

@@ -6,7 +6,7 @@ import torch
 from scipy import stats
 
 from fairseq_caps.inspection.statistics import Similarity, Tally, loss_change
-from fairseq_caps.routing.trace import Trace
+from fairseq_caps.routing.merger import Trace
 
 
 def noise(*shape, seed=0):

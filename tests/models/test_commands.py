@@ -5,12 +5,15 @@ import json
 import re
 import shutil
 import socket
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 
 from fairseq_caps.models import CapsTransformerModel
+
+pytestmark = pytest.mark.slow
 
 CAPS = (
     "--arch caps_transformer_tiny --caps-positions Enc1,Dec1-2,EDtop --caps-iterations 2 "
@@ -115,7 +118,7 @@ hub = TransformerModel.from_pretrained(".", data_name_or_path=sys.argv[1], user_
 (model,) = hub.models
 ran = []
 for name, module in model.named_modules():
-    if type(module).__name__ == "CapsuleBlock":
+    if isinstance(module, sys.modules["fairseq_caps.routing"].CapsuleBlock):
         module.register_forward_hook(lambda *_, name=name: ran.append(name))
 with torch.no_grad():
     torch.save((model(*torch.load("batch.pt"))[0], ran), "result.pt")
@@ -143,15 +146,64 @@ def two_ranks():
     return flags, {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
 
 
+# fairseq spawns one worker for each GPU that it counts.
+SPAWN_TWO = (
+    "import torch, fairseq_cli.train as t; torch.cuda.device_count = lambda: 2; t.cli_main()"
+)
+
+
+def test_a_plugin_trains_on_spawned_ranks_and_decodes_only_when_it_is_supplied(
+    fairseq, data_bin, tutorial, tmp_path
+):
+    ranks, env = two_ranks()
+    plugin = {"FAIRSEQ_CAPS_PLUGINS": str(tutorial / "weighted.py")}
+    flags = fairseq.flags(
+        *(data_bin, fairseq.small, fairseq.training, ranks, "--arch caps_transformer_tiny"),
+        "--caps-routing weighted --caps-sharpness 3 --caps-loss-weight 100 --max-epoch 3",
+    )
+    done = fairseq.python(SPAWN_TWO, *flags, cwd=tmp_path, env=env | plugin)
+    epochs = logged(done.stdout + done.stderr, "train_caps_loss_ED2")
+    # So heavy a loss must teach the mergers to drop their heads, of which they first keep half.
+    assert float(epochs[-1]["train_caps_loss_ED2"]) < 0.1
+    assert float(epochs[-1]["train_caps_entropy_ED2"]) < 1
+
+    flags = [data_bin, "--path=checkpoints/checkpoint_last.pt", "--cpu", "--max-len-b=5"]
+    refused = fairseq("generate", *flags, cwd=tmp_path, check=False)
+    assert refused.returncode == 1
+    assert "Traceback" not in refused.stderr
+    assert re.search(
+        "^error: .* the merger weighted, .* FAIRSEQ_CAPS_PLUGINS", refused.stderr, re.M
+    )
+
+    # The user's own --user-dir needs nothing but the merger's file.
+    (tmp_path / "mine").mkdir()
+    shutil.copy(tutorial / "weighted.py", tmp_path / "mine" / "__init__.py")
+    argv = [sys.executable, "-m", "fairseq_cli.generate", *map(str, flags), "--user-dir=mine"]
+    assert sorted(translations(fairseq.run(argv, cwd=tmp_path).stdout)) == list(range(10))
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="no C++ compiler")
+def test_the_compiled_back_end_trains_as_the_equations_do(train, tmp_path):
+    flags = "--max-update 4 --optimizer sgd --lr 0.5 --disable-validation --caps-backend"
+    logs = {}
+    for backend in ("compiled", "reference"):
+        done = train(tmp_path / backend, flags, backend)
+        logs[backend] = done.stdout + done.stderr
+    assert re.findall(r"compiling the (\w+) pass", logs["compiled"]) == ["forward", "backward"]
+    assert "not usable" not in logs["compiled"]
+    assert "compiling" not in logs["reference"]
+    compiled, reference = (weights(tmp_path / name / "checkpoint_last.pt") for name in logs)
+    torch.testing.assert_close(compiled, reference, rtol=1e-3, atol=1e-4)
+    assert compiled["encoder.layers.0.self_attn.out_proj.beta_a"].abs().min() > 1e-4  # from zero
+
+
 def test_an_error_in_spawned_workers_is_one_line(fairseq, data_bin, trained, tmp_path):
-    # fairseq spawns one worker for each GPU that it counts.
-    code = "import torch, fairseq_cli.train as t; torch.cuda.device_count = lambda: 2; t.cli_main()"
     ranks, env = two_ranks()
     flags = fairseq.flags(
         *(data_bin, CAPS, fairseq.small, fairseq.training, ranks, "--caps-iterations 3"),
         *("--max-epoch 3 --restore-file", trained / "checkpoint2.pt"),
     )
-    done = fairseq.python(code, *flags, cwd=tmp_path, env=env, check=False)
+    done = fairseq.python(SPAWN_TWO, *flags, cwd=tmp_path, env=env, check=False)
     assert done.returncode == 1
     assert "Traceback" not in done.stderr
     assert re.search(r"^error: .*--caps-iterations 2, not 3", done.stderr, re.MULTILINE)

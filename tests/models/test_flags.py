@@ -31,7 +31,7 @@ def test_positions(text, expected):
         ("--caps-positions", "ED6 Dec6", "such as ED6,Dec6"),
         ("--caps-positions", "none,ED6", "must be none, or"),
         ("--caps-positions", "Cross6", "Enc, Dec and ED"),
-        ("--caps-routing", "soft", "em, dynamic, uniform"),
+        ("--caps-routing", "soft", "dynamic, em"),
         ("--caps-num-output", "7", "1, 2, 4, 8, 16, 32, 64, 128, 256, 512"),
         ("--caps-num-output", "0", "must divide the model width, 512"),
         ("--caps-iterations", "0", "1 or more"),

@@ -13,8 +13,9 @@ from fairseq_caps.errors import UsageError
 from fairseq_caps.models import CapsTransformerModel
 from fairseq_caps.models.checkpoints import check_resume
 from fairseq_caps.models.finetuning import training_flags
+from fairseq_caps.models.recording import mergers_of
 from fairseq_caps.models.stock import Stock, build_without_data
-from fairseq_caps.models.watching import blocks_of
+from fairseq_caps.routing.registry import merger_named
 
 PRE_NORM = "--encoder-normalize-before --decoder-normalize-before"
 
@@ -88,7 +89,7 @@ def test_the_scores_stay_and_the_printed_flags_give_the_same_model(
     out, line = graft(path, f"--positions Enc1,ED2,Dec2 --routing {routing}")
     assert path.read_bytes() == content
     after = load(out)
-    assert [block.settings.routing for block in blocks_of(after).values()] == [routing] * 3
+    assert [block.settings.routing for block in mergers_of(after).values()] == [routing] * 3
     torch.testing.assert_close(after(*batch)[0], before(*batch)[0])
 
     printed = build(line[2:])
@@ -219,6 +220,18 @@ def test_anything_else_is_refused_in_a_line(stock, graft, tmp_path, stored, edit
     assert cause in str(error.value.code)
     assert "\n" not in str(error.value)
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_plugin_grafts_with_its_options_if_it_starts_as_stock(stock, graft, plugins, monkeypatch):
+    path, _ = stock()
+    with pytest.raises(UsageError, match=r"^--routing halved: it does not start as the stock"):
+        graft(path, "--routing halved")
+    monkeypatch.setattr(merger_named("halved"), "starts_as_stock", True)
+    with pytest.raises(UsageError, match="halved does not start as the stock model"):
+        graft(path, "--routing halved")
+    out, line = graft(path, "--routing weighted --option sharpness=2")
+    assert torch.load(out)["cfg"]["model"].caps_sharpness == 2
+    assert "--caps-routing weighted --caps-sharpness 2" in " ".join(line)
 
 
 def test_a_setting_that_the_flags_lose_is_caught(stock, graft, monkeypatch):

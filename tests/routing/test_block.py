@@ -1,3 +1,4 @@
+import copy
 import math
 
 import pytest
@@ -64,7 +65,7 @@ def test_it_keeps_little_for_the_backward_pass_and_grows_linearly(routing):
         ("num_output", 5),
         ("iterations", 0),
         ("ffn_dim", -1),
-        ("em_temperature", 0),
+        ("em_temperature", 0.0),
         ("em_temperature", math.nan),
         ("backend", "fast"),
     ],
@@ -89,3 +90,25 @@ with torch.no_grad():
     print(tuple(CapsuleBlock(24, 4)(torch.ones(2, 24)).shape))
 """
     assert fairseq.python(code).stdout == "(2, 24)\n"
+
+
+@pytest.mark.parametrize("routing", ROUTINGS)
+def test_by_argument_by_subclass_or_by_name_it_is_one_block(routing, registry):
+    class Mine(CapsuleBlock):
+        def __init__(self):
+            super().__init__(24, 4, routing=routing)
+
+    named, tokens = registry.merger_named(routing)(24, 4), torch.randn(5, 24)
+    for block in (CapsuleBlock(24, 4, routing=routing), Mine()):
+        block.load_state_dict(named.state_dict())
+        assert block.settings == named.settings
+        with torch.no_grad():
+            assert torch.equal(copy.deepcopy(block)(tokens), named(tokens))
+
+
+def test_the_parameters_keep_the_order_that_stored_optimisers_rely_on():
+    names = [name for name, _ in CapsuleBlock(24, 4, keep_out_proj=True).named_parameters()]
+    layers = [
+        f"{one}.{part}" for one in ("fc1", "fc2", "projection") for part in ("weight", "bias")
+    ]
+    assert names == ["vote_weight", "beta_a", "beta_u", *layers]

@@ -8,7 +8,8 @@ import pytest
 import torch
 from torch._dynamo.utils import counters
 
-from fairseq_caps.routing import CapsuleBlock, compiler, tuned
+from fairseq_caps.routing import CapsuleBlock
+from fairseq_caps.routing.kernels import chunked, compiler
 
 needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="no C++ compiler")
 COMPILED = pytest.param("compiled", marks=needs_compiler)
@@ -16,8 +17,8 @@ COMPILED = pytest.param("compiled", marks=needs_compiler)
 
 @pytest.fixture(autouse=True)
 def _small_chunks(monkeypatch):
-    monkeypatch.setattr(tuned, "CPU_CHUNK", 37 * 3 * 60)
-    monkeypatch.setattr(tuned, "GPU_CHUNK", 37 * 3 * 60)
+    monkeypatch.setattr(chunked, "CPU_CHUNK", 37 * 3 * 60)
+    monkeypatch.setattr(chunked, "GPU_CHUNK", 37 * 3 * 60)
 
 
 @pytest.fixture(autouse=True)
@@ -115,8 +116,10 @@ def test_hard_votes_give_finite_values_and_gradients(routing, backend, dtype, ki
 @torch.no_grad()
 def test_decoding_compiles_only_once_it_has_run_long(monkeypatch):
     asked = []
-    monkeypatch.setattr(tuned, "compile_kernel", lambda kernel, *_: asked.append(kernel) or kernel)
-    monkeypatch.setattr(tuned, "COMPILE_AFTER", 25 * 3 * 60)
+    monkeypatch.setattr(
+        chunked, "compile_kernel", lambda kernel, *_: asked.append(kernel) or kernel
+    )
+    monkeypatch.setattr(chunked, "COMPILE_AFTER", 25 * 3 * 60)
     block = make("tuned", iterations=6)
     for expected in (0, 0, 1, 2):
         block(torch.randn(10, 60))

@@ -14,9 +14,8 @@ from fairseq import checkpoint_utils, utils
 from fairseq_caps.corpora import Prepared
 from fairseq_caps.corpora.folder import MANIFEST
 from fairseq_caps.errors import UsageError
-from fairseq_caps.models.checkpoints import stored_model_args
-from fairseq_caps.models.flags import Layout, read_layout
-from fairseq_caps.models.watching import blocks_of
+from fairseq_caps.models.checkpoints import stored_layout, stored_model_args
+from fairseq_caps.models.recording import mergers_of
 
 _BATCH_TOKENS = 2048  # the reference routing keeps a batch's votes several times over
 _SEARCH = Namespace(beam=4, max_len_a=2, max_len_b=20)
@@ -24,12 +23,15 @@ _SEARCH = Namespace(beam=4, max_len_a=2, max_len_b=20)
 Batch = dict[str, Any]
 
 
-def layout_of(checkpoint: Path) -> Layout:
-    args = stored_model_args(str(checkpoint))
-    return read_layout(args) if hasattr(args, "caps_format_version") else {}
+def why_not_inspectable(checkpoint: Path) -> str | None:
+    layout = stored_layout(stored_model_args(str(checkpoint)), str(checkpoint))
+    if not layout:
+        return "has no capsule block"
+    kind = next(iter(layout.values())).kind
+    return None if kind.offers("couplings") else f"has the merger {kind.name}, with no couplings"
 
 
-class Subject:
+class LoadedModel:
     def __init__(self, checkpoint: Path, data: Path, *, cpu: bool) -> None:
         """`data` is a folder of `prepare`, or any data-bin."""
         folders = (data, *[data.resolve().parent] * (data.resolve().name == "data-bin"))
@@ -51,9 +53,9 @@ class Subject:
             raise UsageError(f"{checkpoint} cannot be loaded with {data}: {cause}") from error
         self._cuda = torch.cuda.is_available() and not cpu
         self.model = (model.cuda() if self._cuda else model).float().eval()
-        self.blocks = blocks_of(self.model)
-        for block in self.blocks.values():
-            block.backend = "eager"  # a few passes would not repay compiling
+        self.mergers = mergers_of(self.model)
+        for merger in self.mergers.values():
+            merger.backend = "eager"  # a few passes would not repay compiling
         self._valid = self._task.dataset("valid")
         if self._valid.tgt is None:
             raise UsageError(f"the validation set in {data} has no target side")

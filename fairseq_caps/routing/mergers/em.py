@@ -1,47 +1,46 @@
-"""Routing as the equations state it: the definition that every faster path must equal."""
+"""EM routing: each capsule is a Gaussian over the heads' votes, fitted anew for each token."""
 
 import math
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-SQUASH_EPS = 1e-12
-MASS_EPS = 1e-6
-# A capsule that holds a single head has no variance of its own.
-VARIANCE_FLOOR = 5e-4
+from fairseq_caps.errors import OptionError
+from fairseq_caps.routing.block import CapsuleBlock, IteratedOptions
+from fairseq_caps.routing.kernels import Kernel
+from fairseq_caps.routing.kernels.em import EMKernel
+from fairseq_caps.routing.numerics import MASS_EPS, VARIANCE_FLOOR, check_votes, widen
+from fairseq_caps.routing.registry import register_merger
 
 
-def widen(tensor: Tensor) -> Tensor:
-    """Cast fp16 and bf16 to fp32, and leave fp32 and fp64 as they are."""
-    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+@register_merger("em")
+class EMBlock(CapsuleBlock):
+    @dataclass(frozen=True)
+    class Options(IteratedOptions):
+        em_temperature: float | None = field(
+            default=None,
+            metadata={"help": "divides the E step's log-likelihood; by default the capsule size"},
+        )
 
+        def completed(self, embed_dim: int, num_heads: int) -> Any:
+            options = super().completed(embed_dim, num_heads)
+            if self.em_temperature is None:
+                return replace(options, em_temperature=float(embed_dim // options.num_output))
+            if self.em_temperature <= 0:
+                raise OptionError("em_temperature", self.em_temperature, "must be above 0")
+            return options
 
-def squash(capsules: Tensor) -> Tensor:
-    """Give each vector `s` the length `|s|² / (1 + |s|²)`, in its own direction."""
-    wide = widen(capsules)
-    squared = wide.square().sum(-1, keepdim=True)  # (..., D) -> (..., 1)
-    # Without the epsilon, the root has an infinite slope at the zero vector.
-    return (wide * ((squared + SQUASH_EPS).sqrt() / (1 + squared))).to(capsules.dtype)
+    control = "uniform"
+    costs = ("beta_a", "beta_u")
 
+    def route(self, votes: Tensor) -> tuple[Tensor, list[Tensor]]:
+        beta_a, beta_u = self.cost_parameters()
+        return em_steps(votes, beta_a, beta_u, self.iterations, self.options.em_temperature)
 
-def dynamic_routing(votes: Tensor, *, iterations: int = 3) -> Tensor:
-    """Route votes `(..., h, l, D)` to capsules `(..., l, D)` (Sabour et al. 2017)."""
-    return dynamic_steps(votes, iterations)[0]
-
-
-def dynamic_steps(votes: Tensor, iterations: int) -> tuple[Tensor, list[Tensor]]:
-    """The capsules, and the couplings `(..., h, l, 1)` that each iteration used."""
-    _check(votes, iterations)
-    wide, used = widen(votes), []
-    logits = wide.new_zeros(*votes.shape[:-1], 1)  # (..., h, l, 1)
-    for step in range(1, iterations + 1):
-        couplings = logits.softmax(-2)
-        used.append(couplings)
-        capsules = squash((couplings * wide).sum(-3, keepdim=True))  # (..., 1, l, D)
-        if step < iterations:
-            logits = logits + (wide * capsules).sum(-1, keepdim=True)
-    return capsules.squeeze(-3).to(votes.dtype), used
+    def kernel(self) -> Kernel | None:
+        return EMKernel(self.iterations, self.options.em_temperature)
 
 
 def em_routing(
@@ -64,7 +63,7 @@ def em_steps(
     votes: Tensor, beta_a: Tensor, beta_u: Tensor, iterations: int, temperature: float | None
 ) -> tuple[Tensor, list[Tensor]]:
     """The capsules, and the couplings `(..., h, l, 1)` that each iteration's M step used."""
-    _check(votes, iterations)
+    check_votes(votes, iterations)
     outputs, size = votes.shape[-2:]
     if temperature is None:
         temperature = size
@@ -86,10 +85,3 @@ def em_steps(
             log_likelihood = log_density.sum(-1, keepdim=True)  # (..., h, l, 1)
             couplings = (F.logsigmoid(activation_logit) + log_likelihood / temperature).softmax(-2)
     return (activation_logit.sigmoid() * mean).squeeze(-3).to(votes.dtype), used
-
-
-def _check(votes: Tensor, iterations: int) -> None:
-    if votes.dim() < 3:
-        raise ValueError(f"votes of shape {tuple(votes.shape)}: need (..., inputs, outputs, size)")
-    if iterations < 1:
-        raise ValueError(f"iterations={iterations}: must be 1 or more")

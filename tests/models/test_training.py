@@ -2,8 +2,12 @@ import pytest
 import torch
 from fairseq.logging import metrics
 
-from fairseq_caps.models.watching import blocks_of, capture
-from fairseq_caps.routing.trace import entropy_share, trace
+from fairseq_caps.models.recording import mergers_of, record_tokens
+from fairseq_caps.routing.merger import entropy_share
+
+
+def capture(model, source, target):
+    return record_tokens(model, mergers_of(model), source, target)
 
 
 def step(model, batch, update):
@@ -22,21 +26,21 @@ def test_padding_is_left_out_and_no_hook_stays(small, batch):
         model(*batch)
     with capture(model, source[2:, 3:], target[2:, :3]) as alone:
         model(source[2:, 3:], lengths[2:], target[2:, :3])
-    assert {str(at): len(heads) for at, heads in together.items()} == {
+    assert {str(at): len(inputs.heads) for at, inputs in together.items()} == {
         "Enc1": 18,
         "Dec1": 13,
         "ED2": 13,
     }
-    for position, heads in alone.items():
-        torch.testing.assert_close(together[position][-len(heads) :], heads)
-    assert not any(block._forward_pre_hooks for block in blocks_of(model).values())
+    for position, (heads, _) in alone.items():
+        torch.testing.assert_close(together[position].heads[-len(heads) :], heads)
+    assert not any(block._forward_pre_hooks for block in mergers_of(model).values())
 
 
 @pytest.mark.parametrize("routing", ["em", "dynamic", "uniform"])
 def test_a_trace_is_of_the_routing_that_the_block_does(small, routing):
-    block = next(iter(blocks_of(small(f"--caps-routing {routing}")).values()))
+    block = next(iter(mergers_of(small(f"--caps-routing {routing}")).values()))
     heads = torch.randn(9, 24, generator=torch.Generator().manual_seed(0))
-    traced = trace(block, heads)
+    traced = block.trace(heads)
     rebuilt = heads + block.fc2(block.fc1(traced.capsules.flatten(1)).relu())
     torch.testing.assert_close(rebuilt, block(heads))
     assert len(traced.couplings) == block.settings.iterations
@@ -71,15 +75,15 @@ def test_the_sample_is_not_in_step_with_the_sentences(small):
     target[:, 0] = 2  # every sentence starts alike, and a stride of 4 would see nothing else
     with capture(model, source, target) as seen:
         logged = step(model, (source, None, target), 0)[1]
-    for position, block in blocks_of(model).items():
-        whole = entropy_share(trace(block, seen[position]).couplings[-1]).mean().item()
+    for position, block in mergers_of(model).items():
+        whole = entropy_share(block.trace(*seen[position]).couplings[-1]).mean().item()
         assert logged[f"caps_entropy_{position}"] == pytest.approx(whole, abs=0.02)
 
 
 def test_the_reading_is_renewed_now_and_then(small, batch):
     model = small()
     first = step(model, batch, 0)[1]
-    for block in blocks_of(model).values():
+    for block in mergers_of(model).values():
         block.beta_a.data[0] = -30
     assert step(model, batch, 19)[1] == first
     assert step(model, batch, 20)[1] != first

@@ -12,10 +12,9 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from fairseq_caps.routing.compiler import compile_kernel
-from fairseq_caps.routing.kernels import DynamicKernel, EMKernel, Kernel
-from fairseq_caps.routing.reference import squash, widen
-from fairseq_caps.routing.settings import BlockSettings
+from fairseq_caps.routing.kernels import Kernel
+from fairseq_caps.routing.kernels.compiler import compile_kernel
+from fairseq_caps.routing.numerics import squash, widen
 
 # Numbers in one chunk's votes. On a CPU, 2 MB of them (128 tokens of the base model). On a GPU
 # the launches cost more than the traffic, so the limit only bounds memory.
@@ -30,23 +29,17 @@ _decoded: Counter[Kernel] = Counter()
 
 
 def route(
-    heads: Tensor, weight: Tensor, betas: tuple[Tensor, ...], settings: BlockSettings, backend: str
+    kernel: Kernel | None, heads: Tensor, weight: Tensor, betas: list[Tensor], backend: str
 ) -> Tensor:
     """Heads `(n, h, k)` and vote matrices `(h, k, l, D)` to capsules `(n, l, D)`."""
-    kernel: Kernel
-    if settings.em_temperature is not None:
-        kernel = EMKernel(settings.iterations, settings.em_temperature)
-    elif settings.iterations > 1:
-        kernel = DynamicKernel(settings.iterations)
-    else:
-        # With fixed couplings, the sum of the votes is one linear map of the heads.
+    if kernel is None:  # with fixed couplings, the sum of the votes is one linear map of the heads
         matrix = weight.flatten(2).flatten(0, 1)  # (h, k, l, D) -> (d, d)
-        total = (heads.flatten(1) / settings.num_output) @ matrix
+        total = (heads.flatten(1) / weight.shape[2]) @ matrix
         return squash(total.unflatten(1, weight.shape[2:]))
 
     training = torch.is_grad_enabled() and any(t.requires_grad for t in (heads, weight, *betas))
     if backend == "tuned" and not training:
-        _decoded[kernel] += len(heads) * settings.num_heads * settings.embed_dim
+        _decoded[kernel] += len(heads) * weight[:, 0].numel()
     repaid = training or _decoded[kernel] > COMPILE_AFTER
     if backend == "compiled" or (backend == "tuned" and repaid):
         kernel = compile_kernel(kernel, _chunk_shape(weight), weight.dtype, weight.device)

@@ -1,0 +1,41 @@
+"""A model's mergers by position, and the tokens that go into them."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from torch import Tensor
+
+from fairseq_caps.models.positions import Position
+from fairseq_caps.routing import Merger
+from fairseq_caps.routing.attach import Inputs, record_inputs
+
+
+def mergers_of(model: Any, offering: str | None = None) -> dict[Position, Merger]:
+    """In the order in which a sentence meets them; only those with the method `offering`."""
+    found = {}
+    for stack, kinds in (("encoder", ("Enc",)), ("decoder", ("Dec", "ED"))):
+        # By children, since under LayerDrop a loop over the list itself draws random numbers.
+        for number, layer in enumerate(getattr(model, stack).layers.children(), 1):
+            for position in (Position(kind, number) for kind in kinds):
+                merger = getattr(getattr(layer, position.attention, None), "out_proj", None)
+                if isinstance(merger, Merger) and (not offering or merger.offers(offering)):
+                    found[position] = merger
+    return found
+
+
+@contextlib.contextmanager
+def record_tokens(
+    model: Any, mergers: Mapping[Position, Merger], source: Tensor, previous: Tensor
+) -> Iterator[dict[Position, Inputs]]:
+    """Go around the model's forward pass. Afterwards, the table holds each merger's inputs.
+
+    They are `(n, d)`, sentence by sentence, with the padding left out.
+    """
+    with record_inputs(mergers) as seen:
+        yield seen
+    for position, (heads, query) in seen.items():
+        tokens = source if position.kind == "Enc" else previous
+        real = tokens.ne(getattr(model, position.stack).padding_idx)
+        parts = (heads,) if query is None else (heads, query)
+        seen[position] = Inputs(*(part.transpose(0, 1)[real] for part in parts))  # from (t, b, d)

@@ -1,0 +1,114 @@
+"""The mergers by name, and the users' files that add to them."""
+
+import functools
+import hashlib
+import os
+import re
+import sys
+import traceback
+import types
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from fairseq_caps.errors import OptionError, UsageError
+from fairseq_caps.routing.merger import Merger
+from fairseq_caps.routing.options import declared
+
+PLUGINS_VARIABLE = "FAIRSEQ_CAPS_PLUGINS"
+DEFAULT_MERGER = "em"
+
+_Class = TypeVar("_Class", bound=type[Merger])
+_mergers: dict[str, type[Merger]] = {}
+
+
+def register_merger(name: str) -> Callable[[_Class], _Class]:
+    """A class decorator, after which `--caps-routing NAME` chooses this merger."""
+    if not isinstance(name, str) or not re.fullmatch(r"\w[\w.+-]*", name):
+        raise UsageError(f'register_merger needs a name of one word, such as "mine", not {name!r}')
+
+    def register(merger: _Class) -> _Class:
+        if not (isinstance(merger, type) and issubclass(merger, Merger)):
+            raise UsageError(f"the merger {name} must be a subclass of Merger")
+        if name in _mergers and _origin(_mergers[name]) != _origin(merger):
+            raise UsageError(f"the name {name} is taken by {_origin(_mergers[name])}")
+        if vars(merger).get("name", name) != name:
+            raise UsageError(f"{_origin(merger)} is named {merger.name}, so it cannot be {name}")
+        if "__dataclass_fields__" not in vars(merger.Options):
+            raise UsageError(f"{merger.Options.__qualname__} needs the decorator @dataclass")
+        _check_shared_flags(name, merger)
+        merger.name = name
+        _mergers[name] = merger
+        return merger
+
+    return register
+
+
+def _origin(merger: type[Merger]) -> str:
+    """Equal for a class that is defined again, as in a notebook."""
+    file = getattr(sys.modules.get(merger.__module__), "__file__", None)
+    return f"{merger.__name__} in {os.path.realpath(file) if file else merger.__module__}"
+
+
+def _check_shared_flags(name: str, merger: type[Merger]) -> None:
+    own = declared(merger.Options)
+    for other in _mergers.values():
+        for key, option in declared(other.Options).items():
+            if (
+                other.name != name
+                and key in own
+                and (own[key].type is bool) != (option.type is bool)
+            ):
+                raise UsageError(
+                    f"{name} and {other.name} would share a flag for the option {key}, but only "
+                    "one of them makes it a switch; rename it"
+                )
+
+
+def registered_mergers() -> dict[str, type[Merger]]:
+    """Ours, and those of the files that the environment names."""
+    _import_plugins(os.environ.get(PLUGINS_VARIABLE, ""))
+    return dict(sorted(_mergers.items()))
+
+
+@functools.cache  # so a file that is edited meanwhile does not change a running program
+def _import_plugins(paths: str) -> None:
+    for path in filter(None, paths.split(os.pathsep)):
+        if not (file := Path(path).expanduser()).is_file():
+            raise OptionError(
+                PLUGINS_VARIABLE, path, f"no such file (put {os.pathsep} between several)"
+            )
+        import_plugin(file)
+
+
+def merger_named(name: str) -> type[Merger]:
+    mergers = registered_mergers()
+    if name not in mergers:
+        raise OptionError(
+            "routing",
+            name,
+            f"must be one of {', '.join(mergers)}, or a merger from a file in {PLUGINS_VARIABLE}",
+        )
+    return mergers[name]
+
+
+def import_plugin(path: Path) -> None:
+    """Run a user's file once, however many copies of it are named. It leaves no bytecode."""
+    source = path.read_bytes()
+    name = f"fairseq_caps_plugin_{hashlib.sha256(source).hexdigest()[:16]}"
+    if name in sys.modules:
+        return
+    module = sys.modules[name] = types.ModuleType(name)
+    module.__file__ = file = os.path.abspath(path)
+    try:
+        exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+    except Exception as error:
+        del sys.modules[name]
+        raise UsageError(describe_fault(error, file)) from error
+
+
+def describe_fault(error: Exception, file: str) -> str:
+    """An error of a user's code, with its place in their file, on one line."""
+    lines = [at.lineno for at in traceback.extract_tb(error.__traceback__) if at.filename == file]
+    kind = "" if isinstance(error, UsageError) else f"{type(error).__name__}: "
+    return f"{file}{f', line {lines[-1]}' if lines else ''}: {kind}{' '.join(str(error).split())}"
