@@ -1,1 +1,1 @@
-"""The one reader for all the project's text. Private, and the standard library alone."""
+"""The one reader for all the project's text. Private, and on the standard library alone."""

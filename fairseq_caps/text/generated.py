@@ -1,11 +1,10 @@
 """The output of `fairseq-generate` and `fairseq-interactive`."""
 
-import os
 import re
 from collections.abc import Iterable
 
 from fairseq_caps.errors import UsageError
-from fairseq_caps.text.lines import StrPath, iter_lines
+from fairseq_caps.text.lines import TextError
 
 # An editor may have trimmed the tab before an empty hypothesis.
 _HYPOTHESIS = re.compile(
@@ -16,12 +15,6 @@ _SOURCE = re.compile(r"S-(\d{1,12})\t", re.A)
 
 def is_generated(lines: Iterable[str]) -> bool:
     return any(map(_HYPOTHESIS.fullmatch, lines))
-
-
-def read_hypotheses(
-    path: StrPath, *, expected: int | None = None, encoding: str | None = None
-) -> list[str]:
-    return parse_hypotheses(iter_lines(path, encoding=encoding), os.fspath(path), expected=expected)
 
 
 def parse_hypotheses(lines: Iterable[str], name: str, *, expected: int | None = None) -> list[str]:
@@ -39,10 +32,9 @@ def parse_hypotheses(lines: Iterable[str], name: str, *, expected: int | None = 
             count = max(count, index + 1)
             if hypothesis[1] == "D":
                 if index in found and index != previous:
-                    raise UsageError(
-                        f"{name}, line {number:,}: sentence {index} is translated a second time; "
-                        "does the file hold two runs of fairseq-generate?"
-                    )
+                    problem = f"sentence {index} is translated a second time"
+                    advice = "does the file hold two runs of fairseq-generate?"
+                    raise TextError(problem, name, number, advice=advice)
                 found.setdefault(index, hypothesis[3] or "")
                 previous = index
     if not found:

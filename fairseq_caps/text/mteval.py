@@ -4,14 +4,13 @@ The SGML is not XML (either case, unquoted values, bare `&` and `<`), and files 
 often are not either, so one tolerant scanner reads both.
 """
 
-import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from fairseq_caps.errors import UsageError
-from fairseq_caps.text.lines import StrPath, read_with_fallback
+from fairseq_caps.text.lines import TextError
 
 Key = tuple[str, str]  # (docid, segment id)
 
@@ -57,18 +56,12 @@ def is_mteval(lines: Iterable[str]) -> bool:
     return bool(_START.match(start))
 
 
-def read_sets(path: StrPath, *, encoding: str | None = None) -> list[SegmentSet]:
-    """The sets of a file. One that is not Unicode is read by `encoding` or its XML declaration."""
-    return parse_sets(read_with_fallback(path, encoding=encoding), os.fspath(path))
-
-
 def parse_sets(lines: Iterable[str], name: str) -> list[SegmentSet]:
     """One set for each sysid or refid, in order of appearance. Entities are decoded."""
     text = "\n".join(lines)
 
-    def fault(tag: re.Match[str], problem: str) -> UsageError:
-        line = text.count("\n", 0, tag.start()) + 1
-        return UsageError(f"{name}, line {line:,}: {problem}")
+    def fault(tag: re.Match[str], problem: str) -> TextError:
+        return TextError(problem, name, text.count("\n", 0, tag.start()) + 1)
 
     sets: dict[tuple[int, str], SegmentSet] = {}
     kind, set_label, set_number = "", "", 0

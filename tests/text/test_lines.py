@@ -1,14 +1,23 @@
 import bz2
+import codecs
 import gzip
 import io
 import itertools
+import os
+import pickle
 import random
 import tracemalloc
 
 import pytest
 
 from fairseq_caps.errors import UsageError
-from fairseq_caps.text.lines import iter_lines, iter_stream, read_lines, read_with_fallback
+from fairseq_caps.text.lines import (
+    EncodingError,
+    iter_lines,
+    iter_stream,
+    read_lines,
+    read_with_fallback,
+)
 
 LINES = ["Grüße aus 上海 😀", "", "a\rb\u2028c\x85d\x0ce", " padded\t", "the last"]
 TEXT = "\n".join(LINES) + "\n"
@@ -54,8 +63,14 @@ def test_utf16_needs_no_mark(text, codec):
     assert read(text.encode(codec)) == text.split("\n")[:-1]
 
 
-def test_stray_zero_bytes_are_not_utf16():
-    assert read(b"a\0b\0c d\ne\n") == ["a\0b\0c d", "e"]
+@pytest.mark.parametrize("text", ["a\0b\0c d\ne\n", "Индия и Япония\0\n"])
+def test_stray_zero_bytes_are_not_utf16(text):
+    assert read(text.encode()) == text.split("\n")[:-1]
+
+
+def test_the_name_decides_nothing(tmp_path):
+    (tmp_path / "unpacked.gz").write_text("BZh\n")
+    assert read_lines(tmp_path / "unpacked.gz") == ["BZh"]
 
 
 @pytest.mark.parametrize(
@@ -76,6 +91,26 @@ def test_a_line_is_given_before_the_next_is_read():
     pipe = Pipe([b"\n", b"a\nb", b"\n", b"unread"])
     assert list(itertools.islice(iter_stream(pipe, "pipe"), 3)) == ["", "a", "b"]
     assert list(pipe.pieces) == [b"unread"]
+
+
+@pytest.mark.parametrize("codec", ["utf-8", "utf-16"])
+def test_a_real_pipe_is_not_waited_for_nor_closed(codec):
+    reading, writing = os.pipe()
+    os.set_blocking(reading, False)  # a read too many finds nothing, in place of hanging
+    with open(reading, "rb") as source, open(writing, "wb", buffering=0) as sink:
+        encoder, lines = codecs.getincrementalencoder(codec)(), iter_stream(source, "pipe")
+        for line in LINES:
+            sink.write(encoder.encode(f"{line}\r\n"))
+            assert next(lines) == line
+        lines.close()
+        assert not source.closed
+
+
+def test_gzip_is_unpacked_as_it_comes():
+    packed = gzip.compress(b"a line\n" * 200_000, 0)
+    pipe = Pipe(packed[start : start + 4096] for start in range(0, len(packed), 4096))
+    assert next(iter_stream(pipe, "pipe")) == "a line"
+    assert len(b"".join(pipe.pieces)) > len(packed) / 2
 
 
 def test_gb2312_is_read_as_gb18030():
@@ -102,12 +137,23 @@ def test_a_fallback_leaves_unicode_alone(tmp_path):
         (b"one\rtwo\r", {}, "carriage returns alone"),
         ("abcd\r\nabcé\n".encode(), {"max_bytes": 4}, "line 2: .*limit of 4 bytes"),
         (b"abcd\nabcde", {"max_bytes": 4}, "line 2: .*limit"),
+        (b"abcd" + b"\r" * 99 + b"e\n", {"max_bytes": 4}, "line 1: .*limit"),
     ],
     ids=itertools.count(),
 )
 def test_faults_name_the_place(data, options, message):
     with pytest.raises(UsageError, match=message):
         read(data, **options)
+
+
+def test_bad_bytes_come_after_the_sound_lines_and_keep_their_place():
+    lines = iter_stream(io.BytesIO(b"a\nb\n\xffc\nd\n"), "f.txt")
+    assert [next(lines), next(lines)] == ["a", "b"]
+    with pytest.raises(EncodingError) as caught:
+        next(lines)
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert (error.path, error.line, error.problem) == ("f.txt", 3, "0xff is not valid UTF-8")
+    assert str(error) == str(caught.value)
 
 
 def test_a_missing_file_is_named(tmp_path):

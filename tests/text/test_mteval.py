@@ -1,8 +1,8 @@
 import pytest
 
 from fairseq_caps.errors import UsageError
-from fairseq_caps.text.lines import read_lines
-from fairseq_caps.text.mteval import align, is_mteval, parse_sets, read_sets
+from fairseq_caps.text.lines import read_lines, read_with_fallback
+from fairseq_caps.text.mteval import align, is_mteval, parse_sets
 
 SOURCE = """<SRCSET setid=mt02 srclang=Chinese>
 <DOC docid=a/1>
@@ -13,6 +13,10 @@ SOURCE = """<SRCSET setid=mt02 srclang=Chinese>
 </DOC>
 <doc docid='b'><seg id="1">三</seg></doc>
 </SRCSET>"""
+
+
+def read_sets(path):
+    return parse_sets(read_with_fallback(path), str(path))
 
 
 def parse(text, name="f.sgm"):
