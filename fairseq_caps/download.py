@@ -5,21 +5,25 @@ data set, and in the cache. Only the cache is ever written to.
 """
 
 import contextlib
-import gzip
-import lzma
 import os
 import shutil
-import sys
 import tarfile
 import time
-import zipfile
 import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from gzip import BadGzipFile
+from lzma import LZMAError
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
+from zipfile import BadZipFile, ZipFile, is_zipfile
+
+import filelock
+import pooch
+import requests
 
 from fairseq_caps import files
+from fairseq_caps.display import progress
 from fairseq_caps.errors import UsageError
 
 DATA_VARIABLE = "FAIRSEQ_CAPS_DATA"
@@ -27,16 +31,22 @@ CACHE_VARIABLE = "FAIRSEQ_CAPS_CACHE"
 PAUSES = (1.0, 4.0)  # seconds before the second and the third attempt
 TIMEOUT = 30  # seconds of silence from a server
 
-_DAMAGE = (
-    tarfile.TarError,
-    zipfile.BadZipFile,
-    gzip.BadGzipFile,
-    lzma.LZMAError,
-    zlib.error,
-    EOFError,
-)
+_DAMAGE = (tarfile.TarError, BadZipFile, BadGzipFile, LZMAError, zlib.error, EOFError)
 
 Folder = str | os.PathLike[str] | None
+
+
+class _WrongBytes(Exception):
+    pass
+
+
+_CAUSES: dict[type[Exception], str] = {  # the narrower kinds first
+    _WrongBytes: "what came does not have the published checksum",
+    requests.Timeout: "the server did not answer in time",
+    requests.exceptions.SSLError: "the secure connection failed",
+    requests.ConnectionError: "no connection",
+    requests.RequestException: "the transfer broke off",
+}
 
 
 @dataclass(frozen=True)
@@ -49,8 +59,9 @@ class Remote:
     md5: str | None = None
 
     def matches(self, path: Path) -> bool:
-        if self.name.endswith(".zip") and not zipfile.is_zipfile(path):
-            return False  # without a checksum, this at least keeps an error page out of the cache
+        # Where no checksum is published, the second test keeps an error page out of the cache.
+        if not path.is_file() or (self.name.endswith(".zip") and not is_zipfile(path)):
+            return False
         wanted = {"sha256": self.sha256, "md5": self.md5}
         return all(files.checksum(path, kind) == value for kind, value in wanted.items() if value)
 
@@ -98,20 +109,14 @@ def fetch(
             )
         return own
     cached = cache_folder(subfolder) / remote.name
-    if cached.is_file() and remote.matches(cached):
+    if remote.matches(cached):
         return cached
-
-    import filelock
-
     cached.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(cached.with_name(f".{cached.name}.lock")):
-        if cached.is_file() and remote.matches(cached):  # another process has just fetched it
+        # Another process may have fetched it while this one waited.
+        if remote.matches(cached) or not (cause := _try_mirrors(remote, cached)):
             return cached
-        cause = _try_mirrors(remote, cached)
-    if cause is None:
-        return cached
-    root = data_folder(data_dir)
-    where = root or f"a folder named by --data-dir or {DATA_VARIABLE}"
+    where = data_folder(data_dir) or f"a folder named by --data-dir or {DATA_VARIABLE}"
     others = [n for n in wanted if n != remote.name and not cached.with_name(n).is_file()]
     raise UsageError(
         f"could not download {remote.urls[0]} ({cause}); "
@@ -120,93 +125,59 @@ def fetch(
     )
 
 
-class _WrongBytes(Exception):
-    pass
-
-
 def _try_mirrors(remote: Remote, path: Path) -> str | None:
     """Download to `path`. Returns None, or why the first address failed."""
-    import requests
-
     causes: dict[str, str] = {}
     hopeful = list(remote.urls)
     for pause in (0.0, *PAUSES):
         for url in tuple(hopeful):
             if pause:
-                print(f"{remote.name}: {causes[url]}; trying again", file=sys.stderr)
+                progress.say(f"{remote.name}: {causes[url]}; trying again")
                 time.sleep(pause)
             try:
                 _download(remote, url, path)
                 return None
-            except _WrongBytes:
-                causes[url] = "what came does not have the published checksum"
             except requests.HTTPError as error:
                 status = getattr(error.response, "status_code", 500)
                 causes[url] = f"HTTP {status}"
                 if status < 500 and status not in (408, 429):
                     hopeful.remove(url)
-            except requests.Timeout:
-                causes[url] = "the server did not answer in time"
-            except requests.exceptions.SSLError:
-                causes[url] = "the secure connection failed"
-            except requests.ConnectionError:
-                causes[url] = "no connection"
-            except requests.RequestException:
-                causes[url] = "the transfer broke off"
+            except tuple(_CAUSES) as error:
+                causes[url] = next(_CAUSES[kind] for kind in _CAUSES if isinstance(error, kind))
     return causes[remote.urls[0]]
 
 
 def _download(remote: Remote, url: str, path: Path) -> None:
-    import pooch
-
-    with files.atomic(path) as partial, _bar(remote.name) as bar:
-        downloader = pooch.HTTPDownloader(
-            progressbar=bar,
+    # Not `pooch.retrieve`, whose files only their owner can read, and whose leftovers pile up.
+    progress.say(f"downloading {remote.name}")
+    with files.atomic(path) as partial, progress.task(f"{remote.name}, in MB") as task:
+        pooch.HTTPDownloader(
+            progressbar=_Bar(task),
             chunk_size=1 << 16,
             timeout=TIMEOUT,
             headers={"Accept-Encoding": "identity"},  # the checksum is that of the packed bytes
-        )
-        with open(partial, "wb") as file:
-            downloader(url, file, None)
+        )(url, partial, None)
         if not remote.matches(partial):
             raise _WrongBytes
 
 
+@dataclass
 class _Bar:
-    """What pooch expects of a progress bar."""
+    """A task, as the progress bar that pooch expects. It counts bytes."""
 
-    def __init__(self, progress: Any, name: str) -> None:
-        self.total = 0
-        self._progress = progress
-        self._task = progress.add_task(name, total=None)
+    task: progress.Task
+    total: int = 0
+    done: int = 0
 
     def update(self, count: int) -> None:
-        self._progress.update(self._task, advance=count, total=self.total or None)
+        self.done += count
+        self.task.total = self.total / 1e6
+        self.task(self.done / 1e6)
 
     def reset(self) -> None:
-        self._progress.reset(self._task)
+        self.done = 0
 
-    def close(self) -> None:
-        pass
-
-
-@contextlib.contextmanager
-def _bar(name: str) -> Iterator[_Bar]:
-    from rich import progress
-    from rich.console import Console
-
-    console = Console(stderr=True)
-    print(f"downloading {name}", file=sys.stderr, flush=True)
-    with progress.Progress(
-        progress.BarColumn(),
-        progress.DownloadColumn(),
-        progress.TransferSpeedColumn(),
-        progress.TimeRemainingColumn(),
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-    ) as shown:
-        yield _Bar(shown, name)
+    close = reset
 
 
 def read_members(archive: Path, names: Collection[str]) -> dict[str, bytes]:
@@ -245,7 +216,7 @@ def _members(archive: Path, names: Collection[str]) -> Iterator[tuple[str, IO[by
     with open(archive, "rb") as file:
         is_zip = file.read(2) == b"PK"
     if is_zip:
-        with zipfile.ZipFile(archive) as zipped:
+        with ZipFile(archive) as zipped:
             for info in zipped.infolist():
                 if (name := info.filename.removeprefix("./")) in missing:
                     missing.remove(name)

@@ -8,6 +8,7 @@ import zipfile
 import pytest
 
 from fairseq_caps import download
+from fairseq_caps.display import progress
 from fairseq_caps.download import Remote
 from fairseq_caps.errors import UsageError
 
@@ -63,13 +64,27 @@ def test_download_is_retried_checked_and_kept(server, cache, faults):
     assert len(server.asked) == len(faults) + 1
 
 
+def test_progress_is_in_megabytes_and_others_may_read_the_file(server, monkeypatch, capsys):
+    monkeypatch.setattr(
+        progress.Task, "__call__", lambda task, done: shown.append((done, task.total))
+    )
+    server.script, shown = ["whole"], []
+    path = download.fetch(remote(server), "set")
+    assert shown[-1] == (0.256, 0.256)
+    assert capsys.readouterr() == ("", "downloading a.bin\n")
+    (other := path.with_name("other")).touch()
+    assert path.stat().st_mode == other.stat().st_mode
+
+
 def test_mirror_stands_in_and_a_missing_file_is_not_asked_for_twice(server):
     server.script = [404, 500, "whole"]
     download.fetch(remote(server, "/first", "/second"), "set")
     assert server.asked == ["/first", "/second", "/second"]
 
 
-@pytest.mark.parametrize(("fault", "cause"), [("wrong", "checksum"), (500, "HTTP 500")])
+@pytest.mark.parametrize(
+    ("fault", "cause"), [("wrong", "checksum"), ("cut", "broke off"), (500, "HTTP 500")]
+)
 def test_failure_says_which_file_to_put_where(server, cache, tmp_path, fault, cause):
     server.script = [fault] * 3
     with pytest.raises(UsageError, match=f"{cause}.*as a.bin, in {tmp_path}$"):
