@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fairseq_caps.errors import UsageError
+from fairseq_caps.errors import OptionError, UsageError
 
 PARTIAL = ".partial"
 
@@ -49,6 +49,12 @@ def checksum(path: Path, algorithm: str = "sha256") -> str:
         while block := file.read(1 << 20):
             digest.update(block)
     return digest.hexdigest()
+
+
+def refuse_file(folder: Path, option: str) -> None:
+    """Check that `folder` is one, or is not there yet."""
+    if folder.exists() and not folder.is_dir():
+        raise OptionError(option, folder, "this is a file; it must name a folder")
 
 
 @contextlib.contextmanager

@@ -39,33 +39,34 @@ def training_batch(task: Task, images: Images, size: int, seed: int, step: int) 
     """Batch `step`, from 0, of an endless run of shuffled epochs."""
     epochs, places = np.divmod(np.arange(step * size, (step + 1) * size), len(images))
     indices = [
-        _order(len(images), seed, epoch)[places[epochs == epoch]] for epoch in np.unique(epochs)
+        _epoch_order(len(images), seed, epoch)[places[epochs == epoch]]
+        for epoch in np.unique(epochs)
     ]
     return _compose(task, images, np.concatenate(indices), RandomState([TRAINING, seed, step]))
 
 
 def fixed_batches(task: Task, images: Images, repeats: int = 1) -> Iterator[Batch]:
     """An evaluation set: each image in order, `repeats` times, and the same on every call."""
-    for repeat, indices in _pieces(images, repeats):
+    for repeat, indices in _batch_indices(images, repeats):
         random = RandomState([EVALUATION, repeat, indices[0]]) if task.scattered else None
         yield _compose(task, images, indices, random)
 
 
 def affine_batches(images: Images, repeats: int = 1, size: int = 40) -> Iterator[Batch]:
     """Digits turned, sheared, stretched and moved at random, with all their ink kept in view."""
-    for repeat, indices in _pieces(images, repeats):
+    for repeat, indices in _batch_indices(images, repeats):
         random = RandomState([AFFINE, repeat, indices[0]])
         digits = torch.from_numpy(images.pixels[indices]) / 255
-        moved = _transform(digits, random, size)
+        moved = _distort(digits, random, size)
         yield Batch(moved, torch.from_numpy(images.labels[indices, None]), moved[:, None])
 
 
 @functools.lru_cache(maxsize=2)
-def _order(count: int, seed: int, epoch: int) -> np.ndarray:
+def _epoch_order(count: int, seed: int, epoch: int) -> np.ndarray:
     return RandomState([ORDER, seed, epoch]).permutation(count)
 
 
-def _pieces(images: Images, repeats: int) -> Iterator[tuple[int, np.ndarray]]:
+def _batch_indices(images: Images, repeats: int) -> Iterator[tuple[int, np.ndarray]]:
     for repeat in range(repeats):
         for start in range(0, len(images), FIXED_BATCH):
             yield repeat, np.arange(start, min(start + FIXED_BATCH, len(images)))
@@ -104,7 +105,7 @@ def window(task: Task, pixels: np.ndarray, random: RandomState | None = None) ->
     return windows[np.arange(len(pixels)), :, top, left]
 
 
-def _transform(digits: Tensor, random: RandomState, size: int) -> Tensor:
+def _distort(digits: Tensor, random: RandomState, size: int) -> Tensor:
     count, side = len(digits), digits.shape[-1]
     angle = np.radians(random.uniform(-20, 20, count))
     shear, stretch = random.uniform(-0.2, 0.2, count), random.uniform(0.8, 1.2, (count, 2, 1))
@@ -113,19 +114,19 @@ def _transform(digits: Tensor, random: RandomState, size: int) -> Tensor:
     slant = np.array([[one, shear], [0 * one, one]]).transpose(2, 0, 1)
     matrix = torch.from_numpy(stretch * (slant @ turn))  # (n, 2, 2), on (x, y) from the centre
 
-    moved = _places(side) @ matrix.mT  # (n, side², 2)
+    moved = _pixel_coordinates(side) @ matrix.mT  # (n, side², 2)
     blank = (digits.amax(1).flatten(1) == 0)[..., None]
     # Interpolation smears a pixel's ink by up to two pixels, once it is stretched and turned.
     reach = (size - 1) / 2 - 1
     least = -reach - moved.masked_fill(blank, reach).amin(1)
     most = reach - moved.masked_fill(blank, -reach).amax(1)
     shift = least + (most - least) * torch.from_numpy(random.uniform(size=(count, 2)))
-    sources = (_places(size) - shift[:, None]) @ matrix.inverse().mT
+    sources = (_pixel_coordinates(size) - shift[:, None]) @ matrix.inverse().mT
     grid = (sources / (side / 2)).view(count, size, size, 2).float()
     return F.grid_sample(digits, grid, align_corners=False)
 
 
-def _places(side: int) -> Tensor:
+def _pixel_coordinates(side: int) -> Tensor:
     """`(x, y)` of each pixel, row by row, from the image's centre."""
     line = torch.arange(side, dtype=torch.float64) - (side - 1) / 2
     return torch.cartesian_prod(line, line).flip(1)

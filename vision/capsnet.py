@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fairseq_caps.errors import OptionError, UsageError
 from fairseq_caps.routing import squash
 from fairseq_caps.vision.convolution import convolve
 from fairseq_caps.vision.routing import route, route_votes
@@ -62,13 +63,13 @@ class CapsNet(nn.Module):
             decoder_sizes=decoder_sizes,
         )
         if padding not in ("valid", "same"):
-            raise ValueError(f"padding={padding!r}: must be 'valid' or 'same'")
+            raise OptionError("padding", padding, "must be valid or same")
         if backend not in BACKENDS:
-            raise ValueError(f"backend={backend!r}: must be one of {', '.join(BACKENDS)}")
+            raise OptionError("backend", backend, f"must be one of {', '.join(BACKENDS)}")
         margin = KERNEL // 2 if padding == "same" else 0
         lost = 2 * (KERNEL - 1 - 2 * margin)
         if min(height, width) <= lost:
-            raise ValueError(f"image_size={image_size}: without padding, the least is {lost + 1}")
+            raise OptionError("image_size", image_size, f"without padding, the least is {lost + 1}")
         rows, columns = ((side - lost - 1) // STRIDE + 1 for side in (height, width))
 
         self.image_shape = (channels, height, width)
@@ -113,7 +114,7 @@ class CapsNet(nn.Module):
     def decode(self, capsules: Tensor, labels: Tensor) -> Tensor:
         """Draw one image for each of `labels`, `(batch,)` or `(batch, n)`, from its capsule."""
         if self.decoder is None:
-            raise ValueError("this model was built with reconstruction=False")
+            raise UsageError("this model was built with reconstruction=False")
         mask = F.one_hot(labels.long(), capsules.shape[1])[..., None]  # (batch, [n,] classes, 1)
         masked = mask * (capsules if labels.dim() == 1 else capsules[:, None])
         return self.decoder(masked.flatten(-2)).unflatten(-1, self.image_shape)
@@ -147,12 +148,12 @@ def margin_loss(
     `labels` are class numbers: `(batch,)`, or `(batch, n)` for `n` objects in each image.
     """
     if labels.is_floating_point() or labels.dim() not in (1, 2) or len(labels) != len(lengths):
-        raise ValueError(
+        raise UsageError(
             f"labels of shape {tuple(labels.shape)} and type {labels.dtype}: need class numbers, "
             f"({len(lengths)},) or ({len(lengths)}, n)"
         )
     if labels.dim() == 2 and labels.shape[1] == lengths.shape[1] > 1:
-        raise ValueError("labels have a column for each class: give class numbers, not one-hot")
+        raise UsageError("labels have a column for each class: give class numbers, not one-hot")
     present = torch.zeros_like(lengths).scatter(1, labels.long().reshape(len(labels), -1), 1.0)
     too_short, too_long = (upper - lengths).relu().square(), (lengths - lower).relu().square()
     return (present * too_short + absent_weight * (1 - present) * too_long).sum(1).mean()
@@ -167,12 +168,12 @@ def check_counts(**counts: int | tuple[int, ...]) -> None:
     for name, value in counts.items():
         values = value if isinstance(value, tuple | list) else (value,)
         if not all(isinstance(count, int) and count >= 1 for count in values):
-            raise ValueError(f"{name}={value!r}: needs whole numbers of 1 or more")
+            raise OptionError(name, repr(value), "needs whole numbers of 1 or more")
 
 
 def check_images(images: Tensor, shape: tuple[int, ...]) -> None:
     if images.shape[1:] != shape or not images.is_floating_point():
-        raise ValueError(
+        raise UsageError(
             f"images of shape {tuple(images.shape)} and type {images.dtype}: this model takes "
             f"floats from 0 to 1, of shape (batch, {', '.join(map(str, shape))})"
         )

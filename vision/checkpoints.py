@@ -7,19 +7,33 @@ import warnings
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import torch
-from torch import Tensor
 
 from fairseq_caps import files
-from fairseq_caps.errors import UsageError
+from fairseq_caps.errors import UsageError, check_format_version
 from fairseq_caps.vision.networks import KINDS, Network
-from fairseq_caps.vision.presets import TASKS, Settings
+from fairseq_caps.vision.presets import TASKS
+from fairseq_caps.vision.settings import Settings
 
 FORMAT = "fairseq-caps vision"
 FORMAT_VERSION = 1
 BEST, LAST = "best.pt", "last.pt"
+
+
+class Validation(TypedDict):
+    step: int
+    epoch: float
+    lr: float
+    training_loss: float  # the mean since the validation before
+    images: int
+    errors: int
+    error_percent: float
+
+
+def accuracy_percent(entry: Validation) -> float:
+    return 100 * (entry["images"] - entry["errors"]) / entry["images"]
 
 
 @dataclass
@@ -27,7 +41,19 @@ class Progress:
     step: int = 0
     seconds: float = 0.0
     loss_sum: float = 0.0  # since the last validation
-    history: list[dict[str, Any]] = dataclasses.field(default_factory=list)  # one a validation
+    history: list[Validation] = dataclasses.field(default_factory=list)
+
+    @property
+    def best(self) -> Validation | None:
+        """The validation with the fewest errors; of equals, the last."""
+        return min(reversed(self.history), key=lambda entry: entry["errors"], default=None)
+
+    def describe_miss(self, stop_at: float | None) -> str | None:
+        """If the best validation is short of `stop_at`; comparisons rest on reaching it."""
+        accuracy = accuracy_percent(self.best) if self.best else 0
+        if stop_at is None or accuracy >= stop_at:
+            return None
+        return f"reached {accuracy:.2f}% on validation, short of its --stop-at {stop_at:g}"
 
 
 @dataclass(frozen=True)
@@ -77,30 +103,17 @@ def load(path: Path) -> Checkpoint:
     state = _read(path)
     if not isinstance(state, dict) or state.get("format") != FORMAT:
         raise UsageError(f"{path} is not a checkpoint of fairseq-caps vision")
-    if state.get("format_version") != FORMAT_VERSION:
-        raise UsageError(
-            f"{path} has format version {state.get('format_version')}, and this release reads up "
-            f"to {FORMAT_VERSION}; upgrade fairseq-caps"
-        )
+    check_format_version(path, state.get("format_version"), FORMAT_VERSION)
     try:
-        settings = Settings(**state["settings"])
-        if settings.task not in TASKS:
-            raise UsageError(f"{path} is for the task {settings.task}; upgrade fairseq-caps")
-        network = _restore(settings, state["weights"])
-        return Checkpoint(
-            path, settings, Progress(**state["progress"]), network, state["optimizer"]
-        )
-    except UsageError:
-        raise
+        settings, progress = Settings(**state["settings"]), Progress(**state["progress"])
+        if settings.task in TASKS:
+            with torch.random.fork_rng(devices=[]):  # leave the caller's random numbers alone
+                network = KINDS[settings.model](**settings.network)
+            network.load_state_dict(state["weights"])
+            return Checkpoint(path, settings, progress, network.eval(), state["optimizer"])
     except (KeyError, TypeError, ValueError, RuntimeError):
         raise UsageError(f"{path} is damaged: its settings and weights do not fit") from None
-
-
-def _restore(settings: Settings, weights: dict[str, Tensor]) -> Network:
-    with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
-        network = KINDS[settings.model](**settings.network)
-    network.load_state_dict(weights)
-    return network.eval()
+    raise UsageError(f"{path} is for the task {settings.task}; upgrade fairseq-caps")
 
 
 def _read(path: Path) -> Any:

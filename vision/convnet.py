@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from fairseq_caps.errors import OptionError, UsageError
 from fairseq_caps.vision.capsnet import check_counts, check_images, standardized
 from fairseq_caps.vision.presets import MULTIMNIST_CNN
 
@@ -37,7 +38,7 @@ class ConvNet(nn.Module):
             dense_sizes=dense_sizes,
         )
         if len(conv_channels) != len(kernels):
-            raise ValueError(f"conv_channels={conv_channels} and kernels={kernels} must pair up")
+            raise UsageError(f"conv_channels={conv_channels} and kernels={kernels} must pair up")
         self.image_shape = (channels, height, width)
         self.standardize = standardize
         layers: list[nn.Module] = []
@@ -50,7 +51,7 @@ class ConvNet(nn.Module):
             channels = outputs
         size = channels * height * width
         if not size:
-            raise ValueError(f"image_size={image_size}: nothing is left after the pooling")
+            raise OptionError("image_size", image_size, "nothing is left after the pooling")
         layers.append(nn.Flatten())
         for outputs in dense_sizes:
             layers += nn.Linear(size, outputs), nn.ReLU()

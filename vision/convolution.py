@@ -26,12 +26,12 @@ TRAFFIC = 24
 
 def convolve(images: Tensor, weight: Tensor, bias: Tensor, stride: int) -> Tensor:
     """`conv2d` without padding, by whichever way is faster."""
-    if pays(images, weight, stride):
+    if fourier_is_faster(images, weight, stride):
         return fourier_conv2d(images, weight, stride) + bias[:, None, None]
     return F.conv2d(images, weight, bias, stride)
 
 
-def pays(images: Tensor, weight: Tensor, stride: int) -> bool:
+def fourier_is_faster(images: Tensor, weight: Tensor, stride: int) -> bool:
     if images.device.type != "cpu" or images.dtype != torch.float32:
         return False
     if torch.is_autocast_enabled("cpu"):
@@ -80,14 +80,14 @@ def _transforms(rows: int, columns: int, taps: int, dtype: torch.dtype) -> tuple
     return image, kernel[:, :taps, :taps], output
 
 
-def _setup(images: Tensor, weight: Tensor, stride: int) -> tuple[Tensor, ...]:
+def _transforms_for(images: Tensor, weight: Tensor, stride: int) -> tuple[Tensor, ...]:
     rows, columns = (side // stride for side in images.shape[2:])
     return _transforms(rows, columns, math.ceil(weight.shape[-1] / stride), images.dtype)
 
 
 def _pieces(images: Tensor, weight: Tensor, stride: int) -> Iterator[tuple[slice, ...]]:
     """Indices of one phase of some channels, which fit the images and the weight alike."""
-    products = len(_setup(images, weight, stride)[0])
+    products = len(_transforms_for(images, weight, stride)[0])
     step = max(16, PIECE // (products * max(len(images), len(weight))) // 16 * 16)
     for start in range(0, images.shape[1], step):
         for row, column in itertools.product(range(stride), repeat=2):
@@ -102,7 +102,7 @@ def _transform(matrix: Tensor, piece: Tensor) -> Tensor:
     return (matrix[:, :rows, :columns].flatten(1) @ flat).view(-1, count, channels)
 
 
-def _transpose(matrix: Tensor, spectrum: Tensor, rows: int, columns: int) -> Tensor:
+def _adjoint(matrix: Tensor, spectrum: Tensor, rows: int, columns: int) -> Tensor:
     """The adjoint of `_transform`."""
     flat = matrix[:, :rows, :columns].flatten(1).T @ spectrum.flatten(1)
     return flat.view(rows, columns, *spectrum.shape[1:]).permute(2, 3, 0, 1)
@@ -115,23 +115,23 @@ class _Convolution(torch.autograd.Function):
     def forward(ctx: Any, images: Tensor, weight: Tensor, stride: int) -> Tensor:
         ctx.save_for_backward(images, weight)
         ctx.stride = stride
-        for_images, for_kernel, for_output = _setup(images, weight, stride)
+        for_images, for_kernel, for_output = _transforms_for(images, weight, stride)
         total = images.new_zeros(len(for_images), len(images), len(weight))
         for piece in _pieces(images, weight, stride):
             kernel = _transform(for_kernel, weight[piece])
             total.baddbmm_(_transform(for_images, images[piece]), kernel.mT)
-        return _transpose(for_output, total, *for_output.shape[1:])
+        return _adjoint(for_output, total, *for_output.shape[1:])
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
         images, weight = ctx.saved_tensors
-        for_images, for_kernel, for_output = _setup(images, weight, ctx.stride)
+        for_images, for_kernel, for_output = _transforms_for(images, weight, ctx.stride)
         total = _transform(for_output, grad)
         grad_images, grad_weight = torch.empty_like(images), torch.empty_like(weight)
         for piece in _pieces(images, weight, ctx.stride):
             spectrum = total @ _transform(for_kernel, weight[piece])
-            grad_images[piece] = _transpose(for_images, spectrum, *images[piece].shape[2:])
+            grad_images[piece] = _adjoint(for_images, spectrum, *images[piece].shape[2:])
             spectrum = total.mT @ _transform(for_images, images[piece])
-            grad_weight[piece] = _transpose(for_kernel, spectrum, *weight[piece].shape[2:])
+            grad_weight[piece] = _adjoint(for_kernel, spectrum, *weight[piece].shape[2:])
         return grad_images, grad_weight, None

@@ -1,16 +1,17 @@
 """The error of trained models, alone and as an ensemble."""
 
 import math
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from fairseq_caps.display import progress
 from fairseq_caps.download import Folder
 from fairseq_caps.errors import UsageError
-from fairseq_caps.vision import bars, batches, checkpoints, datasets, networks, training
+from fairseq_caps.vision import batches, checkpoints, datasets, networks
 from fairseq_caps.vision.checkpoints import Checkpoint
-from fairseq_caps.vision.presets import TASKS, TRANSFER_SETS, Settings, Task
+from fairseq_caps.vision.presets import CUSTOM, TASKS, TRANSFER_SETS, Task
+from fairseq_caps.vision.settings import Settings
 
 AFFNIST_COPIES = 32  # of each digit
 
@@ -27,7 +28,7 @@ class Result:
 
 
 @dataclass(frozen=True)
-class _Set:
+class _TestSet:
     name: str
     batches: Iterator[batches.Batch]
     images: int
@@ -52,12 +53,12 @@ def evaluate(
         on = ["test"]
         if settings.task == "mnist-placed":
             on += TRANSFER_SETS if datasets.has_affnist(data_dir) else TRANSFER_SETS[:1]
-    _check(models, on, ensemble, repeats)
-    sets = [_open(name, settings, repeats, data_dir, custom_data) for name in dict.fromkeys(on)]
+    _check_request(models, on, ensemble, repeats)
+    sets = [_load_set(name, settings, repeats, data_dir, custom_data) for name in dict.fromkeys(on)]
     for model in models:
         model.network.to(chosen)
-        if short := training.shortfall(model.settings, model.progress):
-            print(f"warning: {model.path} {short}", file=sys.stderr)
+        if miss := model.progress.describe_miss(model.settings.stop_at):
+            progress.say(f"warning: {model.path} {miss}")
     return [result for each in sets for result in _measure(models, each, ensemble)]
 
 
@@ -69,7 +70,9 @@ def wilson(share: float, count: int) -> tuple[float, float]:
     return max(0.0, low), min(1.0, high)
 
 
-def _check(models: Sequence[Checkpoint], on: Sequence[str], ensemble: bool, repeats: int) -> None:
+def _check_request(
+    models: Sequence[Checkpoint], on: Sequence[str], ensemble: bool, repeats: int
+) -> None:
     first = models[0]
     for other in models[1:]:
         a, b = first.settings, other.settings
@@ -90,7 +93,9 @@ def _check(models: Sequence[Checkpoint], on: Sequence[str], ensemble: bool, repe
         raise UsageError(f"--repeats is for sets that are made on the fly, and {task} is not")
 
 
-def _open(name: str, settings: Settings, repeats: int, data_dir: Folder, custom: bool) -> _Set:
+def _load_set(
+    name: str, settings: Settings, repeats: int, data_dir: Folder, custom: bool
+) -> _TestSet:
     task = TASKS[settings.task]
     dataset = "affnist" if name == "affnist" else task.dataset
     split = "train" if name == "validation" else "test"
@@ -103,32 +108,30 @@ def _open(name: str, settings: Settings, repeats: int, data_dir: Folder, custom:
             )
         images = batches.split(images, settings.validation_size)[1]
     label = name if name in TRANSFER_SETS else f"{settings.task} {name}"
-    label += " (custom data)" * images.custom
+    label += CUSTOM * images.custom
     count = len(images)
     if name == "affnist":
         whole = batches.fixed_batches(Task(dataset, task.size), images)
-        return _Set(label, whole, count, math.ceil(count / AFFNIST_COPIES))
+        return _TestSet(label, whole, count, math.ceil(count / AFFNIST_COPIES))
     if name == "mnist-affine":
-        return _Set(label, batches.affine_batches(images, repeats), count * repeats, count)
-    return _Set(label, batches.fixed_batches(task, images, repeats), count * repeats, count)
+        return _TestSet(label, batches.affine_batches(images, repeats), count * repeats, count)
+    return _TestSet(label, batches.fixed_batches(task, images, repeats), count * repeats, count)
 
 
-def _name(model: Checkpoint) -> str:
-    return f"{model.path}{' (custom data)' * model.settings.custom_data}"
-
-
-def _measure(models: Sequence[Checkpoint], data: _Set, ensemble: bool) -> Iterator[Result]:
-    errors = [0] * (len(models) + 1)
-    with bars.bar(data.name, data.images) as advance:
+def _measure(models: Sequence[Checkpoint], data: _TestSet, ensemble: bool) -> Iterator[Result]:
+    errors, done = [0] * (len(models) + 1), 0
+    with progress.task(data.name, data.images) as show:
         for images, labels, _ in data.batches:
             found = [networks.scores(model.network, images, labels.shape[1]) for model in models]
             for index, each in enumerate([*found, sum(found[1:], found[0])]):
-                errors[index] += networks.mistakes(each, labels)
-            advance(len(images), "")
-    rows: list[tuple[str, int | None]] = [(_name(each), each.progress.step) for each in models]
+                errors[index] += networks.count_errors(each, labels)
+            show(done := done + len(images))
+    rows: list[tuple[str, int | None]] = [
+        (f"{each.path}{CUSTOM * each.settings.custom_data}", each.progress.step) for each in models
+    ]
     if ensemble:
         custom = any(each.settings.custom_data for each in models)
-        rows.append((f"ensemble of {len(models)}{' (custom data)' * custom}", None))
+        rows.append((f"ensemble of {len(models)}{CUSTOM * custom}", None))
     for (name, step), count in zip(rows, errors, strict=False):
         low, high = wilson(count / data.images, data.originals)
         percent = 100 * count / data.images

@@ -32,6 +32,7 @@ def draw(
     device: str = "auto",
 ) -> list[Path]:
     """Write the figures that these models can give."""
+    files.refuse_file(folder, "--out")
     chosen = networks.pick_device(device)
     figures: dict[Path, Figure] = {}
     for path in paths:
@@ -50,8 +51,6 @@ def draw(
                 if (target := folder / f"capsnet-{name}.png") in figures:
                     raise UsageError(f"two of these runs would draw {target}; use one --out each")
                 figures[target] = make(network.cpu(), task, batch, capsules.cpu())
-    if folder.exists() and not folder.is_dir():
-        raise UsageError(f"--out {folder} is a file; it must name a folder")
     folder.mkdir(parents=True, exist_ok=True)
     for target, figure in figures.items():
         with files.atomic(target) as partial:

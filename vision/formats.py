@@ -72,12 +72,11 @@ def svhn(data: bytes, name: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def affnist(data: bytes, name: str) -> tuple[np.ndarray, np.ndarray]:
+    found = _matlab(data, name)
     try:
-        record = _matlab(data, name)["affNISTdata"][0, 0]
+        record = found["affNISTdata"][0, 0]
         images, labels = record["image"], record["label_int"]
-    except (KeyError, IndexError, ValueError) as error:
-        if isinstance(error, UsageError):
-            raise
+    except (KeyError, IndexError, ValueError):
         raise UsageError(
             f"{name} is not affNIST: no affNISTdata with image and label_int"
         ) from None

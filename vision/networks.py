@@ -19,7 +19,9 @@ Network = CapsNet | ConvNet
 KINDS: dict[str, type[Network]] = {"capsnet": CapsNet, "cnn": ConvNet}
 
 
-def arguments(model: str, preset: Preset, task: Task, changes: Mapping[str, Any]) -> dict[str, Any]:
+def constructor_arguments(
+    model: str, preset: Preset, task: Task, changes: Mapping[str, Any]
+) -> dict[str, Any]:
     """Every argument of the model, so that a checkpoint does not depend on today's defaults."""
     shared = {
         "image_size": task.size,
@@ -30,13 +32,13 @@ def arguments(model: str, preset: Preset, task: Task, changes: Mapping[str, Any]
     if model == "capsnet":
         given = {**preset.capsnet, **changes}
     else:
-        given = dict(_like_size(preset, task, shared) if preset.cnn is None else preset.cnn)
+        given = dict(_cnn_of_like_size(preset, task, shared) if preset.cnn is None else preset.cnn)
     signature = inspect.signature(KINDS[model]).parameters
     defaults = {name: each.default for name, each in signature.items() if name != "backend"}
     return {**defaults, **shared, **given}
 
 
-def _like_size(preset: Preset, task: Task, shared: Mapping[str, Any]) -> dict[str, Any]:
+def _cnn_of_like_size(preset: Preset, task: Task, shared: Mapping[str, Any]) -> dict[str, Any]:
     """A pooling CNN with as many parameters as the preset's CapsNet has without its decoder."""
     with torch.device("meta"):
         capsnet = CapsNet(**{**shared, **preset.capsnet, "reconstruction": False})
@@ -46,11 +48,11 @@ def _like_size(preset: Preset, task: Task, shared: Mapping[str, Any]) -> dict[st
             "pooling": True,
             "dropout": 0.5 if task.objects == 1 else 0.0,
         }
-        one, two = (parameters(ConvNet(**shared, **cnn, dense_sizes=(n,))) for n in (1, 2))
-    return {**cnn, "dense_sizes": (1 + round((parameters(capsnet) - one) / (two - one)),)}
+        one, two = (count_parameters(ConvNet(**shared, **cnn, dense_sizes=(n,))) for n in (1, 2))
+    return {**cnn, "dense_sizes": (1 + round((count_parameters(capsnet) - one) / (two - one)),)}
 
 
-def parameters(network: Network) -> int:
+def count_parameters(network: Network) -> int:
     return sum(parameter.numel() for parameter in network.parameters())
 
 
@@ -80,14 +82,14 @@ def scores(network: Network, images: Tensor, objects: int) -> Tensor:
     return logits.softmax(1) if objects == 1 else logits.sigmoid()
 
 
-def mistakes(found: Tensor, labels: Tensor) -> int:
+def count_errors(found: Tensor, labels: Tensor) -> int:
     """How many images' highest scores are not exactly their labels, in either order."""
     best = found.topk(labels.shape[1]).indices
     return int((best.sort().values != labels.sort().values).any(1).sum())
 
 
 @contextlib.contextmanager
-def enough_memory() -> Iterator[None]:
+def reporting_out_of_memory() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:  # on a CPU, torch has no type for it

@@ -61,10 +61,8 @@ def prepare(path: Path, task: Task, ink: str = "auto") -> np.ndarray:
     if task.dataset != "mnist":
         side = STORED_SIDE[task.dataset]
         planes = colours.transpose(2, 0, 1) if task.channels == 3 else [_grey(colours)]
-        fitted = [ImageOps.fit(Image.fromarray(plane), (side, side)) for plane in planes]
-        return batches.window(task, np.stack([np.asarray(each) for each in fitted])[None])[0].clip(
-            0, 1
-        )
+        fitted = [np.asarray(ImageOps.fit(Image.fromarray(each), (side, side))) for each in planes]
+        return batches.window(task, np.stack(fitted)[None])[0].clip(0, 1)
     strokes = _strokes(_unframed(_grey(colours)), ink)
     if strokes is None:
         raise UsageError(f"{path} shows no digit: it is blank, or too faint")
@@ -126,7 +124,7 @@ def _strokes(grey: np.ndarray, ink: str) -> np.ndarray | None:
     # An opening removes all that is thinner than its window, and leaves the paper and its shadows.
     window = max(3, max(grey.shape) // 2)
     if ink == "auto":
-        level = grey - _slope(grey)
+        level = grey - _uneven_light(grey)
         border = np.concatenate([level[0], level[-1], level[:, 0], level[:, -1]])
         ink = "dark" if np.median(border) > (level.min() + level.max()) / 2 else "light"
     bright = 1 - grey if ink == "dark" else grey
@@ -137,7 +135,7 @@ def _strokes(grey: np.ndarray, ink: str) -> np.ndarray | None:
     return ((strokes - floor) / (strokes.max() - floor)).clip(0, 1)
 
 
-def _slope(grey: np.ndarray) -> np.ndarray:
+def _uneven_light(grey: np.ndarray) -> np.ndarray:
     """Light that falls off evenly from one side."""
     down, across = (np.linspace(0, 1, side) for side in grey.shape)
     rows, columns = np.median(grey[-1] - grey[0]), np.median(grey[:, -1] - grey[:, 0])

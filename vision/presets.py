@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 DIGITS = tuple("0123456789")
+CUSTOM = " (custom data)"  # marks what is not, or was not trained on, a published set
 
 
 @dataclass(frozen=True)
@@ -91,24 +92,3 @@ PRESETS = {
         warmup=30,
     ),
 }
-
-
-@dataclass(frozen=True)
-class Settings:
-    """All that decides a training's result. It is stored in every checkpoint."""
-
-    task: str
-    model: str  # capsnet or cnn
-    network: dict[str, Any]  # every argument of CapsNet or ConvNet but the back end
-    steps: int
-    batch_size: int
-    lr: float
-    schedule: str
-    warmup: int
-    reconstruction_weight: float
-    validation_size: int
-    validate_every: int
-    stop_at: float | None
-    seed: int
-    data: str  # a digest of the training file's images and labels
-    custom_data: bool  # they are not the published ones

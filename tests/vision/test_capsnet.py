@@ -19,7 +19,9 @@ def small(**options):
 
 def preset(name, model, task=None, **changes):
     task = TASKS[task or PRESETS[name].task]
-    return networks.KINDS[model](**networks.arguments(model, PRESETS[name], task, changes))
+    return networks.KINDS[model](
+        **networks.constructor_arguments(model, PRESETS[name], task, changes)
+    )
 
 
 @pytest.mark.parametrize(
@@ -38,7 +40,7 @@ def preset(name, model, task=None, **changes):
 )
 def test_published_parameter_counts(build, published):
     with torch.device("meta"):
-        assert networks.parameters(build()) == published
+        assert networks.count_parameters(build()) == published
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -48,7 +50,7 @@ def test_the_narrow_cnn_is_as_large_as_the_narrow_capsnet(task):
             preset("narrow", "cnn", task),
             preset("narrow", "capsnet", task, reconstruction=False),
         )
-    cnn, capsnet = map(networks.parameters, pair)
+    cnn, capsnet = map(networks.count_parameters, pair)
     assert cnn == pytest.approx(capsnet, rel=0.01)
 
 
@@ -88,6 +90,7 @@ def test_routing_without_votes_equals_the_reference_and_the_paper(
     )
 
 
+@pytest.mark.slow
 def test_no_tensor_is_as_large_as_the_votes():
     class Largest(TorchDispatchMode):
         size = 0
@@ -128,9 +131,9 @@ def test_the_fourier_convolution_equals_conv2d(height, width, kernel, stride, la
 
 def test_the_fourier_convolution_is_only_for_batches_on_a_cpu():
     weight, images = torch.empty(256, 1, 9, 9), torch.empty(128, 1, 20, 20)
-    assert convolution.pays(images, weight, 2)
-    assert not convolution.pays(images[:1], weight, 2)
-    assert not convolution.pays(images.to("meta"), weight, 2)
+    assert convolution.fourier_is_faster(images, weight, 2)
+    assert not convolution.fourier_is_faster(images[:1], weight, 2)
+    assert not convolution.fourier_is_faster(images.to("meta"), weight, 2)
 
 
 @pytest.mark.parametrize(
@@ -138,7 +141,7 @@ def test_the_fourier_convolution_is_only_for_batches_on_a_cpu():
     [{}, {"image_size": (19, 22), "channels": 3, "padding": "same", "none_of_the_above": True}],
 )
 def test_back_ends_agree_in_single_precision(options, monkeypatch):
-    monkeypatch.setattr(convolution, "pays", lambda *_: True)
+    monkeypatch.setattr(convolution, "fourier_is_faster", lambda *_: True)
     reference = small(backend="reference", **options)
     images, labels = torch.rand(3, *reference.image_shape), torch.tensor([[1], [2], [9]])
     results = []
@@ -153,7 +156,7 @@ def test_back_ends_agree_in_single_precision(options, monkeypatch):
 
 
 def test_inference_mode_first_leaves_training_possible(monkeypatch):
-    monkeypatch.setattr(convolution, "pays", lambda *_: True)
+    monkeypatch.setattr(convolution, "fourier_is_faster", lambda *_: True)
     convolution._transforms.cache_clear()
     model, images = small(), torch.rand(2, 1, 28, 28)
     with torch.inference_mode():
@@ -230,7 +233,7 @@ def test_the_reconstruction_error_is_summed_over_pixels_and_objects():
 
 def test_two_digits_are_right_only_if_both_are():
     scores = torch.tensor([[0.9, 0.8, 0.1]]).expand(3, 3)
-    assert networks.mistakes(scores, torch.tensor([[0, 1], [1, 0], [0, 2]])) == 1
+    assert networks.count_errors(scores, torch.tensor([[0, 1], [1, 0], [0, 2]])) == 1
 
 
 @pytest.mark.parametrize(
@@ -254,6 +257,7 @@ def test_wrong_images_are_refused(images):
         small()(images)
 
 
+@pytest.mark.slow
 def test_nothing_imports_fairseq_or_torchvision():
     code = (
         "import sys; sys.modules.update(fairseq=None, torchvision=None)\n"

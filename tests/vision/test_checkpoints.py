@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from fairseq_caps.errors import UsageError
-from fairseq_caps.vision import batches, checkpoints, load_model, training
+from fairseq_caps.vision import batches, checkpoints, load_model
 from fairseq_caps.vision.datasets import Images
-from fairseq_caps.vision.presets import TASKS
+from fairseq_caps.vision.presets import PRESETS, TASKS
 
 FORMAT1 = pathlib.Path(__file__).parents[1] / "fixtures" / "vision1"
 EXPECTED = FORMAT1 / "expected.json"
@@ -50,10 +50,11 @@ def test_format_1_gives_what_it_gave(compute):
         )
 
 
+@pytest.mark.slow
 def test_a_format_1_run_goes_on(vision, write, tmp_path, monkeypatch):
     shutil.copy(FORMAT1 / "capsnet.pt", tmp_path / "last.pt")
     write.mnist(tmp_path, "train", stripes().pixels[:, 0], stripes().labels)
-    monkeypatch.setitem(training.PRESETS["mnist"].capsnet, "decoder_sizes", (2,))
+    monkeypatch.setitem(PRESETS["mnist"].capsnet, "decoder_sizes", (2,))
     flags = "--conv-channels 2 --primary-types 1 --primary-size 2 --class-size 2 --batch-size 6"
     said = vision("train", flags, "--lr 0.05 --steps 4 --data-dir", tmp_path, "--out", tmp_path)
     assert "going on from step 3" in said
@@ -73,12 +74,29 @@ def test_loading_leaves_the_random_numbers_alone():
         ({"format_version": 2}, "format version 2.*upgrade"),
         ({"format": None}, "not a checkpoint"),
         ({"weights": {}}, "damaged"),
+        ({"format_version": None}, "no release has written"),
     ],
 )
 def test_a_newer_or_foreign_file_is_refused(tmp_path, change, message):
     torch.save(torch.load(FORMAT1 / "capsnet.pt") | change, tmp_path / "model.pt")
     with pytest.raises(UsageError, match=message):
         load_model(tmp_path / "model.pt")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"task": "later"}, "task later; upgrade"), ({"network": {"classes": 0}}, "damaged")],
+)
+def test_stored_settings_that_cannot_be_used_name_the_file(tmp_path, change, message):
+    state = torch.load(FORMAT1 / "capsnet.pt")
+    torch.save(state | {"settings": state["settings"] | change}, tmp_path / "model.pt")
+    with pytest.raises(UsageError, match=f"model.pt is .*{message}"):
+        load_model(tmp_path / "model.pt")
+
+
+def test_a_release_with_a_later_format_opens_format_1(monkeypatch):
+    monkeypatch.setattr(checkpoints, "FORMAT_VERSION", 2)
+    assert checkpoints.load(FORMAT1 / "capsnet.pt").progress.step == 3
 
 
 def test_a_cut_file_or_a_flipped_bit_is_noticed(tmp_path):

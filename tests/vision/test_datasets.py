@@ -164,6 +164,7 @@ def test_mnist_is_downloaded_once_from_the_first_mirror_that_has_it(write, site,
         shutil.rmtree(folder, ignore_errors=True)
 
 
+@pytest.mark.slow
 def test_cifar_is_read_from_its_downloaded_archive(write, site, monkeypatch):
     folder, address = site
     labels = np.arange(10_000) % 10

@@ -14,6 +14,7 @@ def test_the_interval_is_scipys(errors, count):
     assert evaluation.wilson(errors / count, count) == pytest.approx(tuple(wanted), abs=1e-7)
 
 
+@pytest.mark.slow
 def test_an_ensemble_sums_the_lengths(vision, data, tmp_path):
     runs = [tmp_path / str(seed) for seed in range(3)]
     for run in runs:
@@ -26,6 +27,7 @@ def test_an_ensemble_sums_the_lengths(vision, data, tmp_path):
     assert "ensemble of 3 (custom data)" in vision("eval", *runs, "--ensemble")
 
 
+@pytest.mark.slow
 def test_the_stand_in_for_affnist_keeps_its_own_name(vision, write, tmp_path):
     run = tmp_path / "run"
     vision.train(run, "--preset affnist --no-reconstruction")
@@ -41,6 +43,7 @@ def test_the_stand_in_for_affnist_keeps_its_own_name(vision, write, tmp_path):
     assert sets()[1:] == [("mnist-affine", 10), ("affnist", 3)]
 
 
+@pytest.mark.slow
 def test_repeats_of_the_same_digits_do_not_narrow_the_interval(vision, tmp_path):
     vision(
         "train",
@@ -53,6 +56,7 @@ def test_repeats_of_the_same_digits_do_not_narrow_the_interval(vision, tmp_path)
     assert row["interval"] == pytest.approx([100 * end for end in wanted])
 
 
+@pytest.mark.slow
 def test_what_cannot_be_measured_or_drawn_is_refused(vision, trained, tmp_path):
     other = tmp_path / "other"
     vision.train(other, "--preset cifar10")
@@ -69,6 +73,7 @@ def test_what_cannot_be_measured_or_drawn_is_refused(vision, trained, tmp_path):
             vision(*words)
 
 
+@pytest.mark.slow
 def test_the_three_figures(vision, trained, tmp_path):
     vision.train(tmp_path / "pairs", "--preset multimnist")
     paths = vision("figures", trained, tmp_path / "pairs", "--out", tmp_path / "new").splitlines()

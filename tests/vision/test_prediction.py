@@ -43,6 +43,7 @@ def saved_as_people_do(write, label):
 
 
 @pytest.mark.parametrize("label", [1, 2, 3])
+@pytest.mark.slow
 def test_any_size_and_any_ink(label, vision, trained, write, tmp_path):
     versions = saved_as_people_do(write, label)
     for name, (image, options) in versions.items():
@@ -71,6 +72,7 @@ def test_real_digits_come_through_almost_unchanged(shared_data, tmp_path):
 
 
 @pytest.mark.parametrize("task", ["cifar10", "smallnorb", "multimnist"])
+@pytest.mark.slow
 def test_a_test_image_in_a_file_gets_the_scores_of_evaluation(task, vision, data, tmp_path):
     vision.train(tmp_path, "--no-reconstruction --task", task)
     images = datasets.load(TASKS[task].dataset, "test", data_dir=data, custom_data=True)
@@ -86,6 +88,7 @@ def test_a_test_image_in_a_file_gets_the_scores_of_evaluation(task, vision, data
     assert len(row["classes"]) == TASKS[task].objects
 
 
+@pytest.mark.slow
 def test_a_file_without_a_digit_is_named(vision, trained, write, tmp_path):
     write.shape(2, (5, 5, 50, 50), (64, 64), 4).save(good := tmp_path / "[red]good.png")
     assert str(good) in vision("predict", trained, good)

@@ -10,6 +10,9 @@ from fairseq_caps.cli import main
 from fairseq_caps.errors import UsageError
 from fairseq_caps.vision import checkpoints, datasets, load_model, networks, training
 from fairseq_caps.vision.presets import PRESETS, TASKS
+from fairseq_caps.vision.settings import Settings
+
+pytestmark = pytest.mark.slow
 
 
 def assert_same_weights(first, second):
@@ -117,7 +120,7 @@ def test_seeds_differ_and_share_one_validation_split(vision, tmp_path):
 
 def test_the_best_validation_is_kept_and_a_good_one_stops_the_run(vision, tmp_path, monkeypatch):
     errors = iter([9, 3, 7, 9, 3, 7])
-    monkeypatch.setattr(networks, "mistakes", lambda *_: next(errors))
+    monkeypatch.setattr(networks, "count_errors", lambda *_: next(errors))
     flags = "--steps 3 --validate-every 1"
     assert vision.train(tmp_path / "a", flags)["best"]["step"] == 2
     assert checkpoints.load(tmp_path / "a").progress.step == 2
@@ -142,14 +145,14 @@ def test_running_out_of_memory_is_one_line(vision, tmp_path, monkeypatch):
 
 def test_the_schedules(data):
     images = datasets.load("mnist", "train", data_dir=data, custom_data=True)
-    paper = training.settle("mnist", images)
+    paper = Settings.from_preset("mnist", images)
     assert (paper.steps, paper.batch_size, paper.reconstruction_weight) == (300_000, 128, 0.0005)
-    rates = [training.learning_rate(paper, step) for step in (0, 4000)]
+    rates = [paper.learning_rate(step) for step in (0, 4000)]
     assert rates == pytest.approx([1e-3, 1e-3 * 0.96**2])
     cosine = dataclasses.replace(paper, schedule="cosine", steps=100, warmup=10, lr=1)
-    rates = [training.learning_rate(cosine, step) for step in (0, 50, 100)]
+    rates = [cosine.learning_rate(step) for step in (0, 50, 100)]
     assert rates == pytest.approx([0.1, 0.5, 0])
-    assert training.settle("mnist", images, epochs=2.5, batch_size=10).steps == 27
+    assert Settings.from_preset("mnist", images, epochs=2.5, batch_size=10).steps == 27
 
 
 def test_a_diverging_run_stops_with_its_checkpoint_whole(vision, tmp_path):
@@ -157,6 +160,12 @@ def test_a_diverging_run_stops_with_its_checkpoint_whole(vision, tmp_path):
         vision.train(tmp_path, "--lr 1e30")
     assert load_model(tmp_path / "last.pt").weight.isfinite().all()
     assert vision.train(tmp_path, "--lr 1e-3")["finished"]  # no step had been saved
+
+
+@pytest.mark.parametrize("verb", ["train", "figures"])
+def test_a_file_is_not_taken_for_the_folder(verb, vision, trained):
+    with pytest.raises(UsageError, match=r"--out .*best\.pt: this is a file"):
+        vision(verb, *[trained] * (verb == "figures"), "--out", trained / "best.pt")
 
 
 def test_a_folder_in_use_or_with_a_lone_best_model_is_left_alone(vision, trained, tmp_path):
@@ -175,6 +184,8 @@ def test_a_folder_in_use_or_with_a_lone_best_model_is_left_alone(vision, trained
         ("--no-reconstruction --reconstruction-weight 1", "has no decoder"),
         ("--stop-at 0.992", "2"),
         ("--lr nan", "2"),
+        ("--lr inf", "2"),
+        ("--seed 4294967296", "2"),
         ("--epochs 1", "2"),
     ],
 )

@@ -1,0 +1,79 @@
+"""All that decides a training's result: a preset, with the user's changes, for certain images."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from fairseq_caps.errors import UsageError
+from fairseq_caps.vision import networks
+from fairseq_caps.vision.datasets import Images
+from fairseq_caps.vision.presets import PRESETS, TASKS
+
+VALIDATION_SIZE = 5000
+_FROM_PRESET = ("task", "steps", "lr", "schedule", "warmup", "stop_at")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """They are stored in every checkpoint."""
+
+    task: str
+    model: str  # capsnet or cnn
+    network: dict[str, Any]  # every argument of CapsNet or ConvNet but the back end
+    steps: int
+    batch_size: int
+    lr: float
+    schedule: str
+    warmup: int
+    reconstruction_weight: float
+    validation_size: int
+    validate_every: int
+    stop_at: float | None
+    seed: int
+    data: str  # a digest of the training file's images and labels
+    custom_data: bool  # they are not the published ones
+
+    @classmethod
+    def from_preset(
+        cls,
+        preset: str,
+        images: Images,
+        *,
+        network: Mapping[str, Any] | None = None,
+        epochs: float | None = None,
+        **given: Any,
+    ) -> "Settings":
+        """`given` fields, and the `network` arguments of a CapsNet, replace the preset's."""
+        base = PRESETS[preset]
+        values = {
+            **{name: getattr(base, name) for name in _FROM_PRESET},
+            "model": "capsnet",
+            "batch_size": 128,
+            "reconstruction_weight": 0.0005,
+            "validation_size": min(VALIDATION_SIZE, math.ceil(len(images) / 10)),
+            "seed": 1,
+            **given,
+        }
+        left = len(images) - values["validation_size"]
+        if left < 1:
+            raise UsageError(
+                f"--validation-size {values['validation_size']} leaves none of the "
+                f"{len(images):,} images to train on"
+            )
+        if epochs is not None:
+            values["steps"] = math.ceil(epochs * left / values["batch_size"])
+        values.setdefault("validate_every", math.ceil(left / values["batch_size"]))
+        task = TASKS[values["task"]]
+        arguments = networks.constructor_arguments(values["model"], base, task, network or {})
+        if "reconstruction_weight" in given and not arguments.get("reconstruction"):
+            raise UsageError("--reconstruction-weight would do nothing: this model has no decoder")
+        return cls(network=arguments, data=images.digest(), custom_data=images.custom, **values)
+
+    def learning_rate(self, step: int) -> float:
+        """The rate of update `step`, from 0."""
+        if self.schedule == "cosine":
+            decay = (1 + math.cos(math.pi * step / self.steps)) / 2
+        else:
+            decay = 0.96 ** (step / 2000)
+        return self.lr * decay * min(1, (step + 1) / max(1, self.warmup))
