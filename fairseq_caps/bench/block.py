@@ -7,31 +7,30 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
-from fairseq_caps.bench.plan import SIZES, Measurement, Plan
-from fairseq_caps.bench.timing import Progress, interleave
+from fairseq_caps.bench.spec import SIZES, Benchmark, Measurement
+from fairseq_caps.bench.timing import interleave
 from fairseq_caps.routing import CapsuleBlock
 
 
-def measure(plan: Plan, progress: Progress) -> Iterator[list[Measurement]]:
+def measure(spec: Benchmark) -> Iterator[list[Measurement]]:
     """Forward and backward on one batch's tokens, then on ten times as many."""
-    width, heads = SIZES[plan.size]
-    dtype = torch.float16 if plan.fp16 else torch.float32
+    width, heads = SIZES[spec.size]
+    dtype = torch.float16 if spec.fp16 else torch.float32
     modules: dict[str, nn.Module] = {"stock": nn.Linear(width, width)}
-    for name, (routing, backend) in plan.systems().items():
+    for name, (routing, backend) in spec.systems().items():
         modules[name] = CapsuleBlock(width, heads, routing=routing, backend=backend)
     for module in modules.values():
-        module.to(plan.device, dtype)
+        module.to(spec.device, dtype)
 
     # The reference would need several GB for the larger batch.
     lean = {name: module for name, module in modules.items() if "reference" not in name}
-    for tokens, chosen in ((plan.tokens, modules), (10 * plan.tokens, lean)):
-        batch = torch.randn(tokens, width, device=plan.device, dtype=dtype, requires_grad=True)
+    for tokens, chosen in ((spec.tokens, modules), (10 * spec.tokens, lean)):
+        batch = torch.randn(tokens, width, device=spec.device, dtype=dtype, requires_grad=True)
         table = interleave(
             f"one block, forward and backward, {tokens:,} tokens",
             {name: functools.partial(_step, module) for name, module in chosen.items()},
-            [batch] * (plan.rounds + 1),
-            device=plan.device,
-            progress=progress,
+            [batch] * (spec.rounds + 1),
+            device=spec.device,
         )
         yield [
             dataclasses.replace(row, kept_bytes=kept_bytes(chosen[row.system], batch))

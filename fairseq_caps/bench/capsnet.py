@@ -6,40 +6,38 @@ import functools
 import torch
 from torch import Tensor, nn
 
-from fairseq_caps.bench.plan import Measurement, Plan
-from fairseq_caps.bench.timing import Progress, interleave
+from fairseq_caps.bench.spec import Benchmark, Measurement
+from fairseq_caps.bench.timing import interleave
 from fairseq_caps.vision.capsnet import BACKENDS, CapsNet, margin_loss
 
 
-def measure(plan: Plan, progress: Progress) -> list[Measurement]:
+def measure(spec: Benchmark) -> list[Measurement]:
     """Forward and backward through the MNIST model, with its decoder and both losses."""
-    models = {backend: CapsNet(backend=backend).to(plan.device) for backend in BACKENDS[::-1]}
+    models = {backend: CapsNet(backend=backend).to(spec.device) for backend in BACKENDS[::-1]}
     first, second = copy.deepcopy((models["tuned"].conv, models["tuned"].primary))
     convolutions = nn.Sequential(first, nn.ReLU(inplace=True), second)  # channels last, as there
-    labels = torch.randint(10, (plan.images,), device=plan.device)
+    labels = torch.randint(10, (spec.images,), device=spec.device)
 
     def stock(images: Tensor) -> None:
-        with _precision(plan):
+        with _precision(spec):
             maps = convolutions(images)
         # Any tensor of the right shape will do for the output's gradient.
         torch.autograd.grad(maps, list(convolutions.parameters()), maps.detach())
 
     def step(model: CapsNet, images: Tensor) -> None:
-        with _precision(plan):
+        with _precision(spec):
             lengths, _, drawn = model(images, labels)
-            loss = margin_loss(lengths, labels) + 0.0005 * (drawn - images).square().sum() / len(
-                images
-            )
+            error = (drawn - images).square().sum() / len(images)
+            loss = margin_loss(lengths, labels) + 0.0005 * error
         torch.autograd.grad(loss, list(model.parameters()))
 
     return interleave(
-        f"CapsNet, forward and backward, {plan.images} images; stock is its two convolutions alone",
+        f"CapsNet, forward and backward, {spec.images} images; stock is its two convolutions alone",
         {"stock": stock, **{name: functools.partial(step, each) for name, each in models.items()}},
-        list(torch.rand(plan.rounds + 1, plan.images, 1, 28, 28, device=plan.device)),
-        device=plan.device,
-        progress=progress,
+        list(torch.rand(spec.rounds + 1, spec.images, 1, 28, 28, device=spec.device)),
+        device=spec.device,
     )
 
 
-def _precision(plan: Plan) -> torch.autocast:
-    return torch.autocast(plan.device, torch.float16, enabled=plan.fp16)
+def _precision(spec: Benchmark) -> torch.autocast:
+    return torch.autocast(spec.device, torch.float16, enabled=spec.fp16)

@@ -14,8 +14,8 @@ from fairseq.tasks.translation import TranslationTask
 from fairseq.trainer import Trainer
 
 import fairseq_caps.models  # noqa: F401
-from fairseq_caps.bench.plan import Measurement, Plan
-from fairseq_caps.bench.timing import Progress, Stopwatch, interleave
+from fairseq_caps.bench.spec import Benchmark, Measurement
+from fairseq_caps.bench.timing import Stopwatch, interleave
 
 BEAM = 4
 # Sentence lengths, taken in turn, so that no two neighbouring batches have one shape.
@@ -34,50 +34,48 @@ STOCK_FLAGS = {
 }
 
 
-def measure_training(plan: Plan, progress: Progress) -> list[Measurement]:
+def measure_training(spec: Benchmark) -> list[Measurement]:
     """Whole updates: forward, loss, backward and Adam."""
-    dictionary = _dictionary(plan.vocab_size)
+    dictionary = _dictionary(spec.vocab_size)
     trainers = {
         name: Trainer(cfg, task, model, task.build_criterion(cfg.criterion))
-        for name, cfg, task, model in _systems(plan, dictionary)
+        for name, cfg, task, model in _systems(spec, dictionary)
     }
     return interleave(
-        f"training, batches of about {plan.tokens:,} tokens",
+        f"training, batches of about {spec.tokens:,} tokens",
         {name: trainer.train_step for name, trainer in trainers.items()},
-        [[_batch(dictionary, plan.tokens // length, length)] for length in _lengths(plan)],
-        device=plan.device,
-        progress=progress,
+        [[_batch(dictionary, spec.tokens // length, length)] for length in _lengths(spec)],
+        device=spec.device,
     )
 
 
-def measure_decoding(plan: Plan, progress: Progress) -> list[Measurement]:
+def measure_decoding(spec: Benchmark) -> list[Measurement]:
     """Beam search, encoder included."""
-    if "tuned" in plan.backend:  # it decodes eagerly at first and compiled later; show both
-        plan = dataclasses.replace(plan, backend=(*plan.backend, "compiled"))
-    dictionary = _dictionary(plan.vocab_size)
+    if "tuned" in spec.backend:  # it decodes eagerly at first and compiled later; show both
+        spec = dataclasses.replace(spec, backend=(*spec.backend, "compiled"))
+    dictionary = _dictionary(spec.vocab_size)
 
     def decode(model: Any, watch: Stopwatch, batch: dict[str, Any]) -> None:
         watch.new_lap()
         # Untrained models would stop at random. A forced length gives all the same work.
         length = batch["target"].shape[1] - 1
         search = SequenceGenerator([model], dictionary, BEAM, max_len_b=length, min_len=length)
-        search.generate([model], utils.move_to_cuda(batch) if plan.device == "cuda" else batch)
+        search.generate([model], utils.move_to_cuda(batch) if spec.device == "cuda" else batch)
 
     decoders, watches = {}, {}
-    for name, cfg, _, model in _systems(plan, dictionary):
-        model.to(plan.device, torch.float16 if plan.fp16 else torch.float32)
+    for name, cfg, _, model in _systems(spec, dictionary):
+        model.to(spec.device, torch.float16 if spec.fp16 else torch.float32)
         model.prepare_for_inference_(cfg)
         top = model.decoder.layers[-1]
         watches[name] = Stopwatch(top.self_attn.out_proj, top.encoder_attn.out_proj)
         decoders[name] = functools.partial(decode, model, watches[name])
     table = interleave(
-        f"decoding, beam {BEAM}, batches of {plan.sentences} sentences",
+        f"decoding, beam {BEAM}, batches of {spec.sentences} sentences",
         decoders,
-        [_batch(dictionary, plan.sentences, length) for length in _lengths(plan)],
-        device=plan.device,
-        progress=progress,
+        [_batch(dictionary, spec.sentences, length) for length in _lengths(spec)],
+        device=spec.device,
     )
-    if plan.device != "cpu":
+    if spec.device != "cpu":
         return table  # a GPU runs behind the clock, so a module's time would only be its launches'
     # A busy machine slows a block and the rest of its batch alike, so this share stays steady.
     return [
@@ -86,14 +84,14 @@ def measure_decoding(plan: Plan, progress: Progress) -> list[Measurement]:
     ]
 
 
-def _systems(plan: Plan, dictionary: Dictionary) -> Iterator[tuple[str, Any, Any, Any]]:
+def _systems(spec: Benchmark, dictionary: Dictionary) -> Iterator[tuple[str, Any, Any, Any]]:
     """The name, configuration, task and model of each system, from a real command line."""
-    systems = {"stock": STOCK_FLAGS[plan.size]}
-    for name, (routing, backend) in plan.systems().items():
+    systems = {"stock": STOCK_FLAGS[spec.size]}
+    for name, (routing, backend) in spec.systems().items():
         systems[name] = (
-            f"--arch caps_transformer_{plan.size} --caps-routing {routing} --caps-backend {backend}"
+            f"--arch caps_transformer_{spec.size} --caps-routing {routing} --caps-backend {backend}"
         )
-    device = ["--cpu"] if plan.device == "cpu" else ["--fp16"] if plan.fp16 else []
+    device = ["--cpu"] if spec.device == "cpu" else ["--fp16"] if spec.fp16 else []
     for name, flags in systems.items():
         command = ["no-data", *flags.split(), *SHARED_FLAGS.split(), *device]
         args = options.parse_args_and_arch(options.get_training_parser(), command)
@@ -102,8 +100,8 @@ def _systems(plan: Plan, dictionary: Dictionary) -> Iterator[tuple[str, Any, Any
         yield name, cfg, task, task.build_model(cfg.model)
 
 
-def _lengths(plan: Plan) -> list[int]:
-    return [LENGTHS[index % len(LENGTHS)] for index in range(plan.rounds + 1)]
+def _lengths(spec: Benchmark) -> list[int]:
+    return [LENGTHS[index % len(LENGTHS)] for index in range(spec.rounds + 1)]
 
 
 def _dictionary(size: int) -> Dictionary:

@@ -2,16 +2,16 @@
 
 import math
 import statistics
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 import torch
 
-from fairseq_caps.bench.plan import Measurement
+from fairseq_caps.bench.spec import Measurement
 
 Batch = TypeVar("Batch")
-Progress = Callable[[str], None]
 
 
 def interleave(
@@ -20,7 +20,6 @@ def interleave(
     batches: Sequence[Batch],
     *,
     device: str,
-    progress: Progress,
 ) -> list[Measurement]:
     """Run every system on every batch. The first batch warms up; `stock` is the yardstick."""
 
@@ -32,7 +31,8 @@ def interleave(
     names = list(systems)
     seconds: dict[str, list[float]] = {name: [] for name in names}
     for index, batch in enumerate(batches):
-        progress(f"{task}: " + (f"round {index} of {len(batches) - 1}" if index else "warming up"))
+        stage = f"round {index} of {len(batches) - 1}" if index else "warming up"
+        print(f"{task}: {stage}", file=sys.stderr)  # display.progress would need rich
         # The order turns and flips, so that no system always leads or follows the same other.
         turn = index // 2 % len(names)
         order = names[turn:] + names[:turn]

@@ -2,18 +2,16 @@
 
 import dataclasses
 import json
-import sys
 from argparse import ArgumentParser, Namespace
 
-from fairseq_caps.bench.plan import PARTS, SIZES, Measurement, Plan
+from fairseq_caps.bench.spec import PARTS, SIZES, Benchmark, Measurement
 from fairseq_caps.cli.arguments import at_least
+from fairseq_caps.display.tables import Table, terminal
 
 
 def configure(parser: ArgumentParser) -> None:
-    plan = Plan()
-
     def add(flag: str, text: str, **options: object) -> None:
-        default = getattr(plan, flag.removeprefix("--").replace("-", "_"))
+        default = getattr(Benchmark, flag.removeprefix("--").replace("-", "_"))
         shown = " ".join(default) if isinstance(default, tuple) else default
         parser.add_argument(flag, default=default, help=f"{text} (default: {shown})", **options)  # type: ignore[arg-type]
 
@@ -42,22 +40,22 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     from fairseq_caps.bench import runner
 
-    given = {field.name: getattr(args, field.name) for field in dataclasses.fields(Plan)}
-    plan = runner.check(Plan(**given))
-    machine = runner.describe_machine(plan)
+    given = {field.name: getattr(args, field.name) for field in dataclasses.fields(Benchmark)}
+    spec = runner.check(Benchmark(**given))
+    machine = runner.describe_machine(spec)
     if args.format == "table":
-        sized = set(plan.part) != {"capsnet"}
-        print(f"{plan.size} model; {machine}" if sized else machine, flush=True)
+        sized = set(spec.part) != {"capsnet"}
+        print(f"{spec.size} model; {machine}" if sized else machine, flush=True)
     results = []
-    for table in runner.measure(plan, progress=lambda line: print(line, file=sys.stderr)):
+    for table in runner.measure(spec):
         results += table
         if args.format == "table":
-            print(_format_table(table), flush=True)
+            print(f"\n{_format_table(table)}", flush=True)
     if args.format == "json":
         report = {
             "format_version": 1,
             "machine": machine,
-            "plan": dataclasses.asdict(plan),
+            "plan": dataclasses.asdict(spec),
             "results": [dataclasses.asdict(result) for result in results],
         }
         print(json.dumps(report, indent=2))
@@ -65,15 +63,13 @@ def run(args: Namespace) -> None:
 
 def _format_table(table: list[Measurement]) -> str:
     rows = [_cells(row) for row in table]
-    lines = ["", table[0].task, f"{'system':<18}" + "".join(f"{name:>16}" for name in rows[0])]
-    for row, cells in zip(table, rows, strict=True):
-        lines.append(f"{row.system:<18}" + "".join(f"{cell:>16}" for cell in cells.values()))
-    return "\n".join(lines)
+    return terminal(Table(table[0].task, list(rows[0]), [list(row.values()) for row in rows]))
 
 
 def _cells(row: Measurement) -> dict[str, str]:
     speed = "1" if row.system == "stock" else f"{row.speed:.3f} +- {row.speed_error:.3f}"
     cells = {
+        "system": row.system,
         "ms a batch": f"{row.mean_seconds * 1e3:,.1f}",
         "speed vs stock": speed,
         "warm-up s": f"{row.warmup_seconds:.1f}",

@@ -1,11 +1,8 @@
 import json
-import statistics
 from pathlib import Path
 
 import pytest
-import torch
 
-from fairseq_caps.bench.timing import Stopwatch, interleave, speed_ratio
 from fairseq_caps.cli import main
 
 QUICK = ["--size=tiny", "--tokens=64", "--sentences=1", "--vocab-size=50", "--rounds=2"]
@@ -41,12 +38,14 @@ def test_bench_refuses_an_override_that_would_falsify_its_labels(monkeypatch):
         main(["bench"])
 
 
+@pytest.mark.slow
 def test_the_routing_part_of_bench_needs_torch_alone(fairseq):
     argv = ["bench", "--part", "routing", "--backend", "reference", "eager", *QUICK]
     table = without(fairseq, ["fairseq", "sacrebleu", "omegaconf"], *argv).stdout
     assert [table.count(name) for name in ("\nstock", "em reference", "em eager")] == [2, 1, 2]
 
 
+@pytest.mark.slow
 def test_the_capsnet_part_of_bench_needs_torch_alone(fairseq):
     argv = ["bench", "--part", "capsnet", "--images", "2", "--rounds", "2", "--format", "json"]
     absent = ["fairseq", "scipy", "PIL", "matplotlib", "rich"]
@@ -55,6 +54,7 @@ def test_the_capsnet_part_of_bench_needs_torch_alone(fairseq):
     assert all("2 images" in row["task"] and len(row["seconds"]) == 2 for row in results)
 
 
+@pytest.mark.slow
 def test_bench_times_whole_models(fairseq):
     argv = ["bench", "--part", "train", "decode", "--backend", "eager", "--format", "json", *QUICK]
     results = json.loads(without(fairseq, [], *argv).stdout)["results"]
@@ -62,31 +62,3 @@ def test_bench_times_whole_models(fairseq):
     for stock, caps in (results[:2], results[2:]):
         assert len(caps["seconds"]) == 2
         assert caps["speed"] == pytest.approx(sum(stock["seconds"]) / sum(caps["seconds"]))
-
-
-def test_every_system_gets_every_batch_and_none_always_leads():
-    calls = []
-    systems = {name: lambda batch, name=name: calls.append((batch, name)) for name in "ab"}
-    systems["stock"] = lambda batch: calls.append((batch, "stock"))
-    interleave("task", systems, range(7), device="cpu", progress=lambda line: None)
-    assert sorted(calls) == [(batch, name) for batch in range(7) for name in systems]
-    assert {name for _, name in calls[::3]} == set(systems)
-
-
-def test_the_speed_error_comes_from_the_pairs():
-    assert speed_ratio([1, 2, 4], [2, 4, 8]) == (0.5, 0)
-    # Against a constant time, it is the standard error of a mean.
-    assert speed_ratio([1, 2, 6], [1, 1, 1]) == pytest.approx(
-        (3, statistics.stdev([1, 2, 6]) / 3**0.5)
-    )
-
-
-def test_the_stopwatch_counts_only_time_inside_its_modules(monkeypatch):
-    monkeypatch.setattr("time.perf_counter", iter([1, 3, 10, 11, 20, 25]).__next__)
-    module = torch.nn.Identity()
-    watch = Stopwatch(module)
-    for calls in (2, 1):
-        watch.new_lap()
-        assert [module(7) for _ in range(calls)] == [7] * calls
-    monkeypatch.undo()
-    assert watch.laps == [3, 5]

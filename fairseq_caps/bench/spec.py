@@ -10,7 +10,7 @@ SIZES = {"base": (512, 8), "big": (1024, 16), "tiny": (128, 4)}
 
 
 @dataclass(frozen=True)
-class Plan:
+class Benchmark:
     part: Sequence[str] = PARTS
     routing: Sequence[str] = ("dynamic", "em")
     backend: Sequence[str] = ("reference", "tuned")
