@@ -15,7 +15,7 @@ from numpy.random import RandomState
 from torch import Tensor
 
 from fairseq_caps.errors import UsageError
-from fairseq_caps.vision.datasets import Images
+from fairseq_caps.vision.images import Images
 from fairseq_caps.vision.presets import Task
 
 # Independent streams. Changing one of these, or FIXED_BATCH, changes the test sets.

@@ -1,7 +1,6 @@
 """The published image sets: where they are, and whether a file is the real one."""
 
 import hashlib
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +11,7 @@ from fairseq_caps import download
 from fairseq_caps.download import Folder, Remote
 from fairseq_caps.errors import UsageError
 from fairseq_caps.vision import formats
+from fairseq_caps.vision.images import Images
 
 MNIST_MIRRORS = (
     "https://ossci-datasets.s3.amazonaws.com/mnist/",
@@ -63,24 +63,6 @@ NORB = {
 AFFNIST = Remote(
     "test.mat.zip", ("http://www.cs.toronto.edu/~tijmen/affNIST/32x/transformed/test.mat.zip",)
 )
-
-
-@dataclass(frozen=True)
-class Images:
-    pixels: np.ndarray  # uint8 (n, channels, height, width)
-    labels: np.ndarray  # int64 (n,)
-    custom: bool = False  # not the published set
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def take(self, indices: np.ndarray) -> "Images":
-        return Images(self.pixels[indices], self.labels[indices], self.custom)
-
-    def digest(self) -> str:
-        digest = hashlib.sha256(np.ascontiguousarray(self.pixels).data)
-        digest.update(self.labels.astype("<i8").tobytes())
-        return digest.hexdigest()[:16]
 
 
 def load(dataset: str, split: str, *, data_dir: Folder = None, custom_data: bool = False) -> Images:

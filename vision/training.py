@@ -16,7 +16,7 @@ from fairseq_caps.download import Folder
 from fairseq_caps.errors import UsageError
 from fairseq_caps.vision import batches, checkpoints, datasets, networks
 from fairseq_caps.vision.checkpoints import BEST, LAST, Progress, Validation, accuracy_percent
-from fairseq_caps.vision.datasets import Images
+from fairseq_caps.vision.images import Images
 from fairseq_caps.vision.presets import PRESETS, TASKS
 from fairseq_caps.vision.settings import Settings
 

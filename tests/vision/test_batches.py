@@ -4,7 +4,7 @@ import torch
 
 from fairseq_caps.errors import UsageError
 from fairseq_caps.vision import batches
-from fairseq_caps.vision.datasets import Images
+from fairseq_caps.vision.images import Images
 from fairseq_caps.vision.presets import TASKS
 
 

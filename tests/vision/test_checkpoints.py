@@ -8,7 +8,7 @@ import torch
 
 from fairseq_caps.errors import UsageError
 from fairseq_caps.vision import batches, checkpoints, load_model
-from fairseq_caps.vision.datasets import Images
+from fairseq_caps.vision.images import Images
 from fairseq_caps.vision.presets import PRESETS, TASKS
 
 FORMAT1 = pathlib.Path(__file__).parents[1] / "fixtures" / "vision1"
@@ -117,3 +117,13 @@ def test_opening_a_checkpoint_runs_no_code(tmp_path):
     with pytest.raises(UsageError, match="not a checkpoint"):
         load_model(tmp_path / "model.pt")
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.slow
+def test_loading_a_model_needs_no_library_but_torch_and_numpy(fairseq):
+    absent = ["fairseq", "matplotlib", "PIL", "pooch", "requests", "rich", "scipy"]
+    code = (
+        f"import sys; sys.modules.update(dict.fromkeys({absent}))\n"
+        "from fairseq_caps.vision import load_model; print(load_model(sys.argv[1]))"
+    )
+    assert fairseq.python(code, FORMAT1 / "capsnet.pt").stdout.startswith("CapsNet(")
