@@ -55,7 +55,10 @@ def test_sound_values_pass():
         ({"protocol": "x"}, "protocol='x': expected 'nist' or 'sacrebleu'"),
         ({"size": 1.5}, "size=1.5: expected a number or auto"),
         ({"systems": {"em": 3}}, "systems.em=3: expected a table"),
-        ({"systems": {"em": {"flag": ""}}}, "systems.em.flag is an unknown key; did you mean flags?"),
+        (
+            {"systems": {"em": {"flag": ""}}},
+            "systems.em.flag is an unknown key; did you mean flags?",
+        ),
         ({"systems": {"em": {"zzz": ""}}}, "systems.em.zzz is an unknown key; use flags"),
         ({"jobs": 2}, "more jobs than seeds"),
     ],
