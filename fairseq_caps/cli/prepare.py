@@ -4,14 +4,6 @@ from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
 from pathlib import Path
 from typing import Any
 
-from fairseq_caps.corpora.options import DEFAULTS, SUBWORDS, VOCABS, flag
-
-_CORPORA = {
-    "wmt14-en-de": "WMT14 English-German: 4.5M pairs, a download of 1.7 GB",
-    "nist-zh-en": "NIST Chinese-English, from your own copies of the LDC's files",
-    "multi30k": "Multi30k English-German: 29,000 pairs, a download of 1.4 MB",
-    "custom": "your own parallel text",
-}
 _SEVERAL: dict[str, Any] = {"nargs": "+", "action": "extend"}
 _SWITCH: dict[str, Any] = {"action": "store_true"}
 _COUNT: dict[str, Any] = {"type": int, "metavar": "N"}
@@ -56,8 +48,8 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
         "drop training pairs with one side this many times longer; 0 for no limit",
         {"type": float, "metavar": "X"},
     ),
-    "subword": ("subword-nmt's BPE, or sentencepiece's", {"choices": SUBWORDS}),
-    "vocab": ("one vocabulary for both languages, or one each", {"choices": VOCABS}),
+    "subword": ("subword-nmt's BPE, or sentencepiece's", {"choices": ("bpe", "sentencepiece")}),
+    "vocab": ("one vocabulary for both languages, or one each", {"choices": ("joint", "separate")}),
     "vocab_size": ("merges for BPE, pieces for sentencepiece", _COUNT),
     "workers": ("processes (default: one a core)", _COUNT),
     "overwrite": ("replace a finished folder whose inputs or settings were different", _SWITCH),
@@ -65,15 +57,30 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 
-def configure(parser: ArgumentParser) -> None:
+def configure(parser: Any) -> None:
+    """The corpora import libraries that other commands do without, so they wait to be needed."""
+
+    def add_corpora_and_parse(*args: Any) -> Any:
+        del parser.parse_known_args
+        _add_corpora(parser)
+        return parser.parse_known_args(*args)
+
+    parser.parse_known_args = add_corpora_and_parse
+
+
+def _add_corpora(parser: ArgumentParser) -> None:
+    from fairseq_caps.corpora import known
+    from fairseq_caps.corpora.options import defaults, flag
+
     corpora = parser.add_subparsers(title="corpora", metavar="CORPUS", required=True)
-    for corpus, about in _CORPORA.items():
+    for corpus, definition in known.definitions().items():
+        about, taken = definition.about, defaults(definition)
         command = corpora.add_parser(corpus, help=about, description=about, allow_abbrev=False)
         command.add_argument("--out", required=True, metavar="DIR", help="the folder to make")
         for name, (text, options) in _FLAGS.items():
-            if name not in DEFAULTS[corpus]:
+            if name not in taken:
                 continue
-            default = DEFAULTS[corpus][name]
+            default = taken[name]
             if name == "lowercase":
                 options = {"action": BooleanOptionalAction}
                 default = "yes" if default else "no"

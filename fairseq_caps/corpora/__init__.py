@@ -11,7 +11,7 @@ __all__ = ["EvalSet", "Prepared", "prepare"]
 
 
 def __getattr__(name: str) -> Any:
-    """Load on first use, since every `fairseq-caps` command imports `options` for its flags."""
+    """Load on first use, so that importing `workers` alone needs neither pydantic nor rich."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     module = "pipeline" if name == "prepare" else "prepared"

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_caps import files
-from fairseq_caps.corpora.progress import Reporter
+from fairseq_caps.corpora.job import PrepareJob
 from fairseq_caps.errors import UsageError
 
 MARKER = ".fairseq-caps-prepare"
@@ -26,6 +26,20 @@ PUBLISHED = ("data-bin", "raw", "subwords")
 
 _RECORD = "stage.json"
 _HARMLESS = {".lock", "lost+found", ".DS_Store"}
+
+
+class PreparedOtherwiseError(UsageError):
+    """A finished folder is not what is asked now. A model trained on it would misread a new one."""
+
+    def __init__(self, folder: Path, change: str) -> None:
+        super().__init__(folder, change)
+        self.folder, self.change = folder, change  # such as "with --vocab-size 40, not 30"
+
+    def __str__(self) -> str:
+        return (
+            f"{self.folder} was prepared {self.change}; name another folder, or pass --overwrite "
+            "if no model trained on this one is still needed"
+        )
 
 
 def digest(value: Any) -> str:
@@ -99,22 +113,22 @@ class Stage:
 
 
 def stage(
-    out: Path, name: str, key: Any, build: Callable[[Path], dict[str, Any]], reporter: Reporter
+    out: Path, name: str, key: Any, build: Callable[[Path], dict[str, Any]], job: PrepareJob
 ) -> Stage:
     """The folder that `build` fills: kept from an earlier run if `key` and its files still hold."""
     folder = out / WORK / name
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         record = json.loads((folder / _RECORD).read_bytes())
         if record["key"] == digest(key) and not first_changed(folder, record["files"]):
-            reporter.say(f"{name}: kept from an earlier run")
+            job.say(f"{name}: kept from an earlier run")
             for warning in record["warnings"]:
-                reporter.warn(warning)
+                job.warn(warning)
             return Stage(folder, record["result"], digest(record["files"]))
     with scratch(out, name) as partial:
-        earlier = len(reporter.warnings)
+        earlier = len(job.warnings)
         result = build(partial)
         listed = inventory(partial)
-        warnings = reporter.warnings[earlier:]
+        warnings = job.warnings[earlier:]
         record = {"key": digest(key), "result": result, "warnings": warnings, "files": listed}
         files.write_json(partial / _RECORD, record)
         _remove(folder)

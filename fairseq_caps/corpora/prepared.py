@@ -1,19 +1,17 @@
 """A finished folder, opened wherever it now is. Neither torch nor fairseq is needed."""
 
-import functools
-import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fairseq_caps.corpora import binary, stages, subwords
-from fairseq_caps.corpora.folder import FORMAT, MANIFEST, MARKER, digest, first_changed
-from fairseq_caps.corpora.options import Settings
-from fairseq_caps.corpora.words import Words
+from fairseq_caps.corpora import manifests
+from fairseq_caps.corpora.folder import digest, first_changed
+from fairseq_caps.corpora.settings import Settings
+from fairseq_caps.corpora.steps.cleaning import describe_dropped
+from fairseq_caps.corpora.steps.codec import Codec
+from fairseq_caps.display import tables
 from fairseq_caps.errors import UsageError
-
-FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,53 +23,6 @@ class EvalSet:
     source: Path
     references: tuple[Path, ...]
     segments: int
-
-
-class Codec:
-    """One language's way from raw text to the model's subwords, and back."""
-
-    def __init__(self, folder: Path, lang: str, settings: Settings) -> None:
-        self.words = Words(lang, settings)
-        self._kind = settings.subword
-        self._model = folder / "subwords" / subwords.model_name(settings, lang)
-        self._dictionary = folder / "data-bin" / f"dict.{lang}.txt"
-
-    @functools.cached_property
-    def dictionary(self) -> binary.Dictionary:
-        return binary.Dictionary(self._dictionary)
-
-    @functools.cached_property
-    def splitter(self) -> subwords.Splitter:
-        return subwords.Splitter(self._kind, self._model, self.dictionary.ids)
-
-    def encode(self, line: str) -> str:
-        return self.splitter(self.words.split(line))
-
-    def decode(self, line: str) -> str:
-        return self.words.join(subwords.to_words(self._kind, line))
-
-
-def read_manifest(folder: Path) -> dict[str, Any]:
-    path = folder / MANIFEST
-    if not path.is_file():
-        if (folder / MARKER).exists():
-            raise UsageError(f"{folder} is not finished; run the same prepare command again")
-        raise UsageError(f"{folder} has no {MANIFEST}, so fairseq-caps prepare did not make it")
-    try:
-        manifest = json.loads(path.read_bytes())
-        if manifest["format"] != FORMAT:
-            raise KeyError("format")
-        if (version := manifest["format_version"]) <= FORMAT_VERSION:
-            Settings.from_json(manifest["settings"])
-            if {"corpus", "inputs", "train", "sets", "files", "warnings"} - manifest.keys():
-                raise KeyError
-            return manifest
-    except (ValueError, KeyError, TypeError):
-        raise UsageError(f"{path} is damaged, or is not from fairseq-caps prepare") from None
-    raise UsageError(
-        f"{path} has format version {version}, and this fairseq-caps reads up to "
-        f"{FORMAT_VERSION}; upgrade it"
-    )
 
 
 class Prepared:
@@ -88,7 +39,7 @@ class Prepared:
     """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.manifest = read_manifest(Path(folder).expanduser())
+        self.manifest = manifests.read(Path(folder).expanduser())
         self.folder = Path(folder).expanduser().absolute()
         self.data_bin = self.folder / "data-bin"
         self._settings = settings = Settings.from_json(self.manifest["settings"])
@@ -136,36 +87,24 @@ class Prepared:
     def summary(self) -> str:
         """The manifest's counts, as `fairseq-caps prepare` prints them."""
         train, settings = self.manifest["train"], self._settings
-        dropped = stages.describe(train["dropped"], settings) or "none"
+        dropped = describe_dropped(train["dropped"], settings) or "none"
         unit = "BPE merges" if settings.subword == "bpe" else "sentencepiece pieces"
         learned = " and ".join(f"{size:,}" for size in self.manifest["subwords"].values())
         sizes = [f"{size:,}" for size in self.manifest["dictionary"].values()]
         entries = " and ".join(sizes[:1] if self.joint else sizes)
-        rows = [["set", "split", "segments", "references"]]
-        rows[0] += [*(f"unknown {lang}" for lang in settings.langs), "in training"]
+        unknown = [f"unknown {lang}" for lang in settings.langs]
+        header = ["set", "split", "segments", "references", *unknown, "in training"]
+        rows = []
         for entry in self.manifest["sets"]:
             rates = [f"{entry['unknown_rate'][lang]:.2%}" for lang in settings.langs]
             counts = [f"{entry['segments']:,}", str(len(entry["references"]))]
             rows.append(
                 [entry["name"], entry["split"], *counts, *rates, f"{entry['in_training']:,}"]
             )
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        table = [
-            "  ".join(
-                cell.ljust(width) if index < 2 else cell.rjust(width)
-                for index, (cell, width) in enumerate(zip(row, widths, strict=True))
-            )
-            for row in rows
-        ]
-        return "\n".join(
-            [
-                f"training pairs: {train['read']:,} read, {train['kept']:,} kept; "
-                f"dropped: {dropped}",
-                f"vocabulary ({settings.vocab}): {learned} {unit}, {entries} dictionary entries",
-                "",
-                *table,
-            ]
-        )
+        return (
+            f"training pairs: {train['read']:,} read, {train['kept']:,} kept; dropped: {dropped}\n"
+            f"vocabulary ({settings.vocab}): {learned} {unit}, {entries} dictionary entries\n\n"
+        ) + tables.terminal(tables.Table("", header, rows), left_aligned=2)
 
     def __repr__(self) -> str:
         return f"Prepared({str(self.folder)!r})"

@@ -78,14 +78,16 @@ def mapped(
         pool.shutdown(cancel_futures=True)
 
 
-def apart(jobs: Sequence[Callable[[], Result]], tick: Callable[[], None]) -> list[Result]:
+def run_in_own_processes(
+    jobs: Sequence[Callable[[], Result]], tick: Callable[[], None]
+) -> list[Result]:
     """Run long jobs side by side, each in a process that Ctrl-C ends and whose memory goes back."""
     context = multiprocessing.get_context("fork")
     running = []
     try:
         for job in jobs:
             reader, writer = context.Pipe(duplex=False)
-            process = context.Process(target=_report, args=(job, writer), daemon=True)
+            process = context.Process(target=_run_and_send, args=(job, writer), daemon=True)
             process.start()
             running.append((process, reader))
             writer.close()
@@ -108,7 +110,7 @@ def apart(jobs: Sequence[Callable[[], Result]], tick: Callable[[], None]) -> lis
             reader.close()
 
 
-def _report(job: Callable[[], Any], writer: connection.Connection) -> None:
+def _run_and_send(job: Callable[[], Any], writer: connection.Connection) -> None:
     _start(lambda _: None)
     try:
         writer.send(job())

@@ -3,7 +3,8 @@ import gzip
 import pytest
 
 from fairseq_caps.cli import main
-from fairseq_caps.corpora import prepare, sources
+from fairseq_caps.corpora import prepare
+from fairseq_caps.corpora.reading import decoding
 from fairseq_caps.errors import UsageError
 
 CHINESE = ["我们明天去北京。", "他们喜欢这本书。", "朱镕基访问了欧洲。"]  # 镕 is not in GB2312
@@ -21,7 +22,7 @@ CHINESE = ["我们明天去北京。", "他们喜欢这本书。", "朱镕基访
         ("train.en", lambda data: gzip.compress(data)[:-20], r"train.en: .* truncated"),
         (
             "train.de",
-            lambda data: b"a\n" + b"b" * sources.MAX_LINE_BYTES + data,
+            lambda data: b"a\n" + b"b" * decoding.MAX_LINE_BYTES + data,
             r"train.de, line 2: longer than the limit of 1,000,000 bytes",
         ),
     ],
@@ -118,7 +119,7 @@ def test_corpus_with_nothing_to_merge(small):
 
 
 def test_too_few_pieces(small):
-    with pytest.raises(UsageError, match=r"--vocab-size 5 is too small: .* take \d\d"):
+    with pytest.raises(UsageError, match=r"--vocab-size 5: too small; .* take \d\d"):
         small(subword="sentencepiece", vocab_size=5)
 
 

@@ -101,13 +101,13 @@ def test_killed_worker_is_one_line():
     with pytest.raises(UsageError, match="lack of memory"), workers.mapped(die, [1, 2], 2) as out:
         list(out)
     with pytest.raises(UsageError, match="lack of memory"):
-        workers.apart([die], lambda: None)
+        workers.run_in_own_processes([die], lambda: None)
 
 
 @pytest.mark.parametrize("subword", ["bpe", "sentencepiece"])
 def test_result_depends_on_neither_workers_nor_place(small, subword, monkeypatch):
     one = small("one", subword=subword, workers=1)
-    monkeypatch.setattr("fairseq_caps.corpora.stages.CHUNK_PAIRS", 7)
+    monkeypatch.setattr("fairseq_caps.corpora.steps.cleaning.CHUNK_PAIRS", 7)
     assert content(small("three", subword=subword, workers=3).folder) == content(one.folder)
 
 

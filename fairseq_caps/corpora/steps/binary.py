@@ -9,6 +9,9 @@ import struct
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from fairseq_caps.corpora.job import PrepareJob
+from fairseq_caps.corpora.steps.blocks import mapped_blocks
+
 SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")
 EOS, UNK = 2, 3
 
@@ -59,3 +62,17 @@ class Dictionary:
             file.write(b"MMIDIDX\0\0" + struct.pack("<QBQ", 1, self._code, len(sizes)))
             file.write(lengths)
             file.write(starts.tobytes())
+
+
+def split_prefix(data_bin: Path, split: str, lang: str, langs: tuple[str, str]) -> Path:
+    return data_bin / f"{split}.{'-'.join(langs)}.{lang}"
+
+
+def binarize_training(segmented: Path, data_bin: Path, pairs: int, job: PrepareJob) -> None:
+    for lang in job.settings.langs:
+        dictionary, text = Dictionary(segmented / f"dict.{lang}.txt"), segmented / f"train.{lang}"
+        with (
+            job.task(f"binarising {lang}", pairs) as show,
+            mapped_blocks(dictionary.encode, text, job.cores, show) as chunks,
+        ):
+            dictionary.write(split_prefix(data_bin, "train", lang, job.settings.langs), chunks)

@@ -1,12 +1,12 @@
 """Multi30k English-German, task 1 (Elliott et al. 2016, 2017), downloaded or local."""
 
-import functools
 from pathlib import Path
 
 from fairseq_caps import download
-from fairseq_caps.corpora.options import Plan
-from fairseq_caps.corpora.progress import Reporter
-from fairseq_caps.corpora.sources import Corpus, Input, Reader, Segments
+from fairseq_caps.corpora.job import PrepareJob
+from fairseq_caps.corpora.known import Definition
+from fairseq_caps.corpora.reading.corpus import Corpus, Input
+from fairseq_caps.corpora.reading.reader import read_bitext, read_segments
 
 ADDRESS = (
     "https://raw.githubusercontent.com/multi30k/dataset/"
@@ -63,11 +63,9 @@ SHA256 = {
 }
 
 
-def locate(plan: Plan, reporter: Reporter) -> Corpus:
-    reader = Reader(plan.settings, reporter)
-
+def locate(job: PrepareJob) -> Corpus:
     def own(name: str) -> Path | None:
-        return download.find([f"{name}.gz", name], plan.corpus, data_dir=plan.data_dir)
+        return download.find([f"{name}.gz", name], job.corpus, data_dir=job.data_dir)
 
     def describe(name: str) -> Input:
         packed, plain = (f"sha256:{value}" for value in SHA256[name])
@@ -75,7 +73,7 @@ def locate(plan: Plan, reporter: Reporter) -> Corpus:
             return Input(f"{ADDRESS}{name}.gz", packed)
         found = Input.of(path)
         if found.checksum not in (packed, plain):
-            reporter.warn(f"{path} is not the published file; scores may not be comparable")
+            job.warn(f"{path} is not the published file; scores may not be comparable")
         return found
 
     def paths(stem: str) -> list[Path]:
@@ -83,19 +81,30 @@ def locate(plan: Plan, reporter: Reporter) -> Corpus:
             own(name)
             or download.fetch(
                 download.Remote(f"{name}.gz", (f"{ADDRESS}{name}.gz",), sha256=SHA256[name][0]),
-                plan.corpus,
-                data_dir=plan.data_dir,
+                job.corpus,
+                data_dir=job.data_dir,
                 wanted=[f"{other}.gz" for other in SHA256 if not own(other)],
             )
             for name in (f"{stem}.en", f"{stem}.de")
         ]
 
-    def read(stem: str) -> Segments:
-        return reader.segments(paths(stem))
+    def inputs(stem: str) -> list[Input]:
+        return [describe(f"{stem}.en"), describe(f"{stem}.de")]
 
-    corpus = Corpus(lambda _: [reader.bitext(paths("train"))])
-    corpus.train_inputs = [describe("train.en"), describe("train.de")]
-    for name, stem in STEMS.items():
-        corpus.inputs[name] = [describe(f"{stem}.en"), describe(f"{stem}.de")]
-        corpus.sets[name] = functools.partial(read, stem)
-    return corpus
+    return Corpus(
+        train_inputs=inputs("train"),
+        set_inputs={name: inputs(stem) for name, stem in STEMS.items()},
+        read_train=lambda _: [read_bitext(paths("train"), job)],
+        read_set=lambda name: read_segments(paths(STEMS[name]), job),
+    )
+
+
+DEFINITION = Definition(
+    name="multi30k",
+    about="Multi30k English-German: 29,000 pairs, a download of 1.4 MB",
+    locate=locate,
+    options={"data_dir": None},
+    langs=("en", "de"),
+    sets=tuple(STEMS),
+    lowercase_first=True,  # as its own tokenised files were made
+)

@@ -7,10 +7,9 @@ import itertools
 import re
 from collections.abc import Mapping, Sequence
 
-from fairseq_caps.corpora.options import Settings
-from fairseq_caps.corpora.progress import Reporter
-from fairseq_caps.corpora.sources import Bitext, Segments
-from fairseq_caps.corpora.words import is_chinese
+from fairseq_caps.corpora.job import PrepareJob
+from fairseq_caps.corpora.reading.corpus import Bitext, Segments
+from fairseq_caps.corpora.settings import is_chinese
 from fairseq_caps.errors import UsageError
 
 _SAMPLE = 1000  # lines
@@ -19,41 +18,43 @@ _RAW = re.compile(r"\w[.?!]\"?\s*$")
 _HAN = re.compile("[\u3400-\u9fff]")
 
 
-def check_training(bitext: Bitext, settings: Settings, reporter: Reporter) -> None:
+def check_training(bitext: Bitext, job: PrepareJob) -> None:
+    settings = job.settings
     sample = list(itertools.islice(bitext.pairs(), _SAMPLE))
     for index, lang in enumerate(settings.langs):
         lines, name = [pair[index] for pair in sample], f"the {lang} side of {bitext.name}"
         _check_script(lines, lang, name)
         declared = lang in (*settings.pretokenized, *settings.pretokenized_train)
-        if not declared and _most(_TOKENIZED, lines):
-            reporter.warn(
+        if not declared and _most_match(_TOKENIZED, lines):
+            job.warn(
                 f"{name} looks tokenised already; if it is, pass --pretokenized {lang}, or "
                 f"--pretokenized-train {lang} if the validation and test sets are raw"
             )
 
 
-def check_sets(sets: Mapping[str, Segments], settings: Settings, reporter: Reporter) -> None:
+def check_sets(sets: Mapping[str, Segments], job: PrepareJob) -> None:
+    settings = job.settings
     for set_name, segments in sets.items():
         sides = segments.source[:_SAMPLE], segments.references[0][:_SAMPLE]
         for lang, lines in zip(settings.langs, sides, strict=True):
             name = f"the {lang} side of {set_name}"
             _check_script(lines, lang, name)
             if lang in settings.pretokenized and _is_raw(lines, lang):
-                reporter.warn(
+                job.warn(
                     f"{name} looks raw, but --pretokenized leaves it as it is; if only the "
                     f"training text is tokenised, pass --pretokenized-train {lang} instead"
                 )
-            elif lang not in settings.pretokenized and _most(_TOKENIZED, lines):
-                reporter.warn(f"{name} looks tokenised, but is taken for raw text")
+            elif lang not in settings.pretokenized and _most_match(_TOKENIZED, lines):
+                job.warn(f"{name} looks tokenised, but is taken for raw text")
 
 
-def _most(pattern: re.Pattern[str], lines: Sequence[str]) -> bool:
+def _most_match(pattern: re.Pattern[str], lines: Sequence[str]) -> bool:
     return sum(bool(pattern.search(line)) for line in lines) > len(lines) / 2
 
 
 def _is_raw(lines: Sequence[str], lang: str) -> bool:
     if not is_chinese(lang):
-        return _most(_RAW, lines)
+        return _most_match(_RAW, lines)
     text = "".join(map(str.strip, lines))
     return text.count(" ") < 0.1 * len(_HAN.findall(text))
 

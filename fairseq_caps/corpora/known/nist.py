@@ -1,17 +1,17 @@
 """NIST OpenMT Chinese-English, from the user's own copies of the LDC's files."""
 
-import functools
+import dataclasses
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from fairseq_caps import download
-from fairseq_caps.corpora import custom
 from fairseq_caps.corpora.folder import MARKER
-from fairseq_caps.corpora.options import Plan
-from fairseq_caps.corpora.progress import Reporter
-from fairseq_caps.corpora.sources import Corpus, Reader, Segments
+from fairseq_caps.corpora.job import PrepareJob
+from fairseq_caps.corpora.known import OWN_FILES, Definition
+from fairseq_caps.corpora.reading import locating, reader
+from fairseq_caps.corpora.reading.corpus import Corpus, Segments
 from fairseq_caps.errors import UsageError
 
 _DEPTH = 6
@@ -23,22 +23,22 @@ _TRAINING = (
 )
 
 
-def locate(plan: Plan, reporter: Reporter) -> Corpus:
-    settings = plan.settings
-    root = download.data_folder(plan.data_dir)
-    if root and (root / plan.corpus).is_dir():
-        root = root / plan.corpus
+def locate(job: PrepareJob) -> Corpus:
+    settings = job.settings
+    root = download.data_folder(job.data_dir)
+    if root and (root / job.corpus).is_dir():
+        root = root / job.corpus
     where = f"in {root}" if root else f"in a folder named by --data-dir or {download.DATA_VARIABLE}"
 
-    places = plan.train
+    places = job.train
     if not places:
-        if not root or not all(custom.side(root / "train", lang) for lang in settings.langs):
+        if not root or not all(locating.language_file(root / "train", x) for x in settings.langs):
             raise UsageError(
                 f"expected {_TRAINING} {where}, or --train, with the sets mt02 to mt08 beside "
                 f"them. {_LICENCE}"
             )
         places = (root / "train",)
-    train = [custom.training_files(place, settings) for place in places]
+    train = [locating.training_files(place, settings) for place in places]
 
     candidates: dict[str, list[Path]] = {}
     for path in _walk(root) if root else ():
@@ -47,24 +47,30 @@ def locate(plan: Plan, reporter: Reporter) -> Corpus:
         if year := next(filter(None, map(_YEAR.search, parts)), None):
             candidates.setdefault(f"mt{year[1]}", []).append(path)
     sets, missing = {}, []
-    for name in (plan.valid, *plan.tests):
-        if name in plan.places:
-            sets[name] = custom.set_files(plan.places[name], settings, reporter)
-        elif found := custom.gather(name, candidates.get(name, []), settings, reporter):
+    for name in (job.valid, *job.tests):
+        if name in job.places:
+            sets[name] = locating.set_files(job.places[name], job)
+        elif found := locating.pick_set_files(name, candidates.get(name, []), job):
             sets[name] = found
         else:
             missing.append(name)
-    if plan.valid in missing:
-        raise UsageError(f"the validation set is missing: {_expected(plan.valid, where)}")
+    if job.valid in missing:
+        raise UsageError(f"the validation set is missing: {_expected(job.valid, where)}")
     if len(sets) == 1:
-        raise UsageError(f"no test set was found: {_expected(plan.tests[0], where)}")
+        raise UsageError(f"no test set was found: {_expected(job.tests[0], where)}")
     for name in missing:
-        reporter.warn(f"{name} is missing and is left out: {_expected(name, where)}")
+        job.warn(f"{name} is missing and is left out: {_expected(name, where)}")
 
-    corpus = custom.from_files(train, sets, Reader(settings, reporter))
-    for name, read in corpus.sets.items():
-        corpus.sets[name] = functools.partial(_four_references, name, read, reporter)
-    return corpus
+    def read_set(name: str) -> Segments:
+        segments = reader.read_segments(sets[name], job)
+        if len(segments.references) != 4:
+            job.warn(
+                f"{name}: published scores are against 4 references, and this has "
+                f"{len(segments.references)}; its BLEU will not be comparable"
+            )
+        return segments
+
+    return dataclasses.replace(reader.corpus_of_files(train, sets, job), read_set=read_set)
 
 
 def _expected(name: str, where: str) -> str:
@@ -88,11 +94,18 @@ def _walk(root: Path) -> Iterator[Path]:
         yield from filter(Path.is_file, paths)
 
 
-def _four_references(name: str, read: Callable[[], Segments], reporter: Reporter) -> Segments:
-    segments = read()
-    if len(segments.references) != 4:
-        reporter.warn(
-            f"{name}: published scores are against 4 references, and this has "
-            f"{len(segments.references)}; its BLEU will not be comparable"
-        )
-    return segments
+DEFINITION = Definition(
+    name="nist-zh-en",
+    about="NIST Chinese-English, from your own copies of the LDC's files",
+    locate=locate,
+    options={
+        **OWN_FILES,
+        "data_dir": None,
+        "vocab": "separate",
+        "vocab_size": 32_000,
+        "lowercase": True,
+        "max_words": 80,
+    },
+    langs=("zh", "en"),
+    sets=("mt02", "mt03", "mt04", "mt05", "mt06", "mt08"),
+)

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from fairseq_caps.corpora.options import Settings
-from fairseq_caps.corpora.progress import Reporter
+from fairseq_caps.corpora.job import PrepareJob
+from fairseq_caps.corpora.settings import Settings
 from fairseq_caps.errors import UsageError
 
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
@@ -14,17 +14,13 @@ _SAMPLE = 1000  # lines
 
 
 def rows(
-    path: Path,
-    lines: Iterator[str],
-    settings: Settings,
-    reporter: Reporter,
-    *,
-    references: bool = False,
+    path: Path, lines: Iterator[str], job: PrepareJob, *, references: bool = False
 ) -> Iterator[list[str]]:
     """The source and the references of each line; of a blank line, empty ones.
 
     Only a validation or test set needs all its `references`.
     """
+    settings = job.settings
     sample = list(itertools.islice(lines, _SAMPLE))
     quoted = _is_quoted([cell for line in sample for cell in line.split("\t") if cell.strip()])
     width, chosen = 0, [0, 1]
@@ -50,9 +46,9 @@ def rows(
                     f"and --columns in column {given[0] + 1}"
                 )
             if references and len(given) < len(settings.columns or ()):
-                reporter.warn(f"{path} has {width} columns, so some of --columns are not read")
+                job.warn(f"{path} has {width} columns, so some of --columns are not read")
             if width > 2 and not given and not titled:
-                reporter.warn(
+                job.warn(
                     f"{path} has {width} columns, and only the first two are read; "
                     "--columns 1,2,3 would take the third as a second reference"
                 )

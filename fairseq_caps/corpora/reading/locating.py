@@ -1,15 +1,12 @@
 """The user's own files: from a prefix to the files of a training, validation or test set."""
 
-import functools
 import itertools
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from fairseq_caps.corpora.options import Plan, Settings
-from fairseq_caps.corpora.progress import Reporter
-from fairseq_caps.corpora.sources import Corpus, Input, Reader
-from fairseq_caps.corpora.words import is_chinese
+from fairseq_caps.corpora.job import PrepareJob
+from fairseq_caps.corpora.settings import Settings, is_chinese
 from fairseq_caps.errors import UsageError
 from fairseq_caps.text.lines import iter_lines
 
@@ -18,28 +15,13 @@ _SET_TAG = re.compile(r"<(srcset|refset|tstset)\b([^>]*)>", re.I)
 _SOURCE_LANG = re.compile(r"""srclang\s*=\s*["']?(\w+)""", re.I)
 
 
-def locate(plan: Plan, reporter: Reporter) -> Corpus:
-    train = [training_files(place, plan.settings) for place in plan.train]
-    sets = {name: set_files(place, plan.settings, reporter) for name, place in plan.places.items()}
-    return from_files(train, sets, Reader(plan.settings, reporter))
-
-
-def from_files(train: list[list[Path]], sets: dict[str, list[Path]], reader: Reader) -> Corpus:
-    corpus = Corpus(lambda _: [reader.bitext(paths) for paths in train])
-    corpus.train_inputs = [Input.of(path) for paths in train for path in paths]
-    for name, paths in sets.items():
-        corpus.inputs[name] = [Input.of(path) for path in paths]
-        corpus.sets[name] = functools.partial(reader.segments, paths)
-    return corpus
-
-
-def side(prefix: Path, lang: str) -> Path | None:
+def language_file(prefix: Path, lang: str) -> Path | None:
     paths = (Path(f"{prefix}.{lang}{suffix}") for suffix in ("", ".gz"))
     return next((path for path in paths if path.is_file()), None)
 
 
 def training_files(place: Path, settings: Settings) -> list[Path]:
-    found = [side(place, lang) for lang in settings.langs]
+    found = [language_file(place, lang) for lang in settings.langs]
     if not any(found) and place.is_file():
         return [place]
     if not all(found):
@@ -47,17 +29,20 @@ def training_files(place: Path, settings: Settings) -> list[Path]:
     return [path for path in found if path]
 
 
-def set_files(place: Path, settings: Settings, reporter: Reporter) -> list[Path]:
+def set_files(place: Path, job: PrepareJob) -> list[Path]:
     """The source and then the references; or one file that holds them all."""
-    source, target = _patterns(settings)
+    settings = job.settings
+    source, target = _name_endings(settings)
     own = re.compile(rf"{re.escape(place.name)}[._-](?:{source}|{target})", re.I)
     siblings = sorted(place.parent.iterdir()) if place.parent.is_dir() else []
     siblings = [path for path in siblings if path.name.startswith(place.name) and path.is_file()]
     plain = [path for path in siblings if own.fullmatch(path.name)]
     roles = ("src", "source"), ("ref", "reference")
     for lang, aliases in zip(settings.langs, roles, strict=True):  # a language outranks a role
-        if side(place, lang):
-            others = [side(place, alias) for alias in aliases if alias not in settings.langs]
+        if language_file(place, lang):
+            others = [
+                language_file(place, alias) for alias in aliases if alias not in settings.langs
+            ]
             plain = [path for path in plain if path not in others]
     if not plain and place.is_file():
         return [place]
@@ -68,9 +53,11 @@ def set_files(place: Path, settings: Settings, reporter: Reporter) -> list[Path]
     ]
     inside = sorted(path for path in place.iterdir() if path.is_file()) if place.is_dir() else []
     for candidates in (plain, markup, inside):
-        if found := gather(str(place), candidates, settings, reporter):
+        if found := pick_set_files(str(place), candidates, job):
             return found
-    lacking = settings.target_lang if side(place, settings.source_lang) else settings.source_lang
+    lacking = (
+        settings.target_lang if language_file(place, settings.source_lang) else settings.source_lang
+    )
     raise _missing(place, lacking, settings)
 
 
@@ -83,7 +70,7 @@ def _missing(place: Path, lang: str, settings: Settings) -> UsageError:
     )
 
 
-def _patterns(settings: Settings) -> tuple[str, str]:
+def _name_endings(settings: Settings) -> tuple[str, str]:
     """How the names of a plain source and of a plain reference end. The group is its number."""
     source, target = settings.langs
     spellings = "|zh|cn|ch" if is_chinese(source) else ""
@@ -94,22 +81,29 @@ def _patterns(settings: Settings) -> tuple[str, str]:
     )
 
 
-def gather(
-    name: str, candidates: Sequence[Path], settings: Settings, reporter: Reporter
-) -> list[Path] | None:
+def pick_set_files(name: str, candidates: Sequence[Path], job: PrepareJob) -> list[Path] | None:
     """Pick one set's source and references out of `candidates`. mteval files come first."""
-    marked = {path: _kinds(path, settings) for path in candidates if _MARKUP.search(path.name)}
+    return _pick_mteval(name, candidates, job.settings) or _pick_plain(name, candidates, job)
+
+
+def _pick_mteval(name: str, candidates: Sequence[Path], settings: Settings) -> list[Path] | None:
+    marked = {
+        path: _mteval_kinds(path, settings) for path in candidates if _MARKUP.search(path.name)
+    }
     sources = [path for path, kinds in marked.items() if "srcset" in kinds]
     references = [path for path, kinds in marked.items() if "refset" in kinds]
-    if sources and references:
-        # A package may hold the set in other languages too, and both as SGML and as XML.
-        sources = [p for p in sources if _named_lang(p) == settings.source_lang] or sources
-        references = [p for p in references if _named_lang(p) == settings.target_lang] or references
-        chosen = _only(name, "source", [p for p in sources if ".xml" in p.suffixes] or sources)
-        references = [p for p in references if p.suffix == chosen.suffix] or references
-        return [chosen, *(path for path in references if path != chosen)]
+    if not sources or not references:
+        return None
+    # A package may hold the set in other languages too, and both as SGML and as XML.
+    sources = [p for p in sources if _named_lang(p) == settings.source_lang] or sources
+    references = [p for p in references if _named_lang(p) == settings.target_lang] or references
+    chosen = _only(name, "source", [p for p in sources if ".xml" in p.suffixes] or sources)
+    references = [p for p in references if p.suffix == chosen.suffix] or references
+    return [chosen, *(path for path in references if path != chosen)]
 
-    source, target = (re.compile(rf"(?:^|[._-]){p}$", re.I) for p in _patterns(settings))
+
+def _pick_plain(name: str, candidates: Sequence[Path], job: PrepareJob) -> list[Path] | None:
+    source, target = (re.compile(rf"(?:^|[._-]){p}$", re.I) for p in _name_endings(job.settings))
     sources = [path for path in candidates if source.search(path.name)]
     series: dict[tuple[Path, str], dict[int, Path]] = {}
     single = []
@@ -138,9 +132,9 @@ def gather(
     own = [p for p in single if p.parent == folder and p.name.startswith(start.rstrip("._-"))]
     if own and first == 1:  # ref, ref1, ref2; but wget numbers its copies so too
         references.insert(0, _only(name, "first reference", own))
-        reporter.warn(f"{name}: {', '.join(p.name for p in references)} are all read as references")
+        job.warn(f"{name}: {', '.join(p.name for p in references)} are all read as references")
     elif single:
-        reporter.warn(
+        job.warn(
             f"{name}: the references are {references[0].name} to {references[-1].name}; "
             f"{single[0]} is not read"
         )
@@ -161,7 +155,7 @@ def _named_lang(path: Path) -> str:
     return _MARKUP.sub("", path.name).rpartition(".")[2]
 
 
-def _kinds(path: Path, settings: Settings) -> set[str]:
+def _mteval_kinds(path: Path, settings: Settings) -> set[str]:
     """Which of a source and references in our direction the file holds."""
     text = "\n".join(itertools.islice(iter_lines(path, encoding="latin-1"), 200_000))
     named = _named_lang(path)

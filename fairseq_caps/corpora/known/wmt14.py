@@ -1,14 +1,14 @@
 """WMT14 English-German (Bojar et al. 2014): the corpora of 2014, and the full newstest2014."""
 
-import functools
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from fairseq_caps import download
-from fairseq_caps.corpora.options import Plan
-from fairseq_caps.corpora.progress import Reporter
-from fairseq_caps.corpora.sources import Bitext, Corpus, Input, Reader, Segments
+from fairseq_caps.corpora.job import PrepareJob
+from fairseq_caps.corpora.known import Definition
+from fairseq_caps.corpora.reading.corpus import Bitext, Corpus, Input, Segments
+from fairseq_caps.corpora.reading.reader import read_bitext, read_segments
 from fairseq_caps.download import Remote
 from fairseq_caps.errors import UsageError
 
@@ -65,11 +65,11 @@ SETS = {
 }
 
 
-class _Part:
+class _ArchiveFiles:
     """An archive's two files, wherever they are to come from."""
 
-    def __init__(self, archive: Archive, plan: Plan, reporter: Reporter, plain: str = "") -> None:
-        self._archive, self._plan, self._reporter = archive, plan, reporter
+    def __init__(self, archive: Archive, job: PrepareJob, plain: str = "") -> None:
+        self._archive, self._job = archive, job
         remote = archive.remote
         algorithm = "sha256" if remote.sha256 else "md5"
         published = f"{algorithm}:{remote.sha256 or remote.md5}"
@@ -84,12 +84,12 @@ class _Part:
         self.published = self.inputs[0].checksum == published
 
     def _find(self, *names: str) -> Path | None:
-        return download.find(names, self._plan.corpus, data_dir=self._plan.data_dir)
+        return download.find(names, self._job.corpus, data_dir=self._job.data_dir)
 
     def _find_unpacked(self, plain: str) -> list[Path]:
         members = self._archive.members
-        forms = [members, tuple(member.rpartition("/")[2] for member in members)]
-        for names in forms + ([(f"{plain}.en", f"{plain}.de")] if plain else []):
+        layouts = [members, tuple(member.rpartition("/")[2] for member in members)]
+        for names in layouts + ([(f"{plain}.en", f"{plain}.de")] if plain else []):
             if all(found := [self._find(name, f"{name}.gz") for name in names]):
                 return [path for path in found if path]
         return []
@@ -100,45 +100,41 @@ class _Part:
 
     def fetch(self, wanted: list[str]) -> None:
         if self.wanted:
-            remote, plan = self._archive.remote, self._plan
-            self._packed = download.fetch(
-                remote, plan.corpus, data_dir=plan.data_dir, wanted=wanted
-            )
+            remote, job = self._archive.remote, self._job
+            self._packed = download.fetch(remote, job.corpus, data_dir=job.data_dir, wanted=wanted)
 
     def paths(self, scratch: Path) -> list[Path]:
         if not self._packed:
             return self._unpacked
-        self._reporter.say(f"unpacking {self._packed.name}")
+        self._job.say(f"unpacking {self._packed.name}")
         targets = {name: scratch / name.rpartition("/")[2] for name in self._archive.members}
         download.extract(self._packed, targets)
         if not self.published:
-            self._reporter.warn(
+            self._job.warn(
                 f"{self._packed} is whole, but its checksum is not the published archive's"
             )
         return list(targets.values())
 
 
-def locate(plan: Plan, reporter: Reporter) -> Corpus:
-    reader = Reader(plan.settings, reporter)
-    parts = [_Part(archive, plan, reporter) for archive in TRAINING]
-    sets = {name: _Part(archive, plan, reporter, plain=name) for name, archive in SETS.items()}
+def locate(job: PrepareJob) -> Corpus:
+    parts = [_ArchiveFiles(archive, job) for archive in TRAINING]
+    sets = {name: _ArchiveFiles(archive, job, plain=name) for name, archive in SETS.items()}
     wanted = [name for part in (*parts, *sets.values()) for name in part.wanted]
 
-    def train(scratch: Path) -> list[Bitext]:
+    def read_train(scratch: Path) -> list[Bitext]:
         for part in parts:
             part.fetch(wanted)
-        bitexts = [reader.bitext(part.paths(scratch)) for part in parts]
+        bitexts = [read_bitext(part.paths(scratch), job) for part in parts]
         count = sum(bitext.count for bitext in bitexts)
         if count != TRAINING_PAIRS and not all(part.published for part in parts):
-            reporter.warn(
-                f"the training files hold {count:,} pairs; WMT14's hold {TRAINING_PAIRS:,}"
-            )
+            job.warn(f"the training files hold {count:,} pairs; WMT14's hold {TRAINING_PAIRS:,}")
         return bitexts
 
-    def read(name: str, part: _Part) -> Segments:
+    def read_set(name: str) -> Segments:
+        part = sets[name]
         part.fetch(wanted)
         with tempfile.TemporaryDirectory() as scratch:
-            segments = reader.segments(part.paths(Path(scratch)))
+            segments = read_segments(part.paths(Path(scratch)), job)
         count, origin = len(segments.source), part.inputs[0].origin
         if count == FILTERED_SEGMENTS:
             raise UsageError(
@@ -146,11 +142,22 @@ def locate(plan: Plan, reporter: Reporter) -> Corpus:
                 "papers report on the 3,003 of test-full.tgz"
             )
         if count != SETS[name].segments:
-            reporter.warn(f"{origin} has {count:,} segments; {name} has {SETS[name].segments:,}")
+            job.warn(f"{origin} has {count:,} segments; {name} has {SETS[name].segments:,}")
         return segments
 
-    corpus = Corpus(train, [found for part in parts for found in part.inputs])
-    for name, part in sets.items():
-        corpus.inputs[name] = part.inputs
-        corpus.sets[name] = functools.partial(read, name, part)
-    return corpus
+    return Corpus(
+        train_inputs=[found for part in parts for found in part.inputs],
+        set_inputs={name: part.inputs for name, part in sets.items()},
+        read_train=read_train,
+        read_set=read_set,
+    )
+
+
+DEFINITION = Definition(
+    name="wmt14-en-de",
+    about="WMT14 English-German: 4.5M pairs, a download of 1.7 GB",
+    locate=locate,
+    options={"data_dir": None, "vocab_size": 32_000, "max_words": 80},
+    langs=("en", "de"),
+    sets=tuple(SETS),
+)

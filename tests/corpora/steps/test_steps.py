@@ -10,9 +10,9 @@ from sacremoses import MosesPunctNormalizer, MosesTokenizer
 from subword_nmt.apply_bpe import BPE
 from subword_nmt.learn_bpe import learn_bpe
 
-from fairseq_caps.corpora import binary, merges, stages
 from fairseq_caps.corpora.options import resolve
-from fairseq_caps.corpora.words import Words
+from fairseq_caps.corpora.steps import binary, blocks, cleaning, merges
+from fairseq_caps.corpora.steps.words import Words
 from fairseq_caps.text.lines import read_lines
 
 PIECES = [
@@ -91,8 +91,8 @@ def test_files_are_those_of_the_usual_tools(small, vocab, monkeypatch):
     from fairseq import options
     from fairseq_cli import preprocess
 
-    monkeypatch.setattr(stages, "CHUNK_PAIRS", 7)
-    monkeypatch.setattr(stages, "CHUNK_BYTES", 500)
+    monkeypatch.setattr(cleaning, "CHUNK_PAIRS", 7)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 500)
     small.write_pairs("news", [*small.pairs["news"], ("", "Qualm."), ("A riverhouse?", "")])
     prepared = small(vocab=vocab, workers=2)
 

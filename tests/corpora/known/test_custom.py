@@ -197,10 +197,10 @@ def test_pretokenized_text_stays_as_it_is(small, capsys):
 
 
 def test_options_resolve_with_no_data():
-    plan = resolve("nist-zh-en", data_dir="nowhere", pretokenized=["zh"])
-    assert (plan.valid, *plan.tests) == ("mt02", "mt03", "mt04", "mt05", "mt06", "mt08")
-    assert plan.settings.langs == ("zh", "en")
-    assert plan.settings.lowercase
-    assert not plan.settings.joint
-    plan = resolve("custom", source_lang="a", target_lang="b", train="t", valid="x/v", test="n=x/y")
-    assert (plan.valid, plan.tests) == ("v", ("n",))
+    job = resolve("nist-zh-en", data_dir="nowhere", pretokenized=["zh"])
+    assert (job.valid, *job.tests) == ("mt02", "mt03", "mt04", "mt05", "mt06", "mt08")
+    assert job.settings.langs == ("zh", "en")
+    assert job.settings.lowercase
+    assert not job.settings.joint
+    job = resolve("custom", source_lang="a", target_lang="b", train="t", valid="x/v", test="n=x/y")
+    assert (job.valid, job.tests) == ("v", ("n",))

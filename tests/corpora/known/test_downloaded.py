@@ -9,8 +9,9 @@ import tarfile
 import pytest
 
 from fairseq_caps import files
-from fairseq_caps.corpora import multi30k as multi30k_module
-from fairseq_caps.corpora import prepare, wmt14
+from fairseq_caps.corpora import prepare
+from fairseq_caps.corpora.known import multi30k as multi30k_module
+from fairseq_caps.corpora.known import wmt14
 from fairseq_caps.errors import UsageError
 from fairseq_caps.text.lines import read_lines
 

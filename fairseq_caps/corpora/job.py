@@ -1,0 +1,41 @@
+"""One call of `prepare`: what it is asked to do, and what it says while it works."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fairseq_caps.corpora.settings import Settings
+from fairseq_caps.display import progress
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrepareJob:
+    corpus: str
+    settings: Settings
+    valid: str
+    tests: tuple[str, ...]  # a corpus may leave out those that it does not find
+    train: tuple[Path, ...]  # the user's prefixes or tab-separated files
+    places: dict[str, Path]  # the same, for validation and test sets by name
+    data_dir: Path | None
+    cores: int
+    overwrite: bool
+    quiet: bool
+    warnings: list[str] = field(default_factory=list)  # so far; the manifest keeps them
+
+    def say(self, text: str) -> None:
+        if not self.quiet:
+            progress.say(text)
+
+    def warn(self, text: str) -> None:
+        if text not in self.warnings:
+            self.warnings.append(text)
+            progress.say(f"warning: {text}")
+
+    @contextlib.contextmanager
+    def task(self, title: str, total: int | None) -> Iterator[progress.Task]:
+        start = time.monotonic()
+        with progress.task(title, total, quiet=self.quiet) as show:
+            yield show
+        self.say(f"{title}: done in {time.monotonic() - start:.1f} s")

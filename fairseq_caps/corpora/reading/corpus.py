@@ -1,0 +1,47 @@
+"""A corpus as the steps see it, whatever files it came in."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from fairseq_caps import files
+
+
+@dataclass(frozen=True)
+class Input:
+    """A file, known by its checksum: it may move without counting as changed."""
+
+    origin: str  # a path or an address
+    checksum: str  # "sha256:..." or "md5:..."
+
+    @classmethod
+    def of(cls, path: Path, algorithm: str = "sha256") -> "Input":
+        origin = bytes(path.absolute()).decode(errors="replace")  # the manifest is UTF-8
+        return cls(origin, f"{algorithm}:{files.checksum(path, algorithm)}")
+
+
+@dataclass(frozen=True)
+class Bitext:
+    """Training pairs whose files have been read through once, and found sound."""
+
+    name: str
+    count: int
+    pairs: Callable[[], Iterator[tuple[str, str]]]
+
+
+@dataclass(frozen=True)
+class Segments:
+    """A validation or test set."""
+
+    source: list[str]
+    references: list[list[str]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Corpus:
+    """Inputs are known at once. The rest is read, or downloaded, only if there is work to do."""
+
+    train_inputs: list[Input]
+    set_inputs: dict[str, list[Input]]  # by the name of the set, validation first
+    read_train: Callable[[Path], list[Bitext]]  # takes a folder to unpack into
+    read_set: Callable[[str], Segments]

@@ -1,0 +1,114 @@
+"""Which encoding a file is in: Unicode, else the one given, else GB18030 for Chinese."""
+
+import contextlib
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from fairseq_caps.corpora.job import PrepareJob
+from fairseq_caps.corpora.settings import is_chinese
+from fairseq_caps.errors import UsageError
+from fairseq_caps.text.lines import EncodingError, iter_lines, read_with_fallback
+
+MAX_LINE_BYTES = 1_000_000
+
+_HAN = re.compile("[\u3000-\u303f\u4e00-\u9fff\uff00-\uffef\u2010-\u2027]")
+
+
+class UndecodableError(UsageError):
+    """No encoding that may be tried fits the file. `line` is the first that is not Unicode."""
+
+    def __init__(self, path: Path, line: int, reason: str) -> None:
+        super().__init__(path, line, reason)
+        self.path, self.line, self.reason = path, line, reason
+
+    def __str__(self) -> str:
+        return f"{self.path}, line {self.line:,}: not UTF-8, {self.reason}"
+
+
+@dataclass(frozen=True)
+class TextFile:
+    """A file that has been decoded once, and may be streamed again."""
+
+    path: Path
+    encoding: str | None
+    count: int  # of lines
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __iter__(self) -> Iterator[str]:
+        return _lines(self.path, self.encoding)
+
+
+def read_whole(path: Path, job: PrepareJob, *langs: str) -> list[str]:
+    """Like `scan`, for a small file. If it is XML, it may name its own encoding."""
+    try:
+        return list(scan(path, job, *langs))
+    except (EncodingError, UndecodableError):
+        with contextlib.suppress(UsageError):
+            if next(_lines(path, "latin-1")).startswith("<?xml"):
+                return read_with_fallback(path)
+        raise
+
+
+def scan(path: Path, job: PrepareJob, *langs: str) -> TextFile:
+    """Unicode comes first, so that one `--encoding` serves a mixed set of files."""
+    given = job.settings.encoding
+    count = non_ascii = 0
+    try:
+        for line in _lines(path, None):
+            count += 1
+            if non_ascii < 8 and not line.isascii():
+                non_ascii += _count_non_ascii(line)
+        if non_ascii or not given:
+            return TextFile(path, None, count)
+    except EncodingError:
+        chinese = any(map(is_chinese, langs))
+        if not given and not chinese:
+            raise
+        if non_ascii >= 8:  # another encoding would garble the sound lines
+            raise UndecodableError(
+                path,
+                count + 1,
+                "though the lines before it are; the file is damaged or mixes encodings, and "
+                "--encoding cannot mend that",
+            ) from None
+        if not given or (chinese and _is_single_byte(given)):  # meant for the other language
+            return _scan_gb18030(path, count + 1, job)
+    return TextFile(path, given, sum(1 for _ in _lines(path, given)))
+
+
+def _scan_gb18030(path: Path, bad_line: int, job: PrepareJob) -> TextFile:
+    advice = "name the file's encoding with --encoding (big5, for example)"
+    count = 0
+    try:
+        for _ in _lines(path, "gb18030"):
+            count += 1
+    except EncodingError:
+        reason = f"and line {count + 1:,} is not GB18030; {advice}"
+        raise UndecodableError(path, bad_line, reason) from None
+    # Big5 decodes as GB18030 too, but to kana, Greek and private characters.
+    sample = "".join(itertools.islice(_lines(path, "gb18030"), 2000))
+    if len(_HAN.findall(sample)) < 0.9 * _count_non_ascii(sample):
+        reason = f"and as GB18030 it does not look like Chinese; {advice}"
+        raise UndecodableError(path, bad_line, reason)
+    job.say(f"{path} is not UTF-8; reading it as GB18030")
+    return TextFile(path, "gb18030", count)
+
+
+def _lines(path: Path, encoding: str | None) -> Iterator[str]:
+    return iter_lines(path, encoding=encoding, max_bytes=MAX_LINE_BYTES)
+
+
+def _count_non_ascii(text: str) -> int:
+    return sum(not character.isascii() for character in text)
+
+
+def _is_single_byte(encoding: str) -> bool:
+    try:
+        return len("\u4e2d".encode("gb18030").decode(encoding, "replace")) == 2
+    except LookupError:
+        return False  # for the reader to refuse

@@ -1,0 +1,115 @@
+"""The training pairs as words, without those that are empty, too long or lopsided."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from fairseq_caps.corpora import workers
+from fairseq_caps.corpora.job import PrepareJob
+from fairseq_caps.corpora.reading import mismatches
+from fairseq_caps.corpora.reading.corpus import Bitext
+from fairseq_caps.corpora.settings import Settings
+from fairseq_caps.corpora.steps.blocks import BLOCK_BYTES, as_block
+from fairseq_caps.corpora.steps.words import Words
+from fairseq_caps.errors import UsageError
+
+Counts = Counter[str]
+
+CHUNK_PAIRS = 2_000
+# Learning BPE goes over a word again at each merge within it.
+MAX_WORD_CHARACTERS = 1_000
+REASONS = ("empty", "too_long", "long_word", "length_ratio")
+
+
+def _reason_to_drop(source: list[str], target: list[str], settings: Settings) -> str | None:
+    shorter, longer = sorted((len(source), len(target)))
+    if not shorter:
+        return "empty"
+    if longer > settings.max_words:
+        return "too_long"
+    if max(map(len, source + target)) > MAX_WORD_CHARACTERS:
+        return "long_word"
+    if settings.max_ratio and longer > settings.max_ratio * shorter:
+        return "length_ratio"
+    return None
+
+
+def _chunks(pairs: Iterable[tuple[str, str]]) -> Iterator[list[tuple[str, str]]]:
+    chunk, size = [], 0
+    for pair in pairs:
+        chunk.append(pair)
+        size += len(pair[0]) + len(pair[1])
+        if len(chunk) == CHUNK_PAIRS or size > BLOCK_BYTES:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
+
+
+def tokenize_and_clean(bitexts: list[Bitext], folder: Path, job: PrepareJob) -> dict[str, Any]:
+    """Write train.LANG and counts.LANG from the pairs that pass cleaning."""
+    settings = job.settings
+    source_words, target_words = (Words(lang, settings, training=True) for lang in settings.langs)
+    for bitext in bitexts:
+        mismatches.check_training(bitext, job)
+    source_words.split("a"), target_words.split("a")  # loaded here, the workers share the rules
+
+    def work(chunk: list[tuple[str, str]]) -> tuple[list[bytes], list[Counts], Counts]:
+        kept: tuple[list[str], list[str]] = [], []
+        counts: list[Counts] = [Counter(), Counter()]
+        fates: Counts = Counter()
+        for source, target in chunk:
+            # Some of Moses' rules take quadratic time, so a hopeless line is not tokenised.
+            if max(len(source), len(target)) > max(10_000, 100 * settings.max_words):
+                fates["too_long"] += 1
+                continue
+            pair = source_words.split(source), target_words.split(target)
+            reason = _reason_to_drop(*pair, settings)
+            fates[reason or "kept"] += 1
+            if not reason:
+                for lines, counter, words in zip(kept, counts, pair, strict=True):
+                    lines.append(" ".join(words))
+                    counter.update(words)
+        return [as_block(lines) for lines in kept], counts, fates
+
+    total = sum(bitext.count for bitext in bitexts)
+    totals: list[Counts] = [Counter(), Counter()]
+    fates: Counts = Counter()
+    chunks = _chunks(pair for bitext in bitexts for pair in bitext.pairs())
+    with contextlib.ExitStack() as stack:
+        show = stack.enter_context(job.task("tokenising and cleaning", total))
+        outputs = [stack.enter_context(open(folder / f"train.{x}", "wb")) for x in settings.langs]
+        for texts, counts, some in stack.enter_context(workers.mapped(work, chunks, job.cores)):
+            for output, text, counter, more in zip(outputs, texts, totals, counts, strict=True):
+                output.write(text)
+                counter.update(more)
+            fates.update(some)
+            show(fates.total())
+    names = ", ".join(bitext.name for bitext in bitexts)
+    if fates.total() != total:
+        raise UsageError(f"{names}: the training files changed while they were being read")
+    dropped = {reason: fates[reason] for reason in REASONS}
+    why = describe_dropped(dropped, settings)
+    if not fates["kept"]:
+        raise UsageError(f"{names}: no pair is left after cleaning ({why})")
+    if fates["kept"] < 0.9 * total:
+        job.warn(
+            f"cleaning dropped {1 - fates['kept'] / total:.0%} of the training pairs "
+            f"({why}); see --max-words and --max-ratio"
+        )
+    for lang, counter in zip(settings.langs, totals, strict=True):
+        with open(folder / f"counts.{lang}", "w", encoding="utf-8") as file:
+            file.writelines(f"{word} {count}\n" for word, count in counter.most_common())
+    return {"read": total, "kept": fates["kept"], "dropped": dropped}
+
+
+def describe_dropped(dropped: dict[str, int], settings: Settings) -> str:
+    phrases = {
+        "empty": "with an empty side",
+        "too_long": f"over {settings.max_words} words",
+        "long_word": f"with a word over {MAX_WORD_CHARACTERS:,} characters",
+        "length_ratio": f"with a length ratio over {settings.max_ratio:g}",
+    }
+    return ", ".join(f"{count:,} {phrases[reason]}" for reason, count in dropped.items() if count)

@@ -1,0 +1,93 @@
+"""The validation and test sets, written raw and binarised, with no line left out."""
+
+from pathlib import Path
+from typing import Any
+
+from fairseq_caps.corpora.job import PrepareJob
+from fairseq_caps.corpora.reading.corpus import Segments
+from fairseq_caps.corpora.steps.binary import split_prefix
+from fairseq_caps.corpora.steps.blocks import as_block, read_blocks
+from fairseq_caps.corpora.steps.codec import Codec
+
+_FAIRSEQ_POSITIONS = 1024
+
+
+def write_sets(
+    sets: dict[str, Segments], codecs: dict[str, Codec], tokenized: Path, out: Path, job: PrepareJob
+) -> list[dict[str, Any]]:
+    """Returns the manifest's entries."""
+    source_lang, target_lang = langs = job.settings.langs
+    split_source = codecs[source_lang].words.split
+    sources = {
+        name: [" ".join(split_source(line)) for line in segments.source]
+        for name, segments in sets.items()
+    }
+    seen = _seen_in_training(tokenized / f"train.{source_lang}", set().union(*sources.values()))
+    entries = []
+    for index, (name, segments) in enumerate(sets.items()):
+        source, *references = _write_raw(name, segments, out, langs)
+        splits = ["valid"] if index == 0 else [name, "test"] if index == 1 else [name]
+        unknown = {}
+        for lang, raw in (source_lang, segments.source), (target_lang, segments.references[0]):
+            lines, dictionary = list(map(codecs[lang].encode, raw)), codecs[lang].dictionary
+            for split in splits:
+                prefix = split_prefix(out / "data-bin", split, lang, langs)
+                dictionary.write(prefix, [dictionary.encode(lines)])
+            symbols = " ".join(lines).split()
+            missed = sum(symbol not in dictionary.ids for symbol in symbols)
+            unknown[lang] = round(missed / max(1, len(symbols)), 6)
+            _warn_if_too_long(name, lang, lines, job)
+        _warn_if_empty(name, segments, job)
+        if overlap := sum(sentence in seen for sentence in sources[name]):
+            job.warn(
+                f"{overlap:,} of the {len(segments.source):,} source sentences of {name} also "
+                "occur in the training data, which flatters its score"
+            )
+        entries.append(
+            {
+                "name": name,
+                "split": splits[0],
+                "source": source,
+                "references": references,
+                "segments": len(segments.source),
+                "unknown_rate": unknown,
+                "in_training": overlap,
+            }
+        )
+    return entries
+
+
+def _write_raw(name: str, segments: Segments, out: Path, langs: tuple[str, str]) -> list[str]:
+    texts = {f"raw/{name}.{langs[0]}": segments.source}
+    for number, lines in enumerate(segments.references):
+        texts[f"raw/{name}.{langs[1]}{number if segments.references[1:] else ''}"] = lines
+    for path, lines in texts.items():
+        (out / path).write_bytes(as_block(lines))
+    return list(texts)
+
+
+def _warn_if_too_long(name: str, lang: str, lines: list[str], job: PrepareJob) -> None:
+    for number, line in enumerate(lines, 1):
+        if (length := len(line.split())) >= _FAIRSEQ_POSITIONS:
+            job.warn(
+                f"{name}, segment {number:,} ({lang}): {length:,} subwords; "
+                "fairseq needs --max-source-positions and --max-target-positions above that"
+            )
+            return
+
+
+def _warn_if_empty(name: str, segments: Segments, job: PrepareJob) -> None:
+    sides = zip(segments.source, map("".join, zip(*segments.references, strict=True)), strict=True)
+    if empty := [number for number, pair in enumerate(sides, 1) if not all(map(str.strip, pair))]:
+        job.warn(
+            f"{name}: {len(empty):,} of {len(segments.source):,} segments have an empty source or "
+            f"no reference, first segment {empty[0]:,}; they are kept"
+        )
+
+
+def _seen_in_training(tokenized: Path, sentences: set[str]) -> set[str]:
+    wanted = {sentence.encode() for sentence in sentences if sentence}
+    seen: set[bytes] = set()
+    for block in read_blocks(tokenized):
+        seen |= wanted.intersection(block.split(b"\n"))
+    return {sentence.decode() for sentence in seen}

@@ -1,0 +1,61 @@
+"""Raw text to words and back: Moses' rules by sacremoses, and Chinese words by jieba."""
+
+import re
+import unicodedata
+
+from fairseq_caps.corpora.settings import Settings, is_chinese, without_region
+from fairseq_caps.corpora.steps import moses
+
+# Control characters and line separators are spaces; characters that only guide typesetting vanish.
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+_INVISIBLE = re.compile("[\xad\u200b\u2060\ufeff]")
+# Full-width digits and letters. Chinese punctuation stays as it is.
+_NARROW = {
+    code: code - 0xFEE0
+    for first, last in ((0xFF10, 0xFF19), (0xFF21, 0xFF3A), (0xFF41, 0xFF5A))
+    for code in range(first, last + 1)
+}
+_WIDE = (
+    "[\xb7\u2014\u2018\u2019\u201c\u201d\u2026\u2e80-\u9fff\uf900-\ufaff\ufe30-\ufe4f"
+    "\uff00-\uffef\U00020000-\U0003ffff]"
+)
+_SPACE_BY_WIDE = re.compile(f"(?<={_WIDE}) | (?={_WIDE})")
+
+
+class Words:
+    """One language's way from a raw line to words, and back."""
+
+    def __init__(self, lang: str, settings: Settings, *, training: bool = False) -> None:
+        self._lang = without_region(lang)
+        self._chinese = is_chinese(lang)
+        # Raw sets are tokenised with no escapes, so the training text must lose its own.
+        self._unescape = training and lang in settings.pretokenized_train
+        self._pretokenized = lang in settings.pretokenized or self._unescape
+        self._lowercase = settings.lowercase
+        self._lowercase_first = settings.lowercase_first
+
+    def split(self, line: str) -> list[str]:
+        """No word holds white space of any kind, so every later tool sees the same words."""
+        if not line.isprintable():
+            line = _INVISIBLE.sub("", _CONTROL.sub(" ", line))
+        line = unicodedata.normalize("NFC", line)
+        if self._unescape:
+            line = moses.detokenizer("en").unescape_xml(line).replace(" @-@ ", "-")
+        if self._lowercase_first:
+            line = line.lower()
+        if not self._pretokenized:
+            line = _jieba(line) if self._chinese else moses.tokenizer(self._lang)(line)
+        return (line.lower() if self._lowercase else line).split()
+
+    def join(self, words: list[str]) -> str:
+        if self._pretokenized:  # so are the references
+            return " ".join(words)
+        if self._chinese:
+            return _SPACE_BY_WIDE.sub("", moses.detokenizer("en").detokenize(words, unescape=False))
+        return moses.detokenizer(self._lang).detokenize(words, unescape=False)
+
+
+def _jieba(line: str) -> str:
+    import rjieba
+
+    return " ".join(rjieba.cut(line.translate(_NARROW)))
