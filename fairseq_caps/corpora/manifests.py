@@ -6,6 +6,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 import fairseq_caps
 from fairseq_caps.corpora.folder import FORMAT, MANIFEST, MARKER
 from fairseq_caps.corpora.job import PrepareJob
@@ -26,10 +28,10 @@ def read(folder: Path) -> dict[str, Any]:
         manifest = json.loads(path.read_bytes())
         if manifest["format"] == FORMAT:
             check_format_version(path, manifest["format_version"], FORMAT_VERSION)
-            Settings.from_json(manifest["settings"])
+            Settings.taken_from(manifest["settings"])
             if {"corpus", "inputs", "train", "sets", "files", "warnings"} <= manifest.keys():
                 return manifest
-    except (json.JSONDecodeError, UnicodeError, KeyError, TypeError):
+    except (json.JSONDecodeError, UnicodeError, KeyError, TypeError, ValidationError):
         pass
     raise UsageError(f"{path} is damaged, or is not from fairseq-caps prepare")
 
@@ -43,7 +45,7 @@ def change(manifest: dict[str, Any], job: PrepareJob, corpus: Corpus) -> str | N
     """How the folder was prepared, if that differs from what is asked now."""
     if manifest["corpus"] != job.corpus:
         return f"from the corpus {manifest['corpus']}, not {job.corpus}"
-    for name, value in job.settings.to_json().items():
+    for name, value in job.settings.model_dump(mode="json").items():
         if (was := manifest["settings"][name]) != value:
             return f"with {flag(name)} {json.dumps(was)}, not {json.dumps(value)}"
     names = [entry["name"] for entry in manifest["sets"]]

@@ -12,7 +12,6 @@ from fairseq_caps.corpora.prepared import Prepared
 from fairseq_caps.corpora.reading import mismatches
 from fairseq_caps.corpora.reading.corpus import Corpus, Segments
 from fairseq_caps.corpora.steps import binary, cleaning, eval_sets, subword_learning, subwords
-from fairseq_caps.corpora.steps.codec import Codec
 from fairseq_caps.errors import UsageError
 
 _SUBWORD_SETTINGS = ("subword", "vocab", "vocab_size")
@@ -77,7 +76,7 @@ def _is_finished(out: Path, corpus: Corpus, job: PrepareJob) -> bool:
 
 def _build(out: Path, corpus: Corpus, sets: dict[str, Segments], job: PrepareJob) -> None:
     settings = job.settings
-    stored, tools = settings.to_json(), manifests.tools(settings)
+    stored, tools = settings.model_dump(mode="json"), manifests.tools(settings)
 
     def tokenize(target: Path) -> dict[str, Any]:
         with folder.scratch(out, "unpacked") as scratch:
@@ -109,7 +108,7 @@ def _build(out: Path, corpus: Corpus, sets: dict[str, Segments], job: PrepareJob
             shutil.copyfile(segmented.folder / name, built / "data-bin" / name)
         pairs = tokenized.result["kept"]
         binary.binarize_training(segmented.folder, built / "data-bin", pairs, job)
-        codecs = {lang: Codec(built, lang, settings) for lang in settings.langs}
+        codecs = {lang: subwords.Codec(built, lang, settings) for lang in settings.langs}
         entries = eval_sets.write_sets(sets, codecs, tokenized.folder, built, job)
         if stale := folder.foreign_splits(out, built):
             job.warn(f"{stale[0]} was binarised with the old dictionary; make it again")

@@ -9,7 +9,7 @@ from fairseq_caps.corpora import manifests
 from fairseq_caps.corpora.folder import digest, first_changed
 from fairseq_caps.corpora.settings import Settings
 from fairseq_caps.corpora.steps.cleaning import describe_dropped
-from fairseq_caps.corpora.steps.codec import Codec
+from fairseq_caps.corpora.steps.subwords import Codec
 from fairseq_caps.display import tables
 from fairseq_caps.errors import UsageError
 
@@ -42,7 +42,7 @@ class Prepared:
         self.manifest = manifests.read(Path(folder).expanduser())
         self.folder = Path(folder).expanduser().absolute()
         self.data_bin = self.folder / "data-bin"
-        self._settings = settings = Settings.from_json(self.manifest["settings"])
+        self._settings = settings = Settings.taken_from(self.manifest["settings"])
         self.source_lang, self.target_lang = settings.langs
         self.lowercase, self.joint = settings.lowercase, settings.joint
         self._source, self._target = (Codec(self.folder, x, settings) for x in settings.langs)

@@ -1,25 +1,76 @@
 """All that decides a prepared folder's content, besides the inputs. The manifest stores it."""
 
-import dataclasses
+import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
+
+from fairseq_caps.errors import UsageError
+from fairseq_caps.validation import Count, Options, expecting
 
 
-@dataclasses.dataclass(frozen=True)
-class Settings:
-    source_lang: str
-    target_lang: str
-    pretokenized: tuple[str, ...]  # languages
-    pretokenized_train: tuple[str, ...]  # likewise, but their sets are raw
-    lowercase: bool
-    lowercase_first: bool  # before tokenising
-    max_words: int
-    max_ratio: float
-    subword: str
-    vocab: str
-    vocab_size: int
-    encoding: str | None
-    columns: tuple[int, ...] | None
+def _chosen_languages(value: Any, info: ValidationInfo) -> tuple[Any, ...]:
+    langs = info.data.get("source_lang"), info.data.get("target_lang")
+    if type(value) is bool:
+        return langs if value else ()
+    chosen = value.split(",") if isinstance(value, str) else value
+    if not isinstance(chosen, list | tuple) or any(lang not in langs for lang in chosen):
+        raise ValueError(f"expected {langs[0]}, {langs[1]} or both")
+    return tuple(lang for lang in langs if lang in chosen)
+
+
+def _column_numbers(value: Any) -> tuple[Any, ...]:
+    columns = list(map(int, value.split(","))) if isinstance(value, str) else value
+    if not isinstance(columns, list | tuple) or any(columns.count(one) > 1 for one in columns):
+        raise ValueError
+    return tuple(columns)
+
+
+def _ratio(ratio: float) -> float:
+    if not (ratio == 0 or 1 <= ratio < math.inf):
+        raise ValueError("expected a number of 1 or more, or 0 for no limit")
+    return ratio
+
+
+_Language = Annotated[
+    str,
+    Field(pattern="^[A-Za-z0-9_]+$"),  # fairseq reads it back from names such as train.en-de.en.bin
+    expecting("a code of letters, digits and _, such as en or zh_CN"),
+]
+_Languages = Annotated[tuple[str, ...], BeforeValidator(_chosen_languages)]
+_Columns = Annotated[
+    tuple[Count, ...],
+    Field(min_length=2),
+    BeforeValidator(_column_numbers),
+    expecting("the source's column, then the target's, from 1: such as 2,1"),
+]
+
+
+class Settings(Options):
+    source_lang: _Language
+    target_lang: _Language
+    pretokenized: _Languages = ()
+    pretokenized_train: _Languages = ()  # their validation and test sets are raw
+    lowercase: bool = False
+    lowercase_first: bool = False  # before tokenising
+    max_words: Count = 250
+    max_ratio: Annotated[float, AfterValidator(_ratio)] = 9.0
+    subword: Annotated[Literal["bpe", "sentencepiece"], expecting("bpe or sentencepiece")] = "bpe"
+    vocab: Annotated[Literal["joint", "separate"], expecting("joint or separate")] = "joint"
+    vocab_size: Count = 10_000
+    encoding: str | None = None
+    columns: _Columns | None = None
+
+    @model_validator(mode="after")
+    def _check_languages(self) -> "Settings":
+        if (lang := self.source_lang).lower() == self.target_lang.lower():
+            raise UsageError(f"--source-lang and --target-lang are both {lang}; they must differ")
+        if both := set(self.pretokenized) & set(self.pretokenized_train):
+            raise UsageError(
+                f"{min(both)} is given to both --pretokenized and --pretokenized-train"
+            )
+        return self
 
     @property
     def langs(self) -> tuple[str, str]:
@@ -29,14 +80,10 @@ class Settings:
     def joint(self) -> bool:
         return self.vocab == "joint"
 
-    def to_json(self) -> dict[str, Any]:
-        items = dataclasses.asdict(self).items()
-        return {name: list(value) if type(value) is tuple else value for name, value in items}
-
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "Settings":
-        values: list[Any] = [stored[field.name] for field in dataclasses.fields(cls)]
-        return cls(*(tuple(value) if type(value) is list else value for value in values))
+    def taken_from(cls, values: Mapping[str, Any]) -> "Settings":
+        """No default applies, so what a manifest lacks is never made up."""
+        return cls(**{name: values[name] for name in cls.model_fields})
 
 
 def flag(name: str) -> str:

@@ -155,3 +155,9 @@ def test_damaged_utf8_is_not_taken_for_gb18030(small):
     data = "\n".join(CHINESE[:2]).encode() + b"\n" + CHINESE[2].encode("gb18030")
     with pytest.raises(UsageError, match=r"dev.zh, line 3: .*damaged or mixes"):
         chinese(small, data)
+
+
+def test_neither_utf8_nor_gb18030_names_the_line_of_each(small):
+    data = b"ok\n" + CHINESE[0].encode("gb18030") + b"\n\xff\n"
+    with pytest.raises(UsageError, match=r"dev.zh, line 2: not UTF-8, and line 3 is not GB18030"):
+        chinese(small, data)

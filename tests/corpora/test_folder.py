@@ -14,7 +14,8 @@ import pytest
 
 from fairseq_caps import files
 from fairseq_caps.corpora import Prepared, workers
-from fairseq_caps.errors import UsageError
+from fairseq_caps.corpora.folder import PreparedOtherwiseError
+from fairseq_caps.errors import NewerFormatError, UsageError
 from fairseq_caps.text.lines import read_lines
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "prepared1"
@@ -49,6 +50,7 @@ def killed_at(step, run):
     return code != 0
 
 
+@pytest.mark.slow
 def test_killed_at_each_step_it_finishes_with_the_same_files(small, capsys):
     expected = content(small("whole").folder)
     kept = []
@@ -65,6 +67,7 @@ def test_killed_at_each_step_it_finishes_with_the_same_files(small, capsys):
     assert set(kept) == {0, 1, 2, 3}
 
 
+@pytest.mark.slow
 def test_killed_while_overwriting_it_is_old_or_unfinished_never_mixed(small):
     old, new = small("old", vocab_size=20), small("new")
     for step in itertools.count():
@@ -79,6 +82,7 @@ def test_killed_while_overwriting_it_is_old_or_unfinished_never_mixed(small):
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.slow
 def test_signal_leaves_no_worker_and_no_traceback(small, how):
     small.write_pairs("train", small.pairs["train"] * 110)
     command = [sys.executable, "-m", "fairseq_caps", *small.argv(), "--workers=2"]
@@ -127,8 +131,9 @@ def test_changed_setting_is_refused_by_name(small, capsys):
     before = content(small().folder)
     with pytest.raises(UsageError, match=r"with --vocab-size 40, not 30; .*--overwrite"):
         small(vocab_size=30)
-    with pytest.raises(UsageError, match="with the sets dev, news, not dev;"):
+    with pytest.raises(PreparedOtherwiseError) as refused:
         small(test=None)
+    assert refused.value.change == "with the sets dev, news, not dev"
     assert content(small.out) == before
     changed = small(vocab_size=30, test=None, overwrite=True)
     assert "tokenized: kept" in capsys.readouterr().err
@@ -192,13 +197,17 @@ def test_version_1_opens_and_a_newer_one_is_refused(tmp_path):
     assert [len(one.references) for one in prepared.tests] == [2]
     assert "4 kept" in prepared.summary()
     files.write_json(moved / "manifest.json", {**prepared.manifest, "format_version": 2})
-    with pytest.raises(UsageError, match=r"format version 2.*upgrade"):
+    with pytest.raises(NewerFormatError, match=r"format version 2.*upgrade"):
         Prepared(moved)
-    (moved / "manifest.json").write_text("{")
-    with pytest.raises(UsageError, match="damaged"):
-        Prepared(moved)
+    lacking = {**prepared.manifest, "settings": {"source_lang": "en", "target_lang": "de"}}
+    wrong = {**prepared.manifest, "settings": {**prepared.manifest["settings"], "vocab": 3}}
+    for text in ("{", "[]", json.dumps(lacking), json.dumps(wrong)):
+        (moved / "manifest.json").write_text(text)
+        with pytest.raises(UsageError, match="damaged"):
+            Prepared(moved)
 
 
+@pytest.mark.slow
 def test_neither_torch_nor_fairseq_is_imported(small):
     code = (
         "import sys; from fairseq_caps.cli import main; main(sys.argv[1:]);"

@@ -9,56 +9,52 @@ from fairseq_caps.corpora.job import PrepareJob
 from fairseq_caps.corpora.known import Definition
 from fairseq_caps.corpora.reading.corpus import Bitext, Corpus, Input, Segments
 from fairseq_caps.corpora.reading.reader import read_bitext, read_segments
-from fairseq_caps.download import Remote
 from fairseq_caps.errors import UsageError
 
+HOSTS = ("https://statmt.org/", "http://www.statmt.org/")
 TRAINING_PAIRS = 4_520_620  # lines; the 4,508,785 often quoted leaves out pairs with an empty side
 FILTERED_SEGMENTS = 2_737
 
 
 @dataclass(frozen=True)
 class Archive:
-    remote: Remote
+    path: str  # on the hosts
+    checksum: str
     members: tuple[str, str]  # English, German
     segments: int | None = None
 
-
-def _remote(path: str, **checksum: str) -> Remote:
-    urls = (f"https://statmt.org/{path}", f"http://www.statmt.org/{path}")
-    return Remote(path.rpartition("/")[2], urls, **checksum)
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
 
 
 TRAINING = (
     Archive(
-        _remote(
-            "wmt13/training-parallel-europarl-v7.tgz",
-            sha256="0224c7c710c8a063dfd893b0cc0830202d61f4c75c17eb8e31836103d27d96e7",
-        ),
+        "wmt13/training-parallel-europarl-v7.tgz",
+        "sha256:0224c7c710c8a063dfd893b0cc0830202d61f4c75c17eb8e31836103d27d96e7",
         ("training/europarl-v7.de-en.en", "training/europarl-v7.de-en.de"),
     ),
     Archive(
-        _remote(
-            "wmt13/training-parallel-commoncrawl.tgz",
-            sha256="c7a74e2ea01ac6c920123108627e35278d4ccb5701e15428ffa34de86fa3a9e5",
-        ),
+        "wmt13/training-parallel-commoncrawl.tgz",
+        "sha256:c7a74e2ea01ac6c920123108627e35278d4ccb5701e15428ffa34de86fa3a9e5",
         ("commoncrawl.de-en.en", "commoncrawl.de-en.de"),
     ),
     Archive(
-        _remote(
-            "wmt14/training-parallel-nc-v9.tgz",
-            sha256="cb8953f292298e6877ae433c98912b927cb0766b303f4540512ddd286c748485",
-        ),
+        "wmt14/training-parallel-nc-v9.tgz",
+        "sha256:cb8953f292298e6877ae433c98912b927cb0766b303f4540512ddd286c748485",
         ("training/news-commentary-v9.de-en.en", "training/news-commentary-v9.de-en.de"),
     ),
 )
 SETS = {
     "newstest2013": Archive(
-        _remote("wmt13/test.tgz", md5="48eca5d02f637af44e85186847141f67"),
+        "wmt13/test.tgz",
+        "md5:48eca5d02f637af44e85186847141f67",
         ("test/newstest2013-src.en.sgm", "test/newstest2013-src.de.sgm"),
         3_000,
     ),
     "newstest2014": Archive(
-        _remote("wmt14/test-full.tgz", md5="a8cd784e006feb32ac6f3d9ec7eb389a"),
+        "wmt14/test-full.tgz",
+        "md5:a8cd784e006feb32ac6f3d9ec7eb389a",
         ("test-full/newstest2014-deen-src.en.sgm", "test-full/newstest2014-deen-ref.de.sgm"),
         3_003,
     ),
@@ -70,18 +66,15 @@ class _ArchiveFiles:
 
     def __init__(self, archive: Archive, job: PrepareJob, plain: str = "") -> None:
         self._archive, self._job = archive, job
-        remote = archive.remote
-        algorithm = "sha256" if remote.sha256 else "md5"
-        published = f"{algorithm}:{remote.sha256 or remote.md5}"
-        self._packed = self._find(remote.name)
+        self._packed = self._find(archive.name)
         self._unpacked = [] if self._packed else self._find_unpacked(plain)
         if self._packed:
-            self.inputs = [Input.of(self._packed, algorithm)]
+            self.inputs = [Input.of(self._packed, archive.checksum.partition(":")[0])]
         elif self._unpacked:
             self.inputs = [Input.of(path) for path in self._unpacked]
         else:
-            self.inputs = [Input(remote.urls[0], published)]
-        self.published = self.inputs[0].checksum == published
+            self.inputs = [Input(HOSTS[0] + archive.path, archive.checksum)]
+        self.published = self.inputs[0].checksum == archive.checksum
 
     def _find(self, *names: str) -> Path | None:
         return download.find(names, self._job.corpus, data_dir=self._job.data_dir)
@@ -96,11 +89,14 @@ class _ArchiveFiles:
 
     @property
     def wanted(self) -> list[str]:
-        return [] if self._packed or self._unpacked else [self._archive.remote.name]
+        return [] if self._packed or self._unpacked else [self._archive.name]
 
     def fetch(self, wanted: list[str]) -> None:
         if self.wanted:
-            remote, job = self._archive.remote, self._job
+            archive, job = self._archive, self._job
+            algorithm, digest = archive.checksum.split(":")
+            urls = tuple(host + archive.path for host in HOSTS)
+            remote = download.Remote(archive.name, urls, **{algorithm: digest})
             self._packed = download.fetch(remote, job.corpus, data_dir=job.data_dir, wanted=wanted)
 
     def paths(self, scratch: Path) -> list[Path]:

@@ -18,14 +18,7 @@ _HAN = re.compile("[\u3000-\u303f\u4e00-\u9fff\uff00-\uffef\u2010-\u2027]")
 
 
 class UndecodableError(UsageError):
-    """No encoding that may be tried fits the file. `line` is the first that is not Unicode."""
-
-    def __init__(self, path: Path, line: int, reason: str) -> None:
-        super().__init__(path, line, reason)
-        self.path, self.line, self.reason = path, line, reason
-
-    def __str__(self) -> str:
-        return f"{self.path}, line {self.line:,}: not UTF-8, {self.reason}"
+    """No encoding that may be tried fits the file."""
 
 
 @dataclass(frozen=True)
@@ -71,10 +64,8 @@ def scan(path: Path, job: PrepareJob, *langs: str) -> TextFile:
             raise
         if non_ascii >= 8:  # another encoding would garble the sound lines
             raise UndecodableError(
-                path,
-                count + 1,
-                "though the lines before it are; the file is damaged or mixes encodings, and "
-                "--encoding cannot mend that",
+                f"{path}, line {count + 1:,}: not Unicode, though the lines before it are; the "
+                "file is damaged or mixes encodings, and --encoding cannot mend that"
             ) from None
         if not given or (chinese and _is_single_byte(given)):  # meant for the other language
             return _scan_gb18030(path, count + 1, job)
@@ -82,19 +73,20 @@ def scan(path: Path, job: PrepareJob, *langs: str) -> TextFile:
 
 
 def _scan_gb18030(path: Path, bad_line: int, job: PrepareJob) -> TextFile:
+    place = f"{path}, line {bad_line:,}: not UTF-8"
     advice = "name the file's encoding with --encoding (big5, for example)"
     count = 0
     try:
         for _ in _lines(path, "gb18030"):
             count += 1
     except EncodingError:
-        reason = f"and line {count + 1:,} is not GB18030; {advice}"
-        raise UndecodableError(path, bad_line, reason) from None
+        raise UndecodableError(
+            f"{place}, and line {count + 1:,} is not GB18030; {advice}"
+        ) from None
     # Big5 decodes as GB18030 too, but to kana, Greek and private characters.
     sample = "".join(itertools.islice(_lines(path, "gb18030"), 2000))
     if len(_HAN.findall(sample)) < 0.9 * _count_non_ascii(sample):
-        reason = f"and as GB18030 it does not look like Chinese; {advice}"
-        raise UndecodableError(path, bad_line, reason)
+        raise UndecodableError(f"{place}, and as GB18030 it does not look like Chinese; {advice}")
     job.say(f"{path} is not UTF-8; reading it as GB18030")
     return TextFile(path, "gb18030", count)
 

@@ -1,6 +1,7 @@
 """The text files between the steps: UTF-8, with no white space but spaces and line feeds."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
@@ -8,12 +9,14 @@ from typing import TypeVar
 from fairseq_caps.corpora import workers
 
 Result = TypeVar("Result")
+CountedBlock = tuple[bytes, Counter[str]]  # lines, and how often each word occurs in them
 
 BLOCK_BYTES = 1 << 20
 
 
-def as_block(lines: Iterable[str]) -> bytes:
-    return "".join([f"{line}\n" for line in lines]).encode()
+def counted_block(lines: Iterable[str]) -> CountedBlock:
+    text = "".join([f"{line}\n" for line in lines])
+    return text.encode(), Counter(text.split())
 
 
 def read_blocks(path: Path) -> Iterator[bytes]:

@@ -1,6 +1,6 @@
 """The training pairs as words, without those that are empty, too long or lopsided."""
 
-import contextlib
+import functools
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -11,11 +11,9 @@ from fairseq_caps.corpora.job import PrepareJob
 from fairseq_caps.corpora.reading import mismatches
 from fairseq_caps.corpora.reading.corpus import Bitext
 from fairseq_caps.corpora.settings import Settings
-from fairseq_caps.corpora.steps.blocks import BLOCK_BYTES, as_block
+from fairseq_caps.corpora.steps.blocks import BLOCK_BYTES, CountedBlock, counted_block
 from fairseq_caps.corpora.steps.words import Words
 from fairseq_caps.errors import UsageError
-
-Counts = Counter[str]
 
 CHUNK_PAIRS = 2_000
 # Learning BPE goes over a word again at each merge within it.
@@ -48,44 +46,49 @@ def _chunks(pairs: Iterable[tuple[str, str]]) -> Iterator[list[tuple[str, str]]]
         yield chunk
 
 
+def _clean_chunk(
+    sides: list[Words], settings: Settings, chunk: list[tuple[str, str]]
+) -> tuple[list[CountedBlock], Counter[str]]:
+    """Each side of the pairs that are kept, and how many pairs met each fate."""
+    kept = []
+    fates: Counter[str] = Counter()
+    for source, target in chunk:
+        # Some of Moses' rules take quadratic time, so a hopeless line is not tokenised.
+        if max(len(source), len(target)) > max(10_000, 100 * settings.max_words):
+            fates["too_long"] += 1
+            continue
+        pair = sides[0].split(source), sides[1].split(target)
+        reason = _reason_to_drop(*pair, settings)
+        fates[reason or "kept"] += 1
+        if not reason:
+            kept.append(pair)
+    return [counted_block(" ".join(pair[side]) for pair in kept) for side in (0, 1)], fates
+
+
 def tokenize_and_clean(bitexts: list[Bitext], folder: Path, job: PrepareJob) -> dict[str, Any]:
     """Write train.LANG and counts.LANG from the pairs that pass cleaning."""
     settings = job.settings
-    source_words, target_words = (Words(lang, settings, training=True) for lang in settings.langs)
     for bitext in bitexts:
         mismatches.check_training(bitext, job)
-    source_words.split("a"), target_words.split("a")  # loaded here, the workers share the rules
-
-    def work(chunk: list[tuple[str, str]]) -> tuple[list[bytes], list[Counts], Counts]:
-        kept: tuple[list[str], list[str]] = [], []
-        counts: list[Counts] = [Counter(), Counter()]
-        fates: Counts = Counter()
-        for source, target in chunk:
-            # Some of Moses' rules take quadratic time, so a hopeless line is not tokenised.
-            if max(len(source), len(target)) > max(10_000, 100 * settings.max_words):
-                fates["too_long"] += 1
-                continue
-            pair = source_words.split(source), target_words.split(target)
-            reason = _reason_to_drop(*pair, settings)
-            fates[reason or "kept"] += 1
-            if not reason:
-                for lines, counter, words in zip(kept, counts, pair, strict=True):
-                    lines.append(" ".join(words))
-                    counter.update(words)
-        return [as_block(lines) for lines in kept], counts, fates
-
-    total = sum(bitext.count for bitext in bitexts)
-    totals: list[Counts] = [Counter(), Counter()]
-    fates: Counts = Counter()
+    sides = [Words(lang, settings, training=True) for lang in settings.langs]
+    for words in sides:
+        words.split("a")  # loaded here, the workers share the rules
+    work = functools.partial(_clean_chunk, sides, settings)
     chunks = _chunks(pair for bitext in bitexts for pair in bitext.pairs())
-    with contextlib.ExitStack() as stack:
-        show = stack.enter_context(job.task("tokenising and cleaning", total))
-        outputs = [stack.enter_context(open(folder / f"train.{x}", "wb")) for x in settings.langs]
-        for texts, counts, some in stack.enter_context(workers.mapped(work, chunks, job.cores)):
-            for output, text, counter, more in zip(outputs, texts, totals, counts, strict=True):
+    total = sum(bitext.count for bitext in bitexts)
+    totals: list[Counter[str]] = [Counter(), Counter()]
+    fates: Counter[str] = Counter()
+    with (
+        job.task("tokenising and cleaning", total) as show,
+        open(folder / f"train.{settings.source_lang}", "wb") as source,
+        open(folder / f"train.{settings.target_lang}", "wb") as target,
+        workers.mapped(work, chunks, job.cores) as results,
+    ):
+        for kept, some_fates in results:
+            for output, counter, (text, counts) in zip((source, target), totals, kept, strict=True):
                 output.write(text)
-                counter.update(more)
-            fates.update(some)
+                counter.update(counts)
+            fates.update(some_fates)
             show(fates.total())
     names = ", ".join(bitext.name for bitext in bitexts)
     if fates.total() != total:

@@ -6,8 +6,8 @@ from typing import Any
 from fairseq_caps.corpora.job import PrepareJob
 from fairseq_caps.corpora.reading.corpus import Segments
 from fairseq_caps.corpora.steps.binary import split_prefix
-from fairseq_caps.corpora.steps.blocks import as_block, read_blocks
-from fairseq_caps.corpora.steps.codec import Codec
+from fairseq_caps.corpora.steps.blocks import read_blocks
+from fairseq_caps.corpora.steps.subwords import Codec
 
 _FAIRSEQ_POSITIONS = 1024
 
@@ -62,7 +62,7 @@ def _write_raw(name: str, segments: Segments, out: Path, langs: tuple[str, str])
     for number, lines in enumerate(segments.references):
         texts[f"raw/{name}.{langs[1]}{number if segments.references[1:] else ''}"] = lines
     for path, lines in texts.items():
-        (out / path).write_bytes(as_block(lines))
+        (out / path).write_bytes("".join(f"{line}\n" for line in lines).encode())
     return list(texts)
 
 

@@ -10,7 +10,8 @@ from typing import Any
 from fairseq_caps.corpora.job import PrepareJob
 from fairseq_caps.corpora.settings import Settings
 from fairseq_caps.corpora.steps import binary
-from fairseq_caps.corpora.steps.blocks import mapped_blocks
+from fairseq_caps.corpora.steps.blocks import CountedBlock, counted_block, mapped_blocks
+from fairseq_caps.corpora.steps.words import Words
 
 _CACHED_WORDS = 200_000
 
@@ -54,6 +55,9 @@ class Splitter:
         cached = self._cache.get
         return " ".join([cached(word) or self._split(word) for word in words])
 
+    def split_block(self, lines: list[str]) -> CountedBlock:
+        return counted_block(self(line.split()) for line in lines)
+
     def _split(self, word: str) -> str:
         if len(self._cache) >= _CACHED_WORDS:  # the common words come back at once
             self._cache.clear()
@@ -68,10 +72,32 @@ def _segment_uncached(bpe: Any, word: str) -> str:
     return split
 
 
-def to_words(kind: str, line: str) -> list[str]:
-    if kind == "bpe":
-        return (" ".join(line.split()) + " ").replace("@@ ", "").split()
-    return "".join(line.split()).replace("\u2581", " ").split()
+class Codec:
+    """One language's way from raw text to the model's subwords, and back."""
+
+    def __init__(self, folder: Path, lang: str, settings: Settings) -> None:
+        self.words = Words(lang, settings)
+        self._kind = settings.subword
+        self._model = folder / "subwords" / model_name(settings, lang)
+        self._dictionary = folder / "data-bin" / f"dict.{lang}.txt"
+
+    @functools.cached_property
+    def dictionary(self) -> binary.Dictionary:
+        return binary.Dictionary(self._dictionary)
+
+    @functools.cached_property
+    def splitter(self) -> Splitter:
+        return Splitter(self._kind, self._model, self.dictionary.ids)
+
+    def encode(self, line: str) -> str:
+        return self.splitter(self.words.split(line))
+
+    def decode(self, line: str) -> str:
+        if self._kind == "bpe":
+            text = (" ".join(line.split()) + " ").replace("@@ ", "")
+        else:
+            text = "".join(line.split()).replace("\u2581", " ")
+        return self.words.join(text.split())
 
 
 def segment(
@@ -82,11 +108,11 @@ def segment(
     totals: dict[str, Counter[str]] = {lang: Counter() for lang in settings.langs}
     for lang in settings.langs:
         splitter = Splitter(settings.subword, learned / model_name(settings, lang))
-        work = functools.partial(_segment_lines, splitter)
+        words = tokenized / f"train.{lang}"
         with (
             job.task(f"applying subwords to {lang}", pairs) as show,
             open(folder / f"train.{lang}", "wb") as output,
-            mapped_blocks(work, tokenized / f"train.{lang}", job.cores, show) as results,
+            mapped_blocks(splitter.split_block, words, job.cores, show) as results,
         ):
             for text, counts in results:
                 output.write(text)
@@ -95,8 +121,3 @@ def segment(
     for lang, counts in totals.items():
         binary.write_dictionary(folder / f"dict.{lang}.txt", both if settings.joint else counts)
     return {lang: counts.total() for lang, counts in totals.items()}
-
-
-def _segment_lines(splitter: Splitter, lines: list[str]) -> tuple[bytes, Counter[str]]:
-    text = "".join([f"{splitter(line.split())}\n" for line in lines])
-    return text.encode(), Counter(text.split())

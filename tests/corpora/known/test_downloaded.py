@@ -32,7 +32,7 @@ def serve_wmt(served, monkeypatch):
     """Packs five pairs of texts under the real names, and points the corpus at them."""
 
     def pack(archive, sides):
-        path = served.folder / archive.remote.name
+        path = served.folder / archive.name
         with tarfile.open(path, "w:gz", compresslevel=1) as tar:
             for name, data in {
                 "README": b"x",
@@ -41,11 +41,12 @@ def serve_wmt(served, monkeypatch):
                 info = tarfile.TarInfo(name)
                 info.size = len(data)
                 tar.addfile(info, io.BytesIO(data))
-        algorithm = "md5" if archive.remote.md5 else "sha256"
-        changes = {"urls": (served.url + path.name,), algorithm: files.checksum(path, algorithm)}
-        return dataclasses.replace(archive, remote=dataclasses.replace(archive.remote, **changes))
+        algorithm = archive.checksum.partition(":")[0]
+        checksum = f"{algorithm}:{files.checksum(path, algorithm)}"
+        return dataclasses.replace(archive, path=path.name, checksum=checksum)
 
     def serve(texts):
+        monkeypatch.setattr(wmt14, "HOSTS", (served.url,))
         archives = list(map(pack, [*wmt14.TRAINING, *wmt14.SETS.values()], texts))
         monkeypatch.setattr(wmt14, "TRAINING", tuple(archives[:3]))
         monkeypatch.setattr(wmt14, "SETS", dict(zip(wmt14.SETS, archives[3:], strict=True)))
@@ -63,6 +64,7 @@ def small_wmt(small, serve_wmt):
     return lambda out, **options: prepare("wmt14-en-de", small.folder / out, **options)
 
 
+@pytest.mark.slow
 def test_wmt14_with_real_text_and_the_real_test_set(shared_data, serve_wmt, tmp_path, capsys):
     wmt = shared_data / "wmt14_ende"
     sample = [read_lines(shared_data / "wmt_train_sample" / f"train10k.tok.{x}") for x in LANGS]
@@ -90,6 +92,7 @@ def test_wmt14_with_real_text_and_the_real_test_set(shared_data, serve_wmt, tmp_
     assert "WMT14's hold" not in capsys.readouterr().err  # the checksums vouch for the count
 
 
+@pytest.mark.slow
 def test_wmt14_is_the_same_from_archives_and_unpacked_files(small_wmt, served, tmp_path):
     downloaded = small_wmt("downloaded")
     assert len(served.asked) == 5
@@ -98,7 +101,7 @@ def test_wmt14_is_the_same_from_archives_and_unpacked_files(small_wmt, served, t
     assert small_wmt("downloaded", data_dir=served.folder).fingerprint == downloaded.fingerprint
     assert small_wmt("packed", data_dir=served.folder).fingerprint == downloaded.fingerprint
     for archive in [*wmt14.TRAINING, *wmt14.SETS.values()]:
-        with tarfile.open(served.folder / archive.remote.name) as tar:
+        with tarfile.open(served.folder / archive.name) as tar:
             for member in archive.members:
                 path = tmp_path / "data" / "wmt14-en-de" / member
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -129,6 +132,7 @@ def test_filtered_test_set_is_refused(small_wmt, small):
         small_wmt("out", data_dir=small.folder / "data")
 
 
+@pytest.mark.slow
 def test_multi30k_downloaded_in_wus_form(multi30k, served, small, monkeypatch, capsys):
     shutil.copytree(multi30k, served.folder, dirs_exist_ok=True)
     monkeypatch.setattr(multi30k_module, "ADDRESS", served.url)
@@ -150,7 +154,7 @@ def test_multi30k_downloaded_in_wus_form(multi30k, served, small, monkeypatch, c
 
 
 def test_multi30k_checksums(multi30k, tmp_path):
-    for name, (packed, plain) in multi30k_module.SHA256.items():
+    for name, packed in multi30k_module.GZIP_SHA256.items():
         (tmp_path / name).write_bytes(gzip.decompress((multi30k / f"{name}.gz").read_bytes()))
         assert files.checksum(multi30k / f"{name}.gz") == packed
-        assert files.checksum(tmp_path / name) == plain
+        assert files.checksum(tmp_path / name) == multi30k_module.TEXT_SHA256[name]

@@ -103,6 +103,7 @@ def ldc(small):
     return write_nist(small, OWN * 3, dict.fromkeys(NAMES, OWN))
 
 
+@pytest.mark.slow
 def test_each_form_and_an_output_folder_among_the_inputs(ldc):
     for _ in range(2):
         prepared = prepare("nist-zh-en", ldc / "out", data_dir=ldc, vocab_size=20)
@@ -147,6 +148,7 @@ def test_reference_with_a_segment_missing(ldc, small):
         prepare("nist-zh-en", small.out, data_dir=ldc)
 
 
+@pytest.mark.slow
 def test_real_chinese_through_training_to_a_four_reference_score(
     shared_data, small, fairseq, monkeypatch
 ):

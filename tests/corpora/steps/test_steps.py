@@ -34,6 +34,7 @@ def by_sacremoses(lines, lang):
 
 
 @pytest.mark.parametrize("lang", ["en", "de", "fr"])
+@pytest.mark.slow
 def test_words_are_sacremoses_on_dense_punctuation(lang):
     rng = random.Random(0)
     lines = ["".join(rng.choices(PIECES, k=rng.randint(0, 25))) for _ in range(2500)]
@@ -41,10 +42,21 @@ def test_words_are_sacremoses_on_dense_punctuation(lang):
 
 
 @pytest.mark.parametrize("lang", ["en", "de"])
+@pytest.mark.slow
 def test_words_are_sacremoses_on_news(shared_data, lang):
     lines = read_lines(shared_data / "wmt14_ende" / "plain" / f"newstest2014.{lang}")[:1000]
     lines = [line for line in lines if line.isprintable()]
     assert list(map(words(lang).split, lines)) == by_sacremoses(lines, lang)
+
+
+def test_what_is_patched_is_still_there():
+    """Setting an attribute that a library no longer has would raise no error."""
+    patched = "islower isanyalpha handles_nonbreaking_prefixes"
+    patched += " ENGLISH_SPECIFIC_APOSTROPHE FR_IT_SPECIFIC_APOSTROPHE"
+    assert set(patched.split()) <= set(dir(MosesTokenizer("en")))
+    bpe = BPE(io.StringIO("#version: 0.2\na b\n"))
+    bpe.segment_tokens(["abc"])
+    assert list(bpe.cache) == ["abc"]
 
 
 @pytest.mark.parametrize("pretokenized", [False, True])
@@ -81,12 +93,14 @@ def test_merges_on_a_small_alphabet_to_exhaustion(seed, monkeypatch):
     assert 30 < assert_merges_are_subword_nmts(lines, 1000) < 1000
 
 
+@pytest.mark.slow
 def test_merges_on_real_text(multi30k):
     lines = [" ".join(line.split()) for line in read_lines(multi30k / "val.de.gz")]
     assert assert_merges_are_subword_nmts(lines, 1500) == 1500
 
 
 @pytest.mark.parametrize("vocab", ["joint", "separate"])
+@pytest.mark.slow
 def test_files_are_those_of_the_usual_tools(small, vocab, monkeypatch):
     from fairseq import options
     from fairseq_cli import preprocess
@@ -124,6 +138,7 @@ def test_files_are_those_of_the_usual_tools(small, vocab, monkeypatch):
         assert path.read_bytes() == (theirs / path.name.replace("news.", "test.")).read_bytes()
 
 
+@pytest.mark.slow
 def test_large_dictionary_and_special_symbols(tmp_path):
     from fairseq.data import Dictionary
     from fairseq.data.indexed_dataset import MMapIndexedDataset
