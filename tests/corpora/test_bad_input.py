@@ -3,7 +3,8 @@ import gzip
 import pytest
 
 from fairseq_caps.cli import main
-from fairseq_caps.corpora import prepare, sources
+from fairseq_caps.corpora import prepare
+from fairseq_caps.corpora.reading import decoding
 from fairseq_caps.errors import UsageError
 
 CHINESE = ["我们明天去北京。", "他们喜欢这本书。", "朱镕基访问了欧洲。"]  # 镕 is not in GB2312
@@ -21,7 +22,7 @@ CHINESE = ["我们明天去北京。", "他们喜欢这本书。", "朱镕基访
         ("train.en", lambda data: gzip.compress(data)[:-20], r"train.en: .* truncated"),
         (
             "train.de",
-            lambda data: b"a\n" + b"b" * sources.MAX_LINE_BYTES + data,
+            lambda data: b"a\n" + b"b" * decoding.MAX_LINE_BYTES + data,
             r"train.de, line 2: longer than the limit of 1,000,000 bytes",
         ),
     ],
@@ -118,7 +119,7 @@ def test_corpus_with_nothing_to_merge(small):
 
 
 def test_too_few_pieces(small):
-    with pytest.raises(UsageError, match=r"--vocab-size 5 is too small: .* take \d\d"):
+    with pytest.raises(UsageError, match=r"--vocab-size 5: too small; .* take \d\d"):
         small(subword="sentencepiece", vocab_size=5)
 
 
@@ -153,4 +154,10 @@ def test_big5_is_not_taken_for_gb18030(small):
 def test_damaged_utf8_is_not_taken_for_gb18030(small):
     data = "\n".join(CHINESE[:2]).encode() + b"\n" + CHINESE[2].encode("gb18030")
     with pytest.raises(UsageError, match=r"dev.zh, line 3: .*damaged or mixes"):
+        chinese(small, data)
+
+
+def test_neither_utf8_nor_gb18030_names_the_line_of_each(small):
+    data = b"ok\n" + CHINESE[0].encode("gb18030") + b"\n\xff\n"
+    with pytest.raises(UsageError, match=r"dev.zh, line 2: not UTF-8, and line 3 is not GB18030"):
         chinese(small, data)
