@@ -1,9 +1,11 @@
 """Score translations with BLEU and chrF, and test whether their differences are real."""
 
+import inspect
 import sys
+import warnings
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
-from fairseq_caps.scoring import options
+from fairseq_caps.scoring import metrics, options
 
 
 def _lengths(text: str) -> list[int]:
@@ -63,9 +65,9 @@ def configure(parser: ArgumentParser) -> None:
     add("--format", choices=options.FORMATS, default="table", help=default)
     add(
         "--metric",
-        choices=options.METRICS,
-        default="bleu",
-        help=f"whose test the tables show; json and csv hold both {default}",
+        choices=metrics.names(),
+        default=metrics.DEFAULT,
+        help=f"whose test the tables show; json and csv hold all {default}",
     )
     add(
         "--length-bins",
@@ -79,23 +81,13 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from fairseq_caps.display.escaping import escape_terminal
-    from fairseq_caps.scoring import compare_scores, score
-    from fairseq_caps.scoring.comparison import check_options
+    from fairseq_caps.scoring import compare
 
-    testing = {key: getattr(args, key) for key in ("test", "resamples", "seed", "length_bins")}
-    check_options(**testing)
-    scores = score(
-        [args.baseline, *args.systems],
-        args.ref,
-        source=args.source,
-        protocol=args.protocol,
-        lowercase=args.lowercase,
-        tokenize=args.tokenize,
-        target_lang=args.target_lang,
-        ref_length=args.ref_length,
-        encoding=args.encoding,
-    )
-    result = compare_scores(scores, **testing)
+    # Each of the function's keywords is a flag of the same name.
+    keywords = {name: getattr(args, name) for name in inspect.getfullargspec(compare).kwonlyargs}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=__name__)  # they are printed after the results
+        result = compare([args.baseline, *args.systems], args.ref, **keywords)
     text = result.format(args.format, metric=args.metric)
     codec = sys.stdout.encoding or "utf-8"
     print(text.encode(codec, "backslashreplace").decode(codec), flush=True)

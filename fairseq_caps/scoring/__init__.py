@@ -8,8 +8,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fairseq_caps.scoring.comparison import compare, compare_scores
-    from fairseq_caps.scoring.results import Comparison, LengthBucket, Notice, SystemResult
+    from fairseq_caps.scoring.comparison import Comparison, compare, compare_scores
+    from fairseq_caps.scoring.results import LengthBucket, Notice, SystemResult
     from fairseq_caps.scoring.scores import Scores, score
     from fairseq_caps.scoring.significance import holm
 
@@ -26,19 +26,14 @@ __all__ = [
 ]
 
 # Loaded on first use, so that the command line can read `options` without numpy or sacrebleu.
-_HOMES = {
-    "compare": "comparison",
-    "compare_scores": "comparison",
-    "Scores": "scores",
-    "score": "scores",
-    "holm": "significance",
-}
+_MODULES = ("results", "comparison", "scores", "significance")
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES.get(name, 'results')}"), name)
+    modules = (importlib.import_module(f"{__name__}.{module}") for module in _MODULES)
+    return next(getattr(module, name) for module in modules if hasattr(module, name))
 
 
 def __dir__() -> list[str]:

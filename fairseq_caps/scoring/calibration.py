@@ -10,10 +10,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from sacrebleu.significance import _compute_p_value
 
-from fairseq_caps.scoring import metrics, significance, tables
+from fairseq_caps.display import tables
+from fairseq_caps.scoring import significance
 from fairseq_caps.scoring.inputs import Text, Texts, load
-from fairseq_caps.scoring.metrics import Array, Counts
+from fairseq_caps.scoring.metrics.bleu import Bleu
 from fairseq_caps.scoring.scores import score
+from fairseq_caps.scoring.significance import Array, Counts
 
 _BATCH = 50
 # A run with nothing special about it garbles this share of its sentences, so that a better run has
@@ -39,10 +41,10 @@ class Simulator:
         texts += [[self._garble(line) for line in lines] for lines in texts]
         scores = score({"pool": texts}, [ref.lines for ref in given.references])
         # X, Y, X garbled, Y garbled
-        self.pool = scores._statistics("pool")[..., : metrics.BLEU_COLUMNS].copy()
+        self.pool = scores._statistics("pool")[..., scores._scorers[Bleu].columns].copy()
         self.sentences = self.pool.shape[1]
-        clean, garbled = self.pool.reshape(2, -1, metrics.BLEU_COLUMNS).sum(1)
-        low, high = (metrics.bleu(clean + s * (garbled - clean)) for s in (0.15, 0.35))
+        clean, garbled = self.pool.reshape(2, -1, Bleu.width).sum(1)
+        low, high = (Bleu.score(clean + s * (garbled - clean)) for s in (0.15, 0.35))
         self.slope = float(low - high) / 0.2  # BLEU lost per share garbled
 
     def reset(self, *, resamples: int, seed: int) -> None:
@@ -54,7 +56,7 @@ class Simulator:
     def _rows(self, choices: np.ndarray) -> Counts:
         """(..., N) places in the pool -> (runs, N, K)"""
         flat = choices.reshape(-1, self.sentences) * self.sentences + np.arange(self.sentences)
-        return self.pool.reshape(-1, metrics.BLEU_COLUMNS).take(flat, axis=0)
+        return self.pool.reshape(-1, Bleu.width).take(flat, axis=0)
 
     def _swaps(self, count: int) -> np.ndarray:
         """(count, 2, N): which of X and Y each side of a pair has for each sentence."""
@@ -63,8 +65,8 @@ class Simulator:
 
     def _resample(self, rows: Counts) -> tuple[Array, Array]:
         """Each run's BLEU (R,), and that in each resample (R, B)."""
-        (resampled,) = significance.bootstrap(rows, [metrics.bleu], self.resamples, self.rng)
-        return metrics.bleu(np.einsum("rnk->rk", rows)), resampled.T
+        (resampled,) = significance.bootstrap(rows, [Bleu.score], self.resamples, self.rng)
+        return Bleu.score(np.einsum("rnk->rk", rows)), resampled.T
 
     def single_runs(self, pairs: int, *, randomization: bool = False) -> dict[str, float]:
         """The share of `pairs` no-difference pairs that each test calls significant."""
@@ -80,10 +82,10 @@ class Simulator:
                     "sacrebleu": sacrebleu_p(delta, deltas),
                 }
                 if randomization:
-                    (null,) = significance.shuffle(
-                        rows[[base]], rows[[base + 1]], [metrics.bleu], self.resamples, self.rng
+                    (null,) = significance.shuffled_differences(
+                        rows[[base]], rows[[base + 1]], [Bleu.score], self.resamples, self.rng
                     )
-                    p["randomization"] = significance.tail(null, delta)
+                    p["randomization"] = significance.two_sided_p(null, delta)
                 found.append(p)
         return _rates(found)
 
@@ -168,7 +170,6 @@ def table(simulator: Simulator, pairs: int, spreads: Sequence[float]) -> tables.
             "sacrebleu's bootstrap",
         ],
         [*rows, *powers],
-        [],
     )
 
 

@@ -6,21 +6,10 @@ from unicodedata import is_normalized
 
 from fairseq_caps.scoring.inputs import Document, Inputs
 from fairseq_caps.scoring.protocols import Protocol
-from fairseq_caps.scoring.results import Notice
+from fairseq_caps.scoring.results import Notice, advise
 
-# code -> pattern, what it is, what to do
-_LEFTOVERS = {
-    "subwords": (
-        re.compile(r"@@(?= |$)|\u2581|</w>"),
-        "subword marks",
-        "join the pieces first (fairseq-generate --post-process)",
-    ),
-    "escapes": (
-        re.compile(r"&(?:apos|quot|amp|lt|gt|#91|#93|#124);|@-@|##AT##"),
-        "Moses escapes",
-        "detokenise and unescape it first",
-    ),
-}
+_SUBWORD_MARK = re.compile(r"@@(?= |$)|\u2581|</w>")
+_MOSES_ESCAPE = re.compile(r"&(?:apos|quot|amp|lt|gt|#91|#93|#124);|@-@|##AT##")
 
 
 def check(
@@ -29,8 +18,8 @@ def check(
     """`references` holds each sentence's, without the missing ones."""
     if blank := [number for number, refs in enumerate(references, 1) if not refs[0].strip()]:
         yield Notice(
-            code="no-reference",
-            message=f"every reference is empty on {_lines(len(blank))} (the first is line "
+            "no-reference",
+            f"every reference is empty on {_lines(len(blank))} (the first is line "
             f"{blank[0]:,}); words translated there count as wrong",
         )
     for ref in inputs.references:
@@ -40,55 +29,47 @@ def check(
     cased = capitals > 0.5 and not protocol.uncased
     for name, runs in inputs.systems.items():
         for index, run in enumerate(runs):
-            yield from _leftovers(run, references)
+            if found := _leftovers(run, references, _SUBWORD_MARK, "subword marks"):
+                advice = "join the pieces first (fairseq-generate --post-process)"
+                yield advise("subwords", found, advice)
+            if found := _leftovers(run, references, _MOSES_ESCAPE, "Moses escapes"):
+                yield Notice("escapes", f"{found}; detokenise and unescape it first")
             # `--ref mt03.ref*` makes systems of all the references but the first.
             if any(_differ_in_number(run.name, ref.name) for ref in inputs.references):
-                yield Notice(
-                    code="reference-as-system",
-                    message=f"{run.name} is scored as a system, but is named like the references; "
-                    "if it is one, give it a --ref of its own",
-                )
+                found = f"{run.name} is scored as a system, but is named like the references"
+                advice = "if it is one, give it a --ref of its own"
+                yield advise("reference-as-system", found, advice)
             if _is_tokenized(run) and not any(map(_is_tokenized, inputs.references)):
                 yield _tokenized(run)
             if cased and _share_changed(run, str.lower) < 0.02 < _share_changed(run, str.upper):
-                yield Notice(
-                    code="case",
-                    message=f"{run.name} is in lower case but the references are not; "
-                    "--lowercase ignores case",
-                )
+                found = f"{run.name} is in lower case but the references are not"
+                yield advise("case", found, "--lowercase ignores case")
             if (count := _unlike_accents(run, references)) > 0.02 * len(references):
                 yield Notice(
-                    code="accents",
-                    message=f"{run.name} and the references encode accents differently on "
+                    "accents",
+                    f"{run.name} and the references encode accents differently on "
                     f"{_lines(count)}, so words that look alike do not match; bring both to "
                     "Unicode's form NFC",
                 )
             if twin := next((other for other in runs[:index] if other.lines == run.lines), None):
                 yield Notice(
-                    code="same-seeds",
-                    message=f"two seeds of {name} are the same text ({twin.name} and {run.name}), "
+                    "same-seeds",
+                    f"two seeds of {name} are the same text ({twin.name} and {run.name}), "
                     "so its spread over seeds may be understated",
                 )
 
 
-def _leftovers(run: Document, references: Sequence[Sequence[str]]) -> Iterator[Notice]:
-    for code, (pattern, what, remedy) in _LEFTOVERS.items():
-        found = [
-            (number, match[0])
-            for number, line in enumerate(run.lines, 1)
-            if (match := pattern.search(line))
-        ]
-        if not found:
-            continue
-        # A mark that the reference has too may be the sentence's own, unless they are everywhere.
-        foreign = [(n, mark) for n, mark in found if all(mark not in r for r in references[n - 1])]
-        if foreign or len(found) > 0.02 * len(run.lines):
-            number, mark = (foreign or found)[0]
-            yield Notice(
-                code=code,
-                message=f"{run.name} has {what} on {_lines(len(found))} ({mark} on line "
-                f"{number:,}), which distort the score; {remedy}",
-            )
+def _leftovers(
+    run: Document, references: Sequence[Sequence[str]], pattern: re.Pattern[str], what: str
+) -> str | None:
+    found = [(n, hit[0]) for n, line in enumerate(run.lines, 1) if (hit := pattern.search(line))]
+    # A mark that the reference has too may be the sentence's own, unless they are everywhere.
+    foreign = [(n, mark) for n, mark in found if all(mark not in r for r in references[n - 1])]
+    if not foreign and len(found) <= 0.02 * len(run.lines):
+        return None
+    number, mark = (foreign or found)[0]
+    where = f"{_lines(len(found))} ({mark} on line {number:,})"
+    return f"{run.name} has {what} on {where}, which distort the score"
 
 
 def _differ_in_number(first: str, second: str) -> bool:
@@ -109,10 +90,11 @@ def _is_tokenized(document: Document) -> bool:
 
 
 def _tokenized(document: Document) -> Notice:
-    return Notice(
-        code="tokenized",
-        message=f"{document.name} looks tokenised (its lines end in ' .'), but every protocol "
-        "takes detokenised text; to score tokens as they are, use --tokenize none",
+    return advise(
+        "tokenized",
+        f"{document.name} looks tokenised (its lines end in ' .'), but every protocol takes "
+        "detokenised text",
+        "to score tokens as they are, use --tokenize none",
     )
 
 

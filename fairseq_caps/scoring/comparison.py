@@ -1,25 +1,38 @@
 """From sentence statistics to systems tested against a baseline."""
 
-import dataclasses
-import itertools
-import numbers
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from fairseq_caps.errors import UsageError
-from fairseq_caps.scoring import languages, metrics, options, significance
+from fairseq_caps.scoring import differences, formats, languages, metrics, options
+from fairseq_caps.scoring.differences import System
 from fairseq_caps.scoring.inputs import Systems, Text, Texts
-from fairseq_caps.scoring.metrics import METRICS, Array, Counts
-from fairseq_caps.scoring.results import Comparison, LengthBucket, Notice, SystemResult
-from fairseq_caps.scoring.scores import Scores, score
-from fairseq_caps.scoring.significance import Difference, mean
+from fairseq_caps.scoring.results import ComparisonData, LengthBucket, SystemResult
+from fairseq_caps.scoring.scores import Scorer, Scores, score
+from fairseq_caps.scoring.significance import mean
 
-System = list[Counts]  # for each test set, (seeds, sentences, statistics)
 
-_FEW_SENTENCES = 50
+@dataclass(frozen=True, kw_only=True)
+class Comparison(ComparisonData):
+    """Systems against a baseline, which comes first. `comparison["name"]` finds one."""
+
+    def __getitem__(self, name: str) -> SystemResult:
+        return {system.name: system for system in self.systems}[name]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--format json` prints."""
+        return formats.to_dict(self)
+
+    def format(self, format: str = "table", *, metric: str = metrics.DEFAULT) -> str:
+        """As "table", "markdown" or "latex", with `metric`'s test; or as "json" or "csv"."""
+        return formats.render(self, format, metric)
+
+    def __str__(self) -> str:
+        return self.format()
 
 
 def compare(
@@ -45,7 +58,7 @@ def compare(
     The arguments are those of `score` and `compare_scores`. The result's warnings are also issued
     through the `warnings` module.
     """
-    check_options(test, resamples, seed, length_bins)
+    options.check_comparison(test, resamples, seed, length_bins)
     scores = score(
         systems,
         references,
@@ -89,54 +102,35 @@ def compare_scores(
 
     Warnings are only returned, in the result.
     """
-    check_options(test, resamples, seed, length_bins)
+    options.check_comparison(test, resamples, seed, length_bins)
     sets = [scores] if isinstance(scores, Scores) else list(scores)
     chosen = _choose(sets, systems)
-    rows = list(chosen.values())
-    seeds = [_seed_scores(system) for system in rows]
-    fields = [_describe(system, each) for system, each in zip(rows, seeds, strict=True)]
+    scorers = list(sets[0]._scorers.values())
+    tests = differences.against_baseline(chosen, scorers, test, resamples, seed)
     notices = [notice for each in sets for notice in each._notices]
-
-    if len(rows) > 1:
-        counted = [test == "bootstrap" and min(len(s[0]), len(seeds[0][0])) > 1 for s in seeds]
-        tested = list(_test(rows, seeds, counted, test, resamples, seed))
-        for prefix, family in zip(("", "chrf_"), zip(*tested, strict=True), strict=True):
-            corrected = significance.holm([difference.p for difference in family])
-            for index, (difference, p_holm) in enumerate(zip(family, corrected, strict=True), 1):
-                found = {**dataclasses.asdict(difference), "p_holm": p_holm}
-                fields[index].update({prefix + key: value for key, value in found.items()})
-                fields[index]["seed_variance"] = counted[index]
-        notices += _check_size(chosen)
-
-    return Comparison(
-        systems=tuple(SystemResult(name=n, **f) for n, f in zip(chosen, fields, strict=True)),
+    notices += differences.check_sizes(chosen)
+    return Comparison._from_fields(
+        systems=tuple(
+            SystemResult._from_fields(**_score_fields(system, scorers), **fields)
+            for system, fields in zip(chosen, tests, strict=True)
+        ),
         protocol=sets[0]._protocol.name,
         protocol_description=_distinct(each._protocol.describe() for each in sets),
-        signature=_distinct(each._signatures[0] for each in sets),
-        chrf_signature=_distinct(each._signatures[1] for each in sets),
+        **{
+            metric.field("signature"): _distinct(each._signatures[metric] for each in sets)
+            for metric in sets[0]._signatures
+        },
         test=test,
         resamples=int(resamples),
         seed=int(seed),
         test_sets=len(sets),
         sentences=sum(each._sentences for each in sets),
-        by_length=tuple(_by_length(sets, chosen, length_bins)),
+        by_length=tuple(_by_length(sets, chosen, scorers, length_bins)),
         warnings=tuple(dict.fromkeys(notices)),
     )
 
 
-def check_options(test: str, resamples: int, seed: int, length_bins: Sequence[int]) -> None:
-    options.check_choice("--test", test, options.TESTS)
-    least, most = options.MIN_RESAMPLES, options.MAX_RESAMPLES
-    if not isinstance(resamples, numbers.Integral) or not least <= resamples <= most:
-        raise UsageError(f"--resamples {resamples}: give a whole number from {least} to {most:,}")
-    if not isinstance(seed, numbers.Integral) or seed < 0:
-        raise UsageError(f"--seed {seed}: give a whole number, 0 or more")
-    if any(low >= high for low, high in itertools.pairwise([0, *length_bins])):
-        given = ",".join(map(str, length_bins))
-        raise UsageError(f"--length-bins {given}: give rising lengths, such as 15,30,45")
-
-
-def _choose(sets: list[Scores], names: Sequence[str] | None) -> dict[str, System]:
+def _choose(sets: list[Scores], names: Sequence[str] | None) -> list[System]:
     if not sets:
         raise UsageError("there is no test set to compare on")
     if len({(s._protocol.name, s._protocol.uncased, s._protocol.ref_length) for s in sets}) > 1:
@@ -146,117 +140,49 @@ def _choose(sets: list[Scores], names: Sequence[str] | None) -> dict[str, System
         names = list(dict.fromkeys(name for each in sets for name in each.systems))
     if isinstance(names, str) or not names or len(set(names)) < len(names):
         raise UsageError(f"systems must be a list of different names, not {names!r}")
-    chosen = {name: [each._statistics(name) for each in sets] for name in names}
-    for name, system in chosen.items():
-        if len(set(map(len, system))) > 1:
-            counts = ", ".join(str(len(rows)) for rows in system)
-            raise UsageError(f"{name} needs the same seeds on every test set, but has {counts}")
-    return chosen
+    systems = [System(name, [each._statistics(name) for each in sets]) for name in names]
+    for system in systems:
+        if any(len(rows) != system.seeds for rows in system.rows):
+            seeds = ", ".join(str(len(rows)) for rows in system.rows)
+            raise UsageError(
+                f"{system.name} needs the same seeds on every test set, but has {seeds}"
+            )
+    return systems
 
 
-def _seed_scores(system: System) -> Array:
-    """(metrics, seeds), averaged over the test sets."""
-    sums = [rows.sum(1, dtype=np.int64) for rows in system]
-    return np.mean([[metric(each) for metric in METRICS.values()] for each in sums], axis=0)
-
-
-def _describe(system: System, seeds: Array) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    for name, values in zip(METRICS, seeds, strict=True):
-        fields[name] = mean(values)
-        fields[f"{name}_seeds"] = tuple(values.tolist())
-        fields[f"{name}_sd"] = float(values.std(ddof=1)) if len(values) > 1 else None
-    totals = np.sum([rows.sum(1, dtype=np.int64).mean(0) for rows in system], axis=0)
-    fields["hyp_length"] = float(totals[metrics.HYP_LENGTH])
-    fields["ref_length"] = float(totals[metrics.REF_LENGTH])
+def _score_fields(system: System, scorers: list[Scorer]) -> dict[str, Any]:
+    fields: dict[str, Any] = {"name": system.name}
+    totals = np.sum([sums.mean(0) for sums in system.sums], axis=0)
+    for scorer in scorers:
+        metric, seeds = scorer.metric, system.seed_scores(scorer)
+        fields[metric.field()] = mean(seeds)
+        fields[metric.field("seeds")] = tuple(seeds.tolist())
+        fields[metric.field("sd")] = float(seeds.std(ddof=1)) if len(seeds) > 1 else None
+        fields |= metric.details(totals[scorer.columns])
     return fields
 
 
-def _test(
-    rows: list[System],
-    seeds: list[Array],
-    counted: list[bool],
-    test: str,
-    resamples: int,
-    seed: int,
-) -> Iterator[list[Difference]]:
-    """For each system after the first, a difference for each metric."""
-    functions, sets = list(METRICS.values()), len(rows[0])
-
-    def rng(test_set: int, use: int) -> np.random.Generator:
-        return np.random.default_rng([seed, test_set, use])
-
-    runs = sum(
-        significance.bootstrap(np.concatenate(each), functions, resamples, rng(index, 0))
-        for index, each in enumerate(zip(*rows, strict=True))
-    )
-    ends = np.cumsum([len(system[0]) for system in rows])
-    means = [part.mean(-1) for part in np.split(np.divide(runs, sets), ends[:-1], axis=-1)]
-
-    for number in range(1, len(rows)):
-        if test == "randomization":
-            pairs = enumerate(zip(rows[0], rows[number], strict=True))
-            null = np.mean(
-                [
-                    significance.shuffle(a, b, functions, resamples, rng(i, 1))
-                    for i, (a, b) in pairs
-                ],
-                axis=0,
-            )
-        # m differing sentences can be dealt to two systems in only 2^m ways, so no smaller p is
-        # honest. The bootstrap does not know that: on one sentence it finds no variance at all.
-        least = 0.5 ** max(0, _differing(rows[0], rows[number]) - 1)
-        found = []
-        for metric, resampled in enumerate(means[number] - means[0]):
-            base, other = seeds[0][metric], seeds[number][metric]
-            if counted[number]:
-                result = significance.seed_test(base, other, resampled)
-            else:
-                result = significance.sentence_test(mean(other) - mean(base), resampled)
-            p = significance.tail(null[metric], result.delta) if test != "bootstrap" else result.p
-            found.append(dataclasses.replace(result, p=max(p, least)))
-        yield found
-
-
-def _differing(base: System, other: System) -> int:
-    """The sentences on which the systems' statistics, averaged over seeds, are not the same."""
-    return sum(
-        int((a.sum(0) * len(b) != b.sum(0) * len(a)).any(-1).sum())
-        for a, b in zip(base, other, strict=True)
-    )
-
-
-def _check_size(chosen: dict[str, System]) -> Iterator[Notice]:
-    (baseline, base), *others = chosen.items()
-    for name, system in others:
-        if 0 < (count := _differing(base, system)) < _FEW_SENTENCES:
-            yield Notice(
-                code="few-sentences",
-                message=f"{name} and {baseline} differ on only {count} of the sentences, too few "
-                "for the bootstrap's interval and p to be exact; --test randomization gives a "
-                "valid p at any size",
-            )
-
-
 def _by_length(
-    sets: list[Scores], chosen: dict[str, System], bins: Sequence[int]
+    sets: list[Scores], systems: list[System], scorers: list[Scorer], bins: Sequence[int]
 ) -> Iterator[LengthBucket]:
     if any(each._source is None for each in sets):
         return
     source = [line for each in sets for line in each._source or ()]
     unit = "characters" if languages.is_unsegmented(source) else "words"
     buckets = np.searchsorted(bins, languages.lengths(source, unit))
-    pooled = {name: np.concatenate(system, axis=1) for name, system in chosen.items()}
+    pooled = {system.name: np.concatenate(system.rows, axis=1) for system in systems}
     for index in np.unique(buckets):
         inside = buckets == index
         sums = {name: rows[:, inside].sum(1, dtype=np.int64) for name, rows in pooled.items()}
-        yield LengthBucket(
+        yield LengthBucket._from_fields(
             low=int(bins[index - 1]) + 1 if index else 0,
             high=int(bins[index]) if index < len(bins) else None,
             unit=unit,
             sentences=int(inside.sum()),
-            bleu={name: mean(metrics.bleu(each)) for name, each in sums.items()},
-            chrf={name: mean(metrics.chrf(each)) for name, each in sums.items()},
+            **{
+                scorer.metric.field(): {name: mean(scorer(each)) for name, each in sums.items()}
+                for scorer in scorers
+            },
         )
 
 

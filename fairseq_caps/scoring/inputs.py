@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 
 from fairseq_caps.errors import UsageError
-from fairseq_caps.scoring.results import Notice
+from fairseq_caps.scoring.results import Notice, advise
 from fairseq_caps.text import generated, mteval
 from fairseq_caps.text.lines import StrPath, read_with_fallback
 
@@ -48,13 +48,13 @@ def load(systems: Systems, references: Texts, source: Text | None, encoding: str
 
     documents = [*sources, *refs, *hypotheses]
     if marked := [document for document in documents if document.sets]:
-        order = _order(marked[0])
+        order = _segment_order(marked[0])
         source_leads = bool(sources and sources[0].sets)
         if len(marked) < len(documents) and not source_leads:
             notices += _check_order(order, marked)
         for document in (*sources, *hypotheses):
             if document.sets:
-                document.lines = _only(document, mteval.align(order, document.sets))
+                document.lines = _single_text(document, mteval.align(order, document.sets))
         if sets := [found for ref in refs for found in ref.sets]:
             names = [found.file for found in sets]
             aligned = map(Document, names, mteval.align(order, sets))
@@ -161,7 +161,7 @@ def _given_lines(text: Iterable[str], name: str, kind: str) -> list[str]:
     return lines
 
 
-def _order(document: Document) -> mteval.SegmentSet:
+def _segment_order(document: Document) -> mteval.SegmentSet:
     segments = {key: "" for found in document.sets for key in found.segments}
     return mteval.SegmentSet(document.name, "", "", segments)
 
@@ -170,15 +170,16 @@ def _check_order(order: mteval.SegmentSet, marked: list[Document]) -> list[Notic
     """Plain lines have no keys, so their order is a guess once the markup offers two."""
     for found in (found for document in marked for found in document.sets):
         if list(found.segments) != [key for key in order.segments if key in found.segments]:
-            message = (
+            finding = (
                 f"{found} has its segments in another order than {order}, which the plain files "
-                "are taken to follow; give the source's SGML or XML as --source to use its order"
+                "are taken to follow"
             )
-            return [Notice(code="order", message=message)]
+            advice = "give the source's SGML or XML as --source to use its order"
+            return [advise("order", finding, advice)]
     return []
 
 
-def _only(document: Document, aligned: list[list[str]]) -> list[str]:
+def _single_text(document: Document, aligned: list[list[str]]) -> list[str]:
     if len(aligned) > 1:
         labels = ", ".join(found.label or "unnamed" for found in document.sets)
         raise UsageError(f"{document.name} holds {len(aligned)} texts ({labels}); one was expected")

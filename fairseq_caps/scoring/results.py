@@ -2,21 +2,49 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-FORMAT_VERSION = 1
+_Result = TypeVar("_Result", bound="_MetricFields")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Notice:
     """A reason to doubt a score. `code` is stable; `message` is for people."""
 
     code: str
     message: str
+    advice: str = ""  # on a command's flags; if there is any, `message` ends with it
+
+    @property
+    def finding(self) -> str:
+        """The message without the advice, for readers who have no such flags."""
+        return self.message.removesuffix(f"; {self.advice}") if self.advice else self.message
+
+
+def advise(code: str, finding: str, advice: str) -> Notice:
+    return Notice(code, f"{finding}; {advice}", advice)
 
 
 @dataclass(frozen=True, kw_only=True)
-class SystemResult:
+class _MetricFields:
+    """A result with fields for each metric. Those it does not declare are read in the same way."""
+
+    further_fields: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False, repr=False)
+
+    @classmethod
+    def _from_fields(cls: type[_Result], **fields: Any) -> _Result:
+        further = {key: fields.pop(key) for key in [*fields] if key not in cls.__dataclass_fields__}
+        return cls(**fields, further_fields=further)
+
+    if not TYPE_CHECKING:  # or a type checker would let every misspelt field pass
+
+        def __getattr__(self, name):
+            further = vars(self).get("further_fields", {})
+            return further[name] if name in further else object.__getattribute__(self, name)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SystemResult(_MetricFields):
     """One system's scores, each the mean over its seeds and the test sets.
 
     `delta`, `ci`, `p` and `p_holm` test its BLEU against the baseline's, and the `chrf_` fields its
@@ -42,9 +70,13 @@ class SystemResult:
     hyp_length: float  # BLEU's token counts: summed over test sets, averaged over seeds
     ref_length: float
 
+    @property
+    def seed_count(self) -> int:
+        return len(self.bleu_seeds)
+
 
 @dataclass(frozen=True, kw_only=True)
-class LengthBucket:
+class LengthBucket(_MetricFields):
     """Scores by system's name, over the sentences whose source has `low` to `high` units."""
 
     low: int
@@ -60,8 +92,8 @@ class LengthBucket:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Comparison:
-    """Systems against a baseline, which comes first. `comparison["name"]` finds one."""
+class ComparisonData(_MetricFields):
+    """The fields of a `Comparison`, which is all that its tables and formats need."""
 
     systems: tuple[SystemResult, ...]
     protocol: str
@@ -75,21 +107,3 @@ class Comparison:
     sentences: int
     by_length: tuple[LengthBucket, ...]  # empty without a source; empty buckets are left out
     warnings: tuple[Notice, ...]
-
-    def __getitem__(self, name: str) -> SystemResult:
-        return {system.name: system for system in self.systems}[name]
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `--format json` prints."""
-        from fairseq_caps.scoring.tables import notes
-
-        return {**dataclasses.asdict(self), "notes": notes(self), "format_version": FORMAT_VERSION}
-
-    def format(self, format: str = "table", *, metric: str = "bleu") -> str:
-        """As "table", "markdown" or "latex", with `metric`'s test; or as "json" or "csv"."""
-        from fairseq_caps.scoring.tables import render
-
-        return render(self, format, metric)
-
-    def __str__(self) -> str:
-        return self.format()

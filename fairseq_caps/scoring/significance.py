@@ -12,12 +12,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairseq_caps.errors import UsageError
-from fairseq_caps.scoring.metrics import Array, Counts, Metric
+
+Array = NDArray[np.float64]
+Counts = NDArray[np.int32]
+Score = Callable[[NDArray], Array]  # sums (..., K) -> scores (...)
 
 ALPHA = 0.05
 # Differences this small are rounding. They count as ties, and ties count against significance.
 _TIE = 1e-9
 _BLOCK = 1 << 21  # numbers held at once, which bounds memory whatever B and N are
+# Stands for K in sizing blocks. numpy's coin tosses depend on the size, which a new metric must not
+# change for the others.
+_NOMINAL_COLUMNS = 28
 
 
 @dataclass(frozen=True)
@@ -40,14 +46,14 @@ def _weighted_sums(
     # Whole numbers below 2^24 are exact in float32, so the BLAS and its threads change nothing.
     exact: type[np.floating] = np.float32 if int(rows.max()) * sentences < 1 << 24 else np.float64
     matrix = rows.transpose(1, 0, 2).astype(exact, order="C").reshape(sentences, -1)  # (N, R·K)
-    step = max(1, _BLOCK // max(matrix.shape))
+    step = max(1, _BLOCK // max(sentences, runs * _NOMINAL_COLUMNS))
     for start in range(0, resamples, step):
         weights = draw(min(step, resamples - start), sentences).astype(exact)
         yield (weights @ matrix).reshape(-1, runs, columns)
 
 
 def bootstrap(
-    rows: Counts, metrics: Sequence[Metric], resamples: int, rng: np.random.Generator
+    rows: Counts, metrics: Sequence[Score], resamples: int, rng: np.random.Generator
 ) -> Array:
     """(metrics, B, R): each run's scores on the same B resamples of the sentences."""
 
@@ -59,8 +65,8 @@ def bootstrap(
     return np.concatenate([[metric(sums) for metric in metrics] for sums in blocks], axis=1)
 
 
-def shuffle(
-    base: Counts, other: Counts, metrics: Sequence[Metric], resamples: int, rng: np.random.Generator
+def shuffled_differences(
+    base: Counts, other: Counts, metrics: Sequence[Score], resamples: int, rng: np.random.Generator
 ) -> Array:
     """(metrics, B): the difference after swapping each sentence between the systems by a coin.
 
@@ -79,8 +85,8 @@ def shuffle(
     return np.concatenate(blocks, axis=1)
 
 
-def tail(null: Array, delta: float) -> float:
-    """The two-sided p of `delta` among draws under the null, itself counted as one of them."""
+def two_sided_p(null: Array, delta: float) -> float:
+    """The p of `delta` among draws under the null, itself counted as one of them."""
     return (1 + int(np.count_nonzero(np.abs(null) >= abs(delta) - _TIE))) / (1 + len(null))
 
 
@@ -91,7 +97,7 @@ def sentence_test(delta: float, resampled: Array) -> Difference:
     """
     errors = np.sort(np.abs(resampled - delta))
     margin = float(errors[-int(ALPHA * (len(errors) + 1))])
-    return Difference(delta, (delta - margin, delta + margin), tail(errors, delta))
+    return Difference(delta, (delta - margin, delta + margin), two_sided_p(errors, delta))
 
 
 def seed_test(base: Array, other: Array, resampled: Array) -> Difference:

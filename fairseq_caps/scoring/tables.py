@@ -1,36 +1,119 @@
-"""A comparison as text, in each of the formats."""
+"""The tables of a comparison, for `compare` and for a run's report alike.
 
-import csv
-import io
-import json
+Give a `Comparison` to `score_table` or `length_table`, and the result to `display.tables`:
+
+    score_table(endpoint, subject="The endpoint: news", always_seeds=True)
+    length_table(endpoint, subject="on news")  # if `endpoint.by_length`
+
+Other tables take their cells from `difference_columns`, `mean_and_sd`, `figure` and `p_value`, and
+end their captions with `protocol_label`. Systems that were scored apart and put in one `Comparison`
+have no p, so they get neither the test's columns nor its notes.
+"""
+
 from collections.abc import Callable
+from typing import Any
 
-from fairseq_caps.display.escaping import escape_csv
-from fairseq_caps.display.tables import Table, latex, markdown, terminal
-from fairseq_caps.scoring import options
-from fairseq_caps.scoring.results import Comparison, SystemResult
-
-_TITLES = {"bleu": "BLEU", "chrf": "chrF"}
+from fairseq_caps.display.tables import Table
+from fairseq_caps.scoring import metrics
+from fairseq_caps.scoring.results import ComparisonData
 
 
-def render(result: Comparison, format: str, metric: str) -> str:
-    options.check_choice("--format", format, options.FORMATS)
-    options.check_choice("--metric", metric, options.METRICS)
-    if format == "json":
-        return json.dumps(result.to_dict(), indent=2, allow_nan=False)
-    if format == "csv":
-        return _csv(result)
-    tables = [_scores(result, metric)]
-    if result.by_length:
-        tables.append(_lengths(result, metric))
-    write = {"table": terminal, "markdown": markdown, "latex": latex}[format]
-    return "\n\n".join(map(write, tables))
+def score_table(
+    result: ComparisonData,
+    metric: str = metrics.DEFAULT,
+    *,
+    subject: str | None = None,
+    always_seeds: bool = False,
+) -> Table:
+    """A row a system, with every metric's score and the test of `metric`.
+
+    The caption is `subject`, by default the number of sentences, and then the protocol. The column
+    of seeds is left out when no system has several, unless `always_seeds`.
+    """
+    systems, shown = result.systems, metrics.load_all()
+    several = any(system.seed_count > 1 for system in systems)
+    columns = {"System": [system.name for system in systems]}
+    if several or always_seeds:
+        columns["Seeds"] = [str(system.seed_count) for system in systems]
+    for each in shown:
+        columns[each.title] = [
+            mean_and_sd(getattr(system, each.field()), getattr(system, each.field("sd")))
+            for system in systems
+        ]
+    columns |= difference_columns(result, metric)
+    size = f"{result.sentences:,} sentence{'s' * (result.sentences != 1)}"
+    if result.test_sets > 1:
+        size = f"Mean of {result.test_sets} test sets, {size}"
+    return Table(
+        f"{subject or size}, {protocol_label(result)}",
+        list(columns),
+        [list(row) for row in zip(*columns.values(), strict=True)],
+        [
+            *(["Scores are the mean ± the standard deviation over seeds."] if several else []),
+            *significance_notes(result),
+            *(f"{one.title} signature: {getattr(result, one.field('signature'))}" for one in shown),
+        ],
+    )
 
 
-def notes(result: Comparison) -> list[str]:
+def length_table(
+    result: ComparisonData, metric: str = metrics.DEFAULT, *, subject: str | None = None
+) -> Table:
+    """A column for each bucket of `result.by_length`. `subject` goes before the protocol."""
+    buckets, shown = result.by_length, metrics.load(metric)
+    rows = [
+        [system.name, *(figure(getattr(one, shown.field())[system.name]) for one in buckets)]
+        for system in result.systems
+    ]
+    title = f"{shown.title} by source length in {buckets[0].unit}"
+    return Table(
+        ", ".join(filter(None, [title, subject, protocol_label(result)])),
+        ["System", *(bucket.label for bucket in buckets)],
+        [*rows, ["(sentences)", *(f"{bucket.sentences:,}" for bucket in buckets)]],
+    )
+
+
+def difference_columns(
+    result: ComparisonData, metric: str = metrics.DEFAULT
+) -> dict[str, list[str]]:
+    """By heading, a cell for each system; the baseline's is empty. Holm's p needs two tests."""
+    shown = metrics.load(metric)
+
+    def cells(fact: str, write: Callable[[Any], str]) -> list[str]:
+        values = (getattr(system, shown.field(fact)) for system in result.systems)
+        return ["" if value is None else write(value) for value in values]
+
+    tests = sum(system.p is not None for system in result.systems)
+    columns = {}
+    if tests:
+        columns[f"{shown.title} diff."] = cells("delta", "{:+.2f}".format)
+        columns["95% interval"] = cells("ci", "[{0[0]:+.2f}, {0[1]:+.2f}]".format)
+        columns["p"] = cells("p", p_value)
+    if tests > 1:
+        columns["Holm p"] = cells("p_holm", p_value)
+    return columns
+
+
+def figure(value: float | None, form: str = ".2f") -> str:
+    return "" if value is None else format(value, form)
+
+
+def mean_and_sd(mean: float | None, sd: float | None, form: str = ".2f") -> str:
+    return figure(mean, form) + ("" if sd is None else f" ± {sd:{form}}")
+
+
+def p_value(p: float) -> str:
+    return "<0.0001" if p < 0.00005 else f"{p:.4f}"
+
+
+def protocol_label(result: ComparisonData) -> str:
+    return f"protocol {result.protocol} ({result.protocol_description})"
+
+
+def significance_notes(result: ComparisonData) -> list[str]:
     """What the interval and p do and do not count, in sentences."""
     baseline, *others = result.systems
-    if not others:
+    if all(system.p is None for system in others):
         return []
     draws = f"{result.resamples:,} resamples, seed {result.seed}"
     if result.test == "randomization":
@@ -47,7 +130,7 @@ def notes(result: Comparison) -> list[str]:
             f"{' where both sides have several' if without else ''}."
         )
         sides = [baseline, *(system for system in others if system.seed_variance)]
-        if any(len(system.bleu_seeds) == 2 for system in sides):
+        if any(system.seed_count == 2 for system in sides):
             found.append("Two seeds give only a rough idea of their spread; three are safer.")
     if without:
         who = f" for {', '.join(without)}" if len(without) < len(others) else ""
@@ -56,109 +139,3 @@ def notes(result: Comparison) -> list[str]:
             "choice of test sentences only."
         )
     return found
-
-
-def _protocol(result: Comparison) -> str:
-    return f"protocol {result.protocol} ({result.protocol_description})"
-
-
-def _scores(result: Comparison, metric: str) -> Table:
-    def test(field: str, show: Callable[..., str]) -> Callable[[SystemResult], str]:
-        name = field if metric == "bleu" else f"{metric}_{field}"
-        return lambda system: "" if system.p is None else show(getattr(system, name))
-
-    columns: dict[str, Callable[[SystemResult], str]] = {"System": lambda system: system.name}
-    several = any(system.bleu_sd is not None for system in result.systems)
-    if several:
-        columns["Seeds"] = lambda system: str(len(system.bleu_seeds))
-    columns["BLEU"] = lambda system: _spread(system.bleu, system.bleu_sd)
-    columns["chrF"] = lambda system: _spread(system.chrf, system.chrf_sd)
-    if len(result.systems) > 1:
-        columns[f"{_TITLES[metric]} diff."] = test("delta", "{:+.2f}".format)
-        columns["95% interval"] = test("ci", lambda ci: f"[{ci[0]:+.2f}, {ci[1]:+.2f}]")
-        columns["p"] = test("p", _p)
-    if len(result.systems) > 2:
-        columns["Holm p"] = test("p_holm", _p)
-
-    size = f"{result.sentences:,} sentence{'s' * (result.sentences != 1)}"
-    if result.test_sets > 1:
-        size = f"Mean of {result.test_sets} test sets, {size}"
-    return Table(
-        f"{size}, {_protocol(result)}",
-        list(columns),
-        [[cell(system) for cell in columns.values()] for system in result.systems],
-        [
-            *(["Scores are the mean ± the standard deviation over seeds."] if several else []),
-            *notes(result),
-            f"BLEU signature: {result.signature}",
-            f"chrF signature: {result.chrf_signature}",
-        ],
-    )
-
-
-def _lengths(result: Comparison, metric: str) -> Table:
-    buckets = result.by_length
-    rows = [
-        [system.name, *(f"{getattr(bucket, metric)[system.name]:.2f}" for bucket in buckets)]
-        for system in result.systems
-    ]
-    return Table(
-        f"{_TITLES[metric]} by source length in {buckets[0].unit}, {_protocol(result)}",
-        ["System", *(bucket.label for bucket in buckets)],
-        [*rows, ["(sentences)", *(f"{bucket.sentences:,}" for bucket in buckets)]],
-        [],
-    )
-
-
-def _spread(mean: float, deviation: float | None) -> str:
-    return f"{mean:.2f}" if deviation is None else f"{mean:.2f} ± {deviation:.2f}"
-
-
-def _p(p: float) -> str:
-    return "<0.0001" if p < 0.00005 else f"{p:.4f}"
-
-
-def _csv(result: Comparison) -> str:
-    """One rectangle: a row for each system, then one for each system in each length bucket."""
-    shared = {
-        "protocol": result.protocol,
-        "signature": result.signature,
-        "chrf_signature": result.chrf_signature,
-    }
-    rows: list[dict[str, object]] = []
-    for system in result.systems:
-        row: dict[str, object] = {"name": escape_csv(system.name), "seeds": len(system.bleu_seeds)}
-        for field in ("bleu", "bleu_sd", "chrf", "chrf_sd"):
-            row[field] = getattr(system, field)
-        for prefix in ("", "chrf_"):
-            low, high = getattr(system, f"{prefix}ci") or (None, None)
-            row[f"{prefix}delta"] = getattr(system, f"{prefix}delta")
-            row.update({f"{prefix}ci_low": low, f"{prefix}ci_high": high})
-            row.update({prefix + key: getattr(system, prefix + key) for key in ("p", "p_holm")})
-        row["seed_variance"] = {None: "", True: "counted", False: "not counted"}[
-            system.seed_variance
-        ]
-        if system.p is not None:
-            row.update(test=result.test, resamples=result.resamples, seed=result.seed)
-        else:
-            row.update(test=None, resamples=None, seed=None)
-        rows.append({**row, "source_length": "all", "sentences": result.sentences, **shared})
-    for bucket in result.by_length:
-        rows += [
-            {
-                "name": escape_csv(system.name),
-                "seeds": len(system.bleu_seeds),
-                "bleu": bucket.bleu[system.name],
-                "chrf": bucket.chrf[system.name],
-                # With its unit, or a spreadsheet would read 11-20 as a date.
-                "source_length": f"{bucket.label} {bucket.unit}",
-                "sentences": bucket.sentences,
-                **shared,
-            }
-            for system in result.systems
-        ]
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(rows)
-    return text.getvalue().removesuffix("\n")

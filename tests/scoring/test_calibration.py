@@ -5,8 +5,9 @@ import pytest
 from sacrebleu.metrics import BLEU
 from sacrebleu.significance import PairedTest
 
-from fairseq_caps.scoring import benchmark, calibration, metrics, score, significance
+from fairseq_caps.scoring import benchmark, calibration, score, significance
 from fairseq_caps.scoring.calibration import Simulator
+from fairseq_caps.scoring.metrics.bleu import Bleu
 
 
 @pytest.fixture(scope="module", params=["generated", "wmt22"])
@@ -27,12 +28,14 @@ def simulate(simulator):
     return simulate
 
 
+@pytest.mark.slow
 def test_no_difference_is_significant_one_time_in_twenty(simulate):
     rates = simulate(Simulator.single_runs, 5000, resamples=199)
     assert 0.035 <= rates["bootstrap"] <= 0.065
     assert rates["sacrebleu"] > 0.08
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seeds", [3, 5])
 def test_runs_that_differ_in_quality(simulate, seeds):
     rates = simulate(Simulator.seeded_runs, 1000, (seeds, seeds), 1.5, resamples=100)
@@ -48,13 +51,14 @@ def test_runs_that_differ_in_quality(simulate, seeds):
 def test_the_column_for_sacrebleu_is_what_sacrebleu_gives(corpus):
     runs = [corpus.system(0), corpus.system(1)]
     theirs = PairedTest(list(zip("ab", runs, strict=True)), {"BLEU": BLEU()}, [corpus.ref], "bs")
-    rows = score({"s": runs}, [corpus.ref])._statistics("s")
-    (draws,) = significance.bootstrap(rows, [metrics.bleu], 1000, np.random.default_rng(12345))
-    (delta,) = np.diff(metrics.bleu(rows.sum(1)))
+    rows = score({"s": runs}, [corpus.ref])._statistics("s")[..., : Bleu.width]
+    (draws,) = significance.bootstrap(rows, [Bleu.score], 1000, np.random.default_rng(12345))
+    (delta,) = np.diff(Bleu.score(rows.sum(1)))
     found = calibration.sacrebleu_p(delta, draws[:, 1] - draws[:, 0])
     assert found == pytest.approx(theirs()[1]["BLEU"][1].p_value, abs=0.002)
 
 
+@pytest.mark.slow
 def test_the_scripts_run(corpus, write, capsys):
     files = [write("a", corpus.system(0)), write("b", corpus.system(1))]
     arguments = [*files, "--ref", write("ref", corpus.ref), "--resamples", "100"]

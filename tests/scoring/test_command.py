@@ -101,12 +101,24 @@ def test_escaping(escape, text, expected):
     assert escape(text) == expected
 
 
+@pytest.mark.filterwarnings("error")
 def test_warnings_stay_out_of_the_results(run, write):
     done = run(write("hyp", ["a@@ b"]), "--ref", write("ref", ["ab"]), "--format=json")
     assert done.err.startswith("warning: hyp has subword marks on 1 line (@@ on line 1)")
     assert json.loads(done.out)["warnings"][0]["code"] == "subwords"
 
 
+@pytest.mark.slow
+def test_the_parser_needs_no_library():
+    code = "import argparse, sys; from fairseq_caps.cli import compare\n"
+    code += "compare.configure(argparse.ArgumentParser()); print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    imported = set(done.stdout.split())
+    assert "fairseq_caps.scoring.metrics" in imported
+    assert not imported & {"numpy", "sacrebleu", "scipy"}
+
+
+@pytest.mark.slow
 def test_the_script_reads_a_pipe_and_needs_no_torch(write):
     script = Path(__file__).parents[2] / "scripts/significance.py"
     command = [sys.executable, "-Ximporttime", script, "-", "--ref", write("ref", ["a b c d"])]

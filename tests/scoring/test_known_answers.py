@@ -5,6 +5,8 @@ import pytest
 from fairseq_caps.errors import UsageError
 from fairseq_caps.scoring import compare, compare_scores, score
 
+pytestmark = pytest.mark.slow
+
 # BLEU against both references, and p against Online-A by sacrebleu's approximate randomisation.
 WMT22 = {
     "Online-A": (50.1344, None),

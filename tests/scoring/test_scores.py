@@ -3,8 +3,9 @@ import random
 import pytest
 from sacrebleu.metrics import BLEU, CHRF
 
-from fairseq_caps.errors import UsageError
-from fairseq_caps.scoring import compare, compare_scores, score
+from fairseq_caps.errors import OptionError
+from fairseq_caps.scoring import Notice, compare, compare_scores, score
+from fairseq_caps.scoring.protocols import Protocol
 
 
 def scored(lines, refs, **options):
@@ -70,6 +71,7 @@ def test_nist_reference_length(ref_length, bleu):
     assert ref_length in result.protocol_description
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("protocol", "tokens"),
     [
@@ -95,6 +97,7 @@ def test_the_language_comes_from_the_file_name_or_is_asked_for(corpus, write):
     assert "abbreviations for 'ger'" in notice.message
 
 
+@pytest.mark.slow
 def test_chinese_gets_its_tokeniser_or_a_warning():
     lines, refs = ["我们今天去北京看朋友。"], [["我们明天去北京看 NBA 的朋友。"]]
     result = scored(lines, refs)
@@ -126,7 +129,19 @@ def test_japanese_is_not_taken_for_chinese():
 def test_unfinished_hypotheses_are_warned_of(corpus, damage, code):
     with pytest.warns(UserWarning, match="^s "):
         result = compare({"s": [list(map(damage, corpus.ref))]}, [corpus.ref])
-    assert [notice.code for notice in result.warnings] == [code]
+    (notice,) = result.warnings
+    assert notice.code == code
+    assert "--" not in notice.finding
+    assert notice.message == "; ".join(filter(None, [notice.finding, notice.advice]))
+
+
+def test_a_finding_is_the_message_without_its_advice_on_flags(corpus):
+    (notice,) = compare_scores(
+        score({"a; --b": [[line.lower() for line in corpus.ref]]}, [corpus.ref])
+    ).warnings
+    assert notice.finding == "a; --b is in lower case but the references are not"
+    assert notice.advice == "--lowercase ignores case"
+    assert Notice(code="mine", message="a; --b").finding == "a; --b"
 
 
 def test_a_mark_that_belongs_to_the_sentence_is_not(corpus):
@@ -138,8 +153,8 @@ def test_a_mark_that_belongs_to_the_sentence_is_not(corpus):
     ("options", "message"),
     [
         ({"protocol": "bleu"}, "choose from sacrebleu, nist"),
-        ({"ref_length": "shortest"}, "needs --protocol nist"),
-        ({"protocol": "tokenized", "tokenize": "13a"}, "drop --tokenize"),
+        ({"ref_length": "shortest"}, "--ref-length shortest: needs protocol nist"),
+        ({"protocol": "tokenized", "tokenize": "13a"}, "--tokenize 13a: .* with Moses"),
         ({"protocol": "tokenized", "target_lang": "German"}, "a code such as de"),
         ({"tokenize": "flores200"}, "choose from"),
         ({"test": "t"}, "--test t"),
@@ -149,8 +164,23 @@ def test_a_mark_that_belongs_to_the_sentence_is_not(corpus):
     ],
 )
 def test_bad_options(options, message):
-    with pytest.raises(UsageError, match=message):
+    with pytest.raises(OptionError, match=message):
         compare({"s": [["a"]]}, [["a"]], **options)
+
+
+@pytest.mark.parametrize(
+    ("options", "flag", "value"),
+    [
+        ({"name": "bleu"}, "--protocol", "bleu"),
+        ({"ref_length": "shortest"}, "--ref-length", "shortest"),
+        ({"name": "tokenized", "tokenize": "13a"}, "--tokenize", "13a"),
+    ],
+)
+def test_a_caller_can_rename_a_protocols_option(options, flag, value):
+    with pytest.raises(OptionError) as caught:
+        Protocol(**options)
+    assert (caught.value.option, caught.value.value) == (flag, value)
+    assert "--" not in str(caught.value.renamed("mine"))
 
 
 def test_scores_by_length_are_those_of_the_subsets(corpus):

@@ -8,7 +8,8 @@ from sacrebleu.metrics import BLEU
 from scipy import stats
 
 from fairseq_caps.errors import UsageError
-from fairseq_caps.scoring import compare, compare_scores, holm, metrics, score, significance
+from fairseq_caps.scoring import compare, compare_scores, holm, score, significance
+from fairseq_caps.scoring.metrics.bleu import Bleu
 
 TESTS = ("bootstrap", "randomization")
 
@@ -56,7 +57,7 @@ def test_results_depend_on_the_seed_and_not_on_other_systems(scores):
 
 def test_the_bootstrap_is_sacrebleu_on_resampled_text(corpus, scores):
     (found,) = significance.bootstrap(
-        scores._statistics("one"), [metrics.bleu], 5, np.random.default_rng(0)
+        scores._statistics("one"), [scores._scorers[Bleu]], 5, np.random.default_rng(0)
     )
     text = np.array([corpus.system(8), corpus.ref], dtype=object)
     picks = np.random.default_rng(0).integers(60, size=(5, 60))
@@ -163,6 +164,7 @@ def test_holm(scores):
     assert [s.chrf_p_holm for s in others] == holm([s.chrf_p for s in others])
 
 
+@pytest.mark.slow
 def test_large_sums_are_exact_and_memory_is_bounded():
     rows = np.full((2, 30_000, 10), 1001, np.int32)
     tracemalloc.start()
