@@ -8,7 +8,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fairseq_caps.scoring.comparison import Comparison, compare, compare_scores
+    from fairseq_caps.scoring.comparison import compare, compare_scores
+    from fairseq_caps.scoring.formats import Comparison
     from fairseq_caps.scoring.results import LengthBucket, Notice, SystemResult
     from fairseq_caps.scoring.scores import Scores, score
     from fairseq_caps.scoring.significance import holm
@@ -26,7 +27,7 @@ __all__ = [
 ]
 
 # Loaded on first use, so that the command line can read `options` without numpy or sacrebleu.
-_MODULES = ("results", "comparison", "scores", "significance")
+_MODULES = ("results", "formats", "comparison", "scores", "significance")
 
 
 def __getattr__(name: str) -> Any:

@@ -14,8 +14,8 @@ from fairseq_caps.scoring import options
 from fairseq_caps.text.lines import read_lines
 
 
-def measure(module: str, *arguments: str) -> tuple[float, int]:
-    """Seconds and peak resident bytes of `python -m module`, on one thread."""
+def measure(label: str, module: str, *arguments: str) -> float:
+    """Print the seconds and peak memory of `python -m module` on one thread; return the seconds."""
     threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
     start = time.perf_counter()
     with subprocess.Popen(
@@ -30,7 +30,10 @@ def measure(module: str, *arguments: str) -> tuple[float, int]:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise UsageError(f"{module} failed: {errors.strip().rpartition(chr(10))[2]}")
-    return time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    seconds = time.perf_counter() - start
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    print(f"{label:<24}{seconds:8.1f} s{peak / 1e6:8,.0f} MB", flush=True)
+    return seconds
 
 
 def _lengthen(path: str, count: int, target: Path) -> str:
@@ -50,21 +53,15 @@ def main(argv: Sequence[str] | None = None) -> None:
     )
     args = parser.parse_args(argv)
 
-    def report(name: str, seconds: float, peak: int) -> float:
-        print(f"{name:<24}{seconds:8.1f} s{peak / 1e6:8,.0f} MB", flush=True)
-        return seconds
-
     with tempfile.TemporaryDirectory() as folder:
         files = [*args.systems, *args.ref]
         if args.lines:
             files = [_lengthen(f, args.lines, Path(folder, str(n))) for n, f in enumerate(files)]
         systems, refs = files[: len(args.systems)], files[len(args.systems) :]
         flags = [*(f"--ref={ref}" for ref in refs), "--resamples", args.resamples]
-        ours = report("fairseq-caps compare", *measure("fairseq_caps", "compare", *systems, *flags))
+        ours = measure("fairseq-caps compare", "fairseq_caps", "compare", *systems, *flags)
     if not args.lines:
         # Its JSON writer fails on numpy 2's floats, and only after all the work.
         flags = ["-m", "bleu", "chrf", "-f", "text", "--paired-bs", "--paired-bs-n", args.resamples]
-        theirs = report(
-            "sacrebleu --paired-bs", *measure("sacrebleu", *refs, "-i", *systems, *flags)
-        )
+        theirs = measure("sacrebleu --paired-bs", "sacrebleu", *refs, "-i", *systems, *flags)
         print(f"{theirs / ours:.1f} times as fast")

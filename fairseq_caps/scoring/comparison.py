@@ -2,37 +2,17 @@
 
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from fairseq_caps.errors import UsageError
-from fairseq_caps.scoring import differences, formats, languages, metrics, options
+from fairseq_caps.scoring import differences, languages, options
 from fairseq_caps.scoring.differences import System
+from fairseq_caps.scoring.formats import Comparison
 from fairseq_caps.scoring.inputs import Systems, Text, Texts
-from fairseq_caps.scoring.results import ComparisonData, LengthBucket, SystemResult
-from fairseq_caps.scoring.scores import Scorer, Scores, score
+from fairseq_caps.scoring.results import LengthBucket
+from fairseq_caps.scoring.scores import Scores, score
 from fairseq_caps.scoring.significance import mean
-
-
-@dataclass(frozen=True, kw_only=True)
-class Comparison(ComparisonData):
-    """Systems against a baseline, which comes first. `comparison["name"]` finds one."""
-
-    def __getitem__(self, name: str) -> SystemResult:
-        return {system.name: system for system in self.systems}[name]
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `--format json` prints."""
-        return formats.to_dict(self)
-
-    def format(self, format: str = "table", *, metric: str = metrics.DEFAULT) -> str:
-        """As "table", "markdown" or "latex", with `metric`'s test; or as "json" or "csv"."""
-        return formats.render(self, format, metric)
-
-    def __str__(self) -> str:
-        return self.format()
 
 
 def compare(
@@ -52,8 +32,6 @@ def compare(
     length_bins: Sequence[int] = options.LENGTH_BINS,
 ) -> Comparison:
     """Score `systems` and test each against the first, as `fairseq-caps compare` does.
-
-        compare({"stock": ["s1.de", "s2.de"], "caps": ["c1.de", "c2.de"]}, ["ref.de"])
 
     The arguments are those of `score` and `compare_scores`. The result's warnings are also issued
     through the `warnings` module.
@@ -89,31 +67,19 @@ def compare_scores(
 ) -> Comparison:
     """Test systems against a baseline on one test set, or on the plain mean of several.
 
-    Args:
-        scores: what `score` gave for each test set. Sentences are resampled within each. A system
-            must have the same seeds, in the same order, in all of them.
-        systems: the names to compare, baseline first. The default is all, in the first set's order.
-        test: "bootstrap", which counts seed variance where both sides have two seeds or more; or
-            "randomization", which never does.
-        resamples: how many resamples or shuffles.
-        seed: for the resampling. A system's result does not depend on which others are compared,
-            but for Holm's correction.
-        length_bins: the upper ends of the source-length buckets. Test sets are pooled for these.
-
-    Warnings are only returned, in the result.
+    `scores` is what `score` gave for each test set. Sentences are resampled within each, and pooled
+    for the length buckets. A system must have the same seeds, in the same order, in all of them.
+    `systems` names those to compare, baseline first; the default is all, in the first set's order.
+    A system's result does not depend on which others are compared, but for Holm's correction.
+    The other keywords are the command's flags. Warnings are only returned, in the result.
     """
     options.check_comparison(test, resamples, seed, length_bins)
     sets = [scores] if isinstance(scores, Scores) else list(scores)
     chosen = _choose(sets, systems)
-    scorers = list(sets[0]._scorers.values())
-    tests = differences.against_baseline(chosen, scorers, test, resamples, seed)
     notices = [notice for each in sets for notice in each._notices]
-    notices += differences.check_sizes(chosen)
+    notices += differences.check_sizes(*chosen)
     return Comparison._from_fields(
-        systems=tuple(
-            SystemResult._from_fields(**_score_fields(system, scorers), **fields)
-            for system, fields in zip(chosen, tests, strict=True)
-        ),
+        systems=tuple(differences.against_baseline(chosen, test, resamples, seed)),
         protocol=sets[0]._protocol.name,
         protocol_description=_distinct(each._protocol.describe() for each in sets),
         **{
@@ -125,7 +91,7 @@ def compare_scores(
         seed=int(seed),
         test_sets=len(sets),
         sentences=sum(each._sentences for each in sets),
-        by_length=tuple(_by_length(sets, chosen, scorers, length_bins)),
+        by_length=tuple(_by_length(sets, chosen, length_bins)),
         warnings=tuple(dict.fromkeys(notices)),
     )
 
@@ -140,49 +106,37 @@ def _choose(sets: list[Scores], names: Sequence[str] | None) -> list[System]:
         names = list(dict.fromkeys(name for each in sets for name in each.systems))
     if isinstance(names, str) or not names or len(set(names)) < len(names):
         raise UsageError(f"systems must be a list of different names, not {names!r}")
-    systems = [System(name, [each._statistics(name) for each in sets]) for name in names]
+    systems = [System(name, sets) for name in names]
     for system in systems:
-        if any(len(rows) != system.seeds for rows in system.rows):
-            seeds = ", ".join(str(len(rows)) for rows in system.rows)
+        if len(set(system.seeds)) > 1:
+            seeds = ", ".join(map(str, system.seeds))
             raise UsageError(
                 f"{system.name} needs the same seeds on every test set, but has {seeds}"
             )
     return systems
 
 
-def _score_fields(system: System, scorers: list[Scorer]) -> dict[str, Any]:
-    fields: dict[str, Any] = {"name": system.name}
-    totals = np.sum([sums.mean(0) for sums in system.sums], axis=0)
-    for scorer in scorers:
-        metric, seeds = scorer.metric, system.seed_scores(scorer)
-        fields[metric.field()] = mean(seeds)
-        fields[metric.field("seeds")] = tuple(seeds.tolist())
-        fields[metric.field("sd")] = float(seeds.std(ddof=1)) if len(seeds) > 1 else None
-        fields |= metric.details(totals[scorer.columns])
-    return fields
-
-
 def _by_length(
-    sets: list[Scores], systems: list[System], scorers: list[Scorer], bins: Sequence[int]
+    sets: list[Scores], systems: list[System], bins: Sequence[int]
 ) -> Iterator[LengthBucket]:
     if any(each._source is None for each in sets):
         return
     source = [line for each in sets for line in each._source or ()]
-    unit = "characters" if languages.is_unsegmented(source) else "words"
-    buckets = np.searchsorted(bins, languages.lengths(source, unit))
-    pooled = {system.name: np.concatenate(system.rows, axis=1) for system in systems}
+    unit, lengths = languages.lengths(source)
+    buckets = np.searchsorted(bins, lengths)
     for index in np.unique(buckets):
         inside = buckets == index
-        sums = {name: rows[:, inside].sum(1, dtype=np.int64) for name, rows in pooled.items()}
+        scores: dict[str, dict[str, float]] = {}
+        for system in systems:
+            for metric, counts in system.counts.items():
+                seeds = metric.score(np.hstack(counts)[:, inside].sum(1))
+                scores.setdefault(metric.field(), {})[system.name] = mean(seeds)
         yield LengthBucket._from_fields(
             low=int(bins[index - 1]) + 1 if index else 0,
             high=int(bins[index]) if index < len(bins) else None,
             unit=unit,
             sentences=int(inside.sum()),
-            **{
-                scorer.metric.field(): {name: mean(scorer(each)) for name, each in sums.items()}
-                for scorer in scorers
-            },
+            **scores,
         )
 
 

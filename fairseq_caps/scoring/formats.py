@@ -1,4 +1,4 @@
-"""A comparison as text, in each of `compare`'s formats."""
+"""A `Comparison`: the results, and their text in each of `compare`'s formats."""
 
 import csv
 import dataclasses
@@ -14,69 +14,69 @@ from fairseq_caps.scoring.results import ComparisonData, SystemResult
 FORMAT_VERSION = 1
 
 
-def render(result: ComparisonData, format: str, metric: str) -> str:
-    options.check_choice("--format", format, options.FORMATS)
-    options.check_choice("--metric", metric, metrics.names())
-    if format == "json":
-        return json.dumps(to_dict(result), indent=2, allow_nan=False)
-    if format == "csv":
-        return _csv(result)
-    shown = [tables.score_table(result, metric)]
-    if result.by_length:
-        shown.append(tables.length_table(result, metric))
-    write = {"table": terminal, "markdown": markdown, "latex": latex}[format]
-    return "\n\n".join(map(write, shown))
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Comparison(ComparisonData):
+    """Systems against a baseline, which comes first. `comparison["name"]` finds one."""
 
+    def __getitem__(self, name: str) -> SystemResult:
+        return {system.name: system for system in self.systems}[name]
 
-def to_dict(result: ComparisonData) -> dict[str, Any]:
-    def flatten(items: list[tuple[str, Any]]) -> dict[str, Any]:
-        fields = dict(items)
-        further = fields.pop("further_fields", {})
-        return fields | further
+    def __str__(self) -> str:
+        return self.format()
 
-    fields = dataclasses.asdict(result, dict_factory=flatten)
-    return {**fields, "notes": tables.significance_notes(result), "format_version": FORMAT_VERSION}
+    def to_dict(self) -> dict[str, Any]:
+        """What `--format json` prints."""
+        fields = dataclasses.asdict(self)
+        for record in (fields, *fields["systems"], *fields["by_length"]):
+            record |= record.pop("further_fields")
+        return fields | {"notes": tables.significance_notes(self), "format_version": FORMAT_VERSION}
 
+    def format(self, format: str = "table", *, metric: str = metrics.DEFAULT) -> str:
+        """As "table", "markdown" or "latex", with `metric`'s test; or as "json" or "csv"."""
+        options.check_choice("--format", format, options.FORMATS)
+        options.check_choice("--metric", metric, metrics.names())
+        if format == "json":
+            return json.dumps(self.to_dict(), indent=2, allow_nan=False)
+        if format == "csv":
+            return self._csv()
+        shown = [tables.score_table(self, metric)]
+        if self.by_length:
+            shown.append(tables.length_table(self, metric))
+        write = {"table": terminal, "markdown": markdown, "latex": latex}[format]
+        return "\n\n".join(map(write, shown))
 
-def _csv(result: ComparisonData) -> str:
-    """One rectangle: a row for each system, then one for each system in each length bucket."""
-    shown = metrics.load_all()
+    def _csv(self) -> str:
+        """One rectangle: a row for each system, then one for each system in each length bucket."""
+        shown = metrics.load_all()
+        protocol = _pick(self, "protocol", *(metric.field("signature") for metric in shown))
+        rows = []
+        for bucket in (None, *self.by_length):
+            for system in self.systems:
+                row = {"name": escape_csv(system.name), "seeds": system.seed_count}
+                if bucket:
+                    row |= {metric.field(): metric.read(bucket)[system.name] for metric in shown}
+                else:
+                    row |= self._csv_cells(system)
+                # With the unit, or a spreadsheet would read 11-20 as a date.
+                row["source_length"] = f"{bucket.label} {bucket.unit}" if bucket else "all"
+                rows.append(row | _pick(bucket or self, "sentences") | protocol)
+        text = io.StringIO()
+        writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+        return text.getvalue().removesuffix("\n")
 
-    def row(system: SystemResult, cells: dict[str, Any], length: str, size: int) -> dict[str, Any]:
-        return {
-            "name": escape_csv(system.name),
-            "seeds": system.seed_count,
-            **cells,
-            "source_length": length,
-            "sentences": size,
-            **_pick(result, "protocol", *(metric.field("signature") for metric in shown)),
-        }
-
-    rows = [row(s, _csv_cells(result, s), "all", result.sentences) for s in result.systems]
-    for bucket in result.by_length:
-        scores = _pick(bucket, *(metric.field() for metric in shown))
-        length = f"{bucket.label} {bucket.unit}"  # or a spreadsheet would read 11-20 as a date
-        for system in result.systems:
-            cells = {field: by_name[system.name] for field, by_name in scores.items()}
-            rows.append(row(system, cells, length, bucket.sentences))
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(rows)
-    return text.getvalue().removesuffix("\n")
-
-
-def _csv_cells(result: ComparisonData, system: SystemResult) -> dict[str, Any]:
-    shown = metrics.load_all()
-    cells = _pick(system, *(metric.field(fact) for metric in shown for fact in ("", "sd")))
-    for metric in shown:
-        ci = metric.field("ci")
-        cells |= _pick(system, metric.field("delta"))
-        cells[f"{ci}_low"], cells[f"{ci}_high"] = getattr(system, ci) or (None, None)
-        cells |= _pick(system, metric.field("p"), metric.field("p_holm"))
-    cells["seed_variance"] = {None: "", True: "counted", False: "not counted"}[system.seed_variance]
-    settings = _pick(result, "test", "resamples", "seed")
-    return cells | (dict.fromkeys(settings) if system.p is None else settings)
+    def _csv_cells(self, system: SystemResult) -> dict[str, Any]:
+        shown = metrics.load_all()
+        cells = _pick(system, *(metric.field(fact) for metric in shown for fact in ("", "sd")))
+        for metric in shown:
+            ci = metric.field("ci")
+            cells |= _pick(system, metric.field("delta"))
+            cells[f"{ci}_low"], cells[f"{ci}_high"] = getattr(system, ci) or (None, None)
+            cells |= _pick(system, metric.field("p"), metric.field("p_holm"))
+        settings = _pick(self, "test", "resamples", "seed")
+        test = {"seed_variance": "counted" if system.seed_variance else "not counted", **settings}
+        return cells | (dict.fromkeys(test) if system.p is None else test)
 
 
 def _pick(record: object, *fields: str) -> dict[str, Any]:

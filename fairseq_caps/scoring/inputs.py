@@ -1,5 +1,6 @@
 """Systems, references and a source, in whatever form, as lines that belong together."""
 
+import itertools
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -40,15 +41,18 @@ def load(systems: Systems, references: Texts, source: Text | None, encoding: str
     refs = _read_all(references, "reference", "refset", encoding)
     runs = {
         name: _read_all(texts, name, "tstset", encoding)
-        for name, texts in name_systems(systems).items()
+        for name, texts in _name_systems(systems).items()
     }
+    if not runs:
+        raise UsageError("there is no system to score")
     sources = [] if source is None else [_read(source, "the source", "srcset", encoding)]
     hypotheses = [run for seeds in runs.values() for run in seeds]
     notices = []
 
     documents = [*sources, *refs, *hypotheses]
     if marked := [document for document in documents if document.sets]:
-        order = _segment_order(marked[0])
+        keys = {key: "" for found in marked[0].sets for key in found.segments}
+        order = mteval.SegmentSet(marked[0].name, "", "", keys)
         source_leads = bool(sources and sources[0].sets)
         if len(marked) < len(documents) and not source_leads:
             notices += _check_order(order, marked)
@@ -56,8 +60,7 @@ def load(systems: Systems, references: Texts, source: Text | None, encoding: str
             if document.sets:
                 document.lines = _single_text(document, mteval.align(order, document.sets))
         if sets := [found for ref in refs for found in ref.sets]:
-            names = [found.file for found in sets]
-            aligned = map(Document, names, mteval.align(order, sets))
+            aligned = map(Document, (found.file for found in sets), mteval.align(order, sets))
             refs = [*aligned, *(ref for ref in refs if not ref.sets)]
 
     for ref in refs:
@@ -68,29 +71,24 @@ def load(systems: Systems, references: Texts, source: Text | None, encoding: str
     return Inputs(runs, refs, sources[0] if sources else None, notices)
 
 
-def name_systems(systems: Systems) -> dict[str, Texts]:
+def _name_systems(systems: Systems) -> dict[str, Texts]:
     """Files are named by their last part where that tells them apart, else by their path."""
     if isinstance(systems, Mapping):
-        named = {str(name): texts for name, texts in systems.items()}
-    else:
-        words = [systems] if isinstance(systems, str | os.PathLike) else systems
-        parsed = [_parse_system(word) for word in words]
-        short = Counter(name or PurePath(files[0]).name for name, files in parsed)
-        given = Counter(name for name, _ in parsed if name)
-        named = {}
-        for name, files in parsed:
-            if given[name] > 1:
-                raise UsageError(f"two systems are named {name}; seeds go as {name}=FILE,FILE")
-            if not name:
-                last = PurePath(files[0]).name
-                name = stem = last if short[last] == 1 else files[0]
-                copies = 1
-                while name in named or name in given:
-                    copies += 1
-                    name = f"{stem} ({copies})"
-            named[name] = files
-    if not named:
-        raise UsageError("there is no system to score")
+        return {str(name): texts for name, texts in systems.items()}
+    words = [systems] if isinstance(systems, str | os.PathLike) else systems
+    parsed = [_parse_system(word) for word in words]
+    short = Counter(name or PurePath(files[0]).name for name, files in parsed)
+    given = Counter(name for name, _ in parsed if name)
+    named: dict[str, Texts] = {}
+    for name, files in parsed:
+        if given[name] > 1:
+            raise UsageError(f"two systems are named {name}; seeds go as {name}=FILE,FILE")
+        if not name:
+            last = PurePath(files[0]).name
+            stem = last if short[last] == 1 else files[0]
+            names = (f"{stem} ({n})" if n > 1 else stem for n in itertools.count(1))
+            name = next(free for free in names if free not in named and free not in given)
+        named[name] = files
     return named
 
 
@@ -161,11 +159,6 @@ def _given_lines(text: Iterable[str], name: str, kind: str) -> list[str]:
     return lines
 
 
-def _segment_order(document: Document) -> mteval.SegmentSet:
-    segments = {key: "" for found in document.sets for key in found.segments}
-    return mteval.SegmentSet(document.name, "", "", segments)
-
-
 def _check_order(order: mteval.SegmentSet, marked: list[Document]) -> list[Notice]:
     """Plain lines have no keys, so their order is a guess once the markup offers two."""
     for found in (found for document in marked for found in document.sets):
@@ -191,12 +184,11 @@ def _check_count(document: Document, reference: Document) -> None:
     if counts[0] == counts[1]:
         return
     longer = max(document, reference, key=lambda each: len(each.lines))
+    hint = ""
     if set(counts) == {2737, 3003}:
         hint = _WMT14_HINT
     elif not any(line.strip() for line in longer.lines[min(counts) :]):
         hint = f" (the extra lines at the end of {longer.name} are empty)"
-    else:
-        hint = ""
     raise UsageError(
         f"{document.name} has {counts[0]:,} line{'s' * (counts[0] != 1)} but {reference.name} has "
         f"{counts[1]:,}; they need the same number{hint}"

@@ -38,10 +38,10 @@ def is_unsegmented(lines: Sequence[str]) -> bool:
     return script(lines) != "spaced" and _count(_UNSPACED, text) > 3 * len(text.split())
 
 
-def lengths(lines: Sequence[str], unit: str) -> list[int]:
-    """Counted in "characters", a run of Latin letters or digits is still one."""
-    split = _UNIT.findall if unit == "characters" else str.split
-    return [len(split(line)) for line in lines]
+def lengths(lines: Sequence[str]) -> tuple[str, list[int]]:
+    """The unit, and each line's length. In characters, a run of Latin letters or digits is one."""
+    unit, split = ("characters", _UNIT.findall) if is_unsegmented(lines) else ("words", str.split)
+    return unit, [len(split(line)) for line in lines]
 
 
 def from_file_names(names: Iterable[str]) -> str | None:

@@ -1,7 +1,6 @@
 """What a comparison gives. Later releases may add fields, so read them by name."""
 
-import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
 _Result = TypeVar("_Result", bound="_MetricFields")
@@ -29,7 +28,7 @@ def advise(code: str, finding: str, advice: str) -> Notice:
 class _MetricFields:
     """A result with fields for each metric. Those it does not declare are read in the same way."""
 
-    further_fields: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False, repr=False)
+    further_fields: dict[str, Any] = field(default_factory=dict, hash=False, repr=False)
 
     @classmethod
     def _from_fields(cls: type[_Result], **fields: Any) -> _Result:

@@ -1,14 +1,11 @@
 """From text to sentence statistics: the slow step, done once for a test set.
 
-A sentence's row holds every metric's counts, side by side. A corpus score is a function of the sum
-of rows, so resampling needs no text.
+A corpus score is a function of the sentences' summed counts, so resampling needs no text.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fairseq_caps.errors import UsageError
 from fairseq_caps.scoring import checks, inputs, languages, metrics
@@ -17,17 +14,6 @@ from fairseq_caps.scoring.metrics._base import Metric
 from fairseq_caps.scoring.metrics.chrf import Chrf
 from fairseq_caps.scoring.protocols import Protocol
 from fairseq_caps.scoring.significance import Array, Counts
-
-
-@dataclass(frozen=True)
-class Scorer:
-    """A metric and its place in a row. Called with sums of whole rows, it gives their scores."""
-
-    metric: type[Metric]
-    columns: slice
-
-    def __call__(self, sums: NDArray) -> Array:
-        return self.metric.score(sums[..., self.columns])
 
 
 class Scores:
@@ -40,53 +26,49 @@ class Scores:
         ]
         hint = languages.from_file_names(document.name for document in given.references)
         protocol, notices = protocol.for_references([refs[0] for refs in references], hint)
+        self.systems = tuple(given.systems)
+        self._seeds = {name: len(runs) for name, runs in given.systems.items()}
         self._protocol = protocol
         self._notices = [*given.notices, *notices, *checks.check(given, references, protocol)]
         self._source = given.source.lines if given.source else None
         self._sentences = len(references)
 
         runs = [run.lines for seeds in given.systems.values() for run in seeds]
+        ends = np.cumsum(list(self._seeds.values()))
         sizes = set(map(len, references))
-        self._scorers: dict[type[Metric], Scorer] = {}
+        self._counts: dict[str, dict[type[Metric], Counts]] = {name: {} for name in self.systems}
         self._signatures: dict[type[Metric], str] = {}
-        parts, start = [], 0
         for metric in metrics.load_all():
             counter = metric(protocol)
-            parts.append(_count(counter, runs, references))
+            parts = np.split(_count(counter, runs, references), ends[:-1])
+            for name, counts in zip(self.systems, parts, strict=True):
+                self._counts[name][metric] = counts
             self._signatures[metric] = counter.signature(min(sizes) if len(sizes) == 1 else None)
-            self._scorers[metric] = Scorer(metric, slice(start, start + metric.width))
-            start += metric.width
-        ends = np.cumsum([len(seeds) for seeds in given.systems.values()])
-        by_system = np.split(np.concatenate(parts, axis=-1), ends[:-1])
-        self._rows = dict(zip(given.systems, by_system, strict=True))
-
-    @property
-    def systems(self) -> tuple[str, ...]:
-        return tuple(self._rows)
 
     def sentence_chrf(self, system: str) -> Array:
         """Each sentence's chrF, as an array of shape (seeds, sentences)."""
-        return self._scorers[Chrf](self._statistics(system))
+        return Chrf.score(self._statistics(system)[Chrf])
 
-    def _statistics(self, system: str) -> Counts:
-        if system not in self._rows:
-            raise UsageError(f"no system is named {system}; there are {', '.join(self._rows)}")
-        return self._rows[system]
+    def _statistics(self, system: str) -> dict[type[Metric], Counts]:
+        """For each metric, (seeds, sentences, counts)."""
+        if system not in self.systems:
+            raise UsageError(f"no system is named {system}; there are {', '.join(self.systems)}")
+        return self._counts[system]
 
 
 def _count(metric: Metric, runs: list[list[str]], references: Sequence[Sequence[str]]) -> Counts:
-    """(runs, sentences, width), given each sentence's references.
+    """(runs, sentences, counts), given each sentence's references.
 
     sacrebleu would keep every reference's n-grams, over a gigabyte at 30,000 lines. Going through
     all the runs a sentence at a time keeps one sentence's, and counts a repeated translation once.
     """
-    rows = np.empty((len(runs), len(references), metric.width), np.int32)
-    for index, (refs, *hypotheses) in enumerate(zip(references, *runs, strict=True)):
+    rows = []
+    for refs, *hypotheses in zip(references, *runs, strict=True):
         distinct = list(set(hypotheses))
         counts = dict(zip(distinct, metric.count(distinct, refs), strict=True))
-        # Unlike an assignment, this refuses to cut a fraction to a whole number.
-        np.copyto(rows[:, index], np.array([counts[text] for text in hypotheses]))
-    return rows
+        # The casting rule refuses to cut a fraction to a whole number.
+        rows.append(np.array([counts[t] for t in hypotheses]).astype(np.int32, casting="same_kind"))
+    return np.stack(rows, axis=1)
 
 
 def score(
@@ -105,23 +87,10 @@ def score(
 
     A *text* is a path (plain, mteval or fairseq-generate's output) or a list of lines.
 
-    Args:
-        systems: maps each name to a list of texts, one a seed, or to one path. So one seed in
-            memory is `{"name": [lines]}`. Or a list of the command's words: `FILE` or
-            `NAME=FILE,FILE`.
-        references: a list of texts, or one path.
-        source: a text. It adds scores by source length and, as mteval, sets the order of segments.
-        protocol: "sacrebleu", "nist", "tokenized" or "compound-split".
-        lowercase: ignore case, in every metric. "nist" always does.
-        tokenize: sacrebleu's tokeniser, for the first two protocols. The default is "zh" for
-            Chinese references, else "13a".
-        target_lang: the language of Moses's rules, for the last two. The default is the suffix of
-            the references' file names.
-        ref_length: "closest" or, for "nist", "shortest".
-        encoding: that of the files that are not UTF-8 or UTF-16.
-
-    Raises:
-        ValueError: for bad input, with a message that names the file and the cause.
+    `systems` maps each name to a list of texts, one a seed, or to one path. So one seed in memory
+    is `{"name": [lines]}`. Or it is a list of the command's words: `FILE` or `NAME=FILE,FILE`.
+    `references` is a list of texts, or one path. The keywords are the flags of the same names in
+    `fairseq-caps compare --help`. Bad input raises a ValueError that names the file and the cause.
     """
     chosen = Protocol(protocol, lowercase, tokenize, target_lang, ref_length)
     return Scores(inputs.load(systems, references, source, encoding), chosen)

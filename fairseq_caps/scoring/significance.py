@@ -6,7 +6,7 @@ matrix product: (B, N) weights times (N, R·K) statistics gives every run's sums
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,13 +21,11 @@ ALPHA = 0.05
 # Differences this small are rounding. They count as ties, and ties count against significance.
 _TIE = 1e-9
 _BLOCK = 1 << 21  # numbers held at once, which bounds memory whatever B and N are
-# Stands for K in sizing blocks. numpy's coin tosses depend on the size, which a new metric must not
-# change for the others.
+# Stands for K in sizing blocks. numpy's coin tosses depend on the size, and all metrics share them.
 _NOMINAL_COLUMNS = 28
 
 
-@dataclass(frozen=True)
-class Difference:
+class Difference(NamedTuple):
     delta: float
     ci: tuple[float, float]
     p: float
@@ -52,23 +50,20 @@ def _weighted_sums(
         yield (weights @ matrix).reshape(-1, runs, columns)
 
 
-def bootstrap(
-    rows: Counts, metrics: Sequence[Score], resamples: int, rng: np.random.Generator
-) -> Array:
-    """(metrics, B, R): each run's scores on the same B resamples of the sentences."""
+def bootstrap(rows: Counts, score: Score, resamples: int, rng: np.random.Generator) -> Array:
+    """(B, R): each run's scores on the same B resamples of the sentences."""
 
     def draw(count: int, sentences: int) -> NDArray:
         picks = rng.integers(sentences, size=(count, sentences))
         return np.stack([np.bincount(row, minlength=sentences) for row in picks])
 
-    blocks = _weighted_sums(rows, resamples, draw)
-    return np.concatenate([[metric(sums) for metric in metrics] for sums in blocks], axis=1)
+    return np.concatenate([score(sums) for sums in _weighted_sums(rows, resamples, draw)])
 
 
 def shuffled_differences(
-    base: Counts, other: Counts, metrics: Sequence[Score], resamples: int, rng: np.random.Generator
+    base: Counts, other: Counts, score: Score, resamples: int, rng: np.random.Generator
 ) -> Array:
-    """(metrics, B): the difference after swapping each sentence between the systems by a coin.
+    """(B,): the difference after swapping each sentence between the systems by a coin.
 
     With several seeds it is the mean over all pairs of runs, under the same coins.
     """
@@ -76,13 +71,12 @@ def shuffled_differences(
     totals = rows.sum(1, dtype=np.int64)  # (R, K)
     blocks = []
     for sums in _weighted_sums(rows, resamples, lambda *n: rng.integers(2, size=n, dtype=bool)):
-        deltas = np.zeros((len(metrics), len(sums)))
+        deltas = np.zeros(len(sums))
         for run in range(len(base)):
             moved = sums[:, len(base) :] - sums[:, [run]]  # (b, other's runs, K)
-            ours, theirs = totals[run] + moved, totals[len(base) :] - moved
-            deltas += [(metric(theirs) - metric(ours)).mean(1) for metric in metrics]
+            deltas += (score(totals[len(base) :] - moved) - score(totals[run] + moved)).mean(1)
         blocks.append(deltas / len(base))
-    return np.concatenate(blocks, axis=1)
+    return np.concatenate(blocks)
 
 
 def two_sided_p(null: Array, delta: float) -> float:

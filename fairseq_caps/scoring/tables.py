@@ -1,13 +1,7 @@
-"""The tables of a comparison, for `compare` and for a run's report alike.
+"""The tables of a comparison and their cells, for `compare` and for a run's report alike.
 
-Give a `Comparison` to `score_table` or `length_table`, and the result to `display.tables`:
-
-    score_table(endpoint, subject="The endpoint: news", always_seeds=True)
-    length_table(endpoint, subject="on news")  # if `endpoint.by_length`
-
-Other tables take their cells from `difference_columns`, `mean_and_sd`, `figure` and `p_value`, and
-end their captions with `protocol_label`. Systems that were scored apart and put in one `Comparison`
-have no p, so they get neither the test's columns nor its notes.
+Systems that were scored apart and put in one `Comparison` have no p, so they get neither the test's
+columns nor its notes.
 """
 
 from collections.abc import Callable
@@ -36,10 +30,7 @@ def score_table(
     if several or always_seeds:
         columns["Seeds"] = [str(system.seed_count) for system in systems]
     for each in shown:
-        columns[each.title] = [
-            mean_and_sd(getattr(system, each.field()), getattr(system, each.field("sd")))
-            for system in systems
-        ]
+        columns[each.title] = [mean_and_sd(each.read(one), each.read(one, "sd")) for one in systems]
     columns |= difference_columns(result, metric)
     size = f"{result.sentences:,} sentence{'s' * (result.sentences != 1)}"
     if result.test_sets > 1:
@@ -51,7 +42,7 @@ def score_table(
         [
             *(["Scores are the mean ± the standard deviation over seeds."] if several else []),
             *significance_notes(result),
-            *(f"{one.title} signature: {getattr(result, one.field('signature'))}" for one in shown),
+            *(f"{one.title} signature: {one.read(result, 'signature')}" for one in shown),
         ],
     )
 
@@ -62,7 +53,7 @@ def length_table(
     """A column for each bucket of `result.by_length`. `subject` goes before the protocol."""
     buckets, shown = result.by_length, metrics.load(metric)
     rows = [
-        [system.name, *(figure(getattr(one, shown.field())[system.name]) for one in buckets)]
+        [system.name, *(figure(shown.read(one)[system.name]) for one in buckets)]
         for system in result.systems
     ]
     title = f"{shown.title} by source length in {buckets[0].unit}"
@@ -80,7 +71,7 @@ def difference_columns(
     shown = metrics.load(metric)
 
     def cells(fact: str, write: Callable[[Any], str]) -> list[str]:
-        values = (getattr(system, shown.field(fact)) for system in result.systems)
+        values = (shown.read(system, fact) for system in result.systems)
         return ["" if value is None else write(value) for value in values]
 
     tests = sum(system.p is not None for system in result.systems)

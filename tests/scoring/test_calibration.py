@@ -14,15 +14,15 @@ from fairseq_caps.scoring.metrics.bleu import Bleu
 def simulator(request, make_corpus):
     if request.param == "wmt22":
         wmt22 = request.getfixturevalue("wmt22")
-        return Simulator(wmt22("hyp.Online-A"), wmt22("hyp.Online-B"), wmt22("ref.A"))
+        return Simulator(wmt22("hyp.Online-A"), wmt22("hyp.Online-B"), wmt22("ref.A"), 500, 0)
     corpus = make_corpus(400)
-    return Simulator(corpus.system(0), corpus.system(1), [corpus.ref])
+    return Simulator(corpus.system(0), corpus.system(1), [corpus.ref], 500, 0)
 
 
 @pytest.fixture
 def simulate(simulator):
     def simulate(method, *args, resamples, **options):
-        simulator.reset(resamples=resamples, seed=0)
+        simulator.resamples, simulator.rng = resamples, np.random.default_rng(0)
         return method(simulator, *args, **options)
 
     return simulate
@@ -51,8 +51,8 @@ def test_runs_that_differ_in_quality(simulate, seeds):
 def test_the_column_for_sacrebleu_is_what_sacrebleu_gives(corpus):
     runs = [corpus.system(0), corpus.system(1)]
     theirs = PairedTest(list(zip("ab", runs, strict=True)), {"BLEU": BLEU()}, [corpus.ref], "bs")
-    rows = score({"s": runs}, [corpus.ref])._statistics("s")[..., : Bleu.width]
-    (draws,) = significance.bootstrap(rows, [Bleu.score], 1000, np.random.default_rng(12345))
+    rows = score({"s": runs}, [corpus.ref])._statistics("s")[Bleu]
+    draws = significance.bootstrap(rows, Bleu.score, 1000, np.random.default_rng(12345))
     (delta,) = np.diff(Bleu.score(rows.sum(1)))
     found = calibration.sacrebleu_p(delta, draws[:, 1] - draws[:, 0])
     assert found == pytest.approx(theirs()[1]["BLEU"][1].p_value, abs=0.002)

@@ -56,8 +56,8 @@ def test_results_depend_on_the_seed_and_not_on_other_systems(scores):
 
 
 def test_the_bootstrap_is_sacrebleu_on_resampled_text(corpus, scores):
-    (found,) = significance.bootstrap(
-        scores._statistics("one"), [scores._scorers[Bleu]], 5, np.random.default_rng(0)
+    found = significance.bootstrap(
+        scores._statistics("one")[Bleu], Bleu.score, 5, np.random.default_rng(0)
     )
     text = np.array([corpus.system(8), corpus.ref], dtype=object)
     picks = np.random.default_rng(0).integers(60, size=(5, 60))
@@ -169,7 +169,7 @@ def test_large_sums_are_exact_and_memory_is_bounded():
     rows = np.full((2, 30_000, 10), 1001, np.int32)
     tracemalloc.start()
     try:
-        sums = significance.bootstrap(rows, [lambda s: s[..., 0]], 600, np.random.default_rng(0))
+        sums = significance.bootstrap(rows, lambda s: s[..., 0], 600, np.random.default_rng(0))
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

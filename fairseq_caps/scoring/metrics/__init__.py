@@ -1,7 +1,4 @@
-"""The metrics. Each file here defines one subclass of `_base.Metric`, and gives it its name.
-
-Adding the file is all it takes. Files that begin with an underscore are not metrics.
-"""
+"""The metrics. A new one is one file here: `exact.py` defines `Exact`, a `_base.Metric`."""
 
 import importlib
 import pkgutil
@@ -20,12 +17,7 @@ def names() -> list[str]:
 
 
 def load(name: str) -> "type[Metric]":
-    from fairseq_caps.scoring.metrics._base import Metric
-
-    module = importlib.import_module(f"{__name__}.{name}")
-    classes = [one for one in vars(module).values() if isinstance(one, type)]
-    (metric,) = (c for c in classes if c.__module__ == module.__name__ and issubclass(c, Metric))
-    return metric
+    return getattr(importlib.import_module(f"{__name__}.{name}"), name.capitalize())
 
 
 def load_all() -> "list[type[Metric]]":

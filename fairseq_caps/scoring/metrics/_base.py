@@ -1,9 +1,10 @@
-"""What a metric must offer."""
+"""What a metric must offer, and the part that sacrebleu's metrics share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
+import sacrebleu.metrics.base
 from numpy.typing import NDArray
 
 from fairseq_caps.scoring.protocols import Protocol
@@ -14,19 +15,18 @@ class Metric(ABC):
     """A score that is a function of counts, summed over the sentences."""
 
     title: ClassVar[str]  # as tables show it
-    width: ClassVar[int]  # how many counts a sentence has
 
     def __init__(self, protocol: Protocol) -> None:
         self.protocol = protocol
 
     @abstractmethod
     def count(self, hypotheses: Sequence[str], references: Sequence[str]) -> list[list[int]]:
-        """For each translation of one sentence, `width` whole numbers, none of them negative."""
+        """For each translation of one sentence, equally many whole numbers, none negative."""
 
     @staticmethod
     @abstractmethod
     def score(sums: NDArray) -> Array:
-        """(..., width) -> (...). The sums may be of any numeric type."""
+        """(..., counts) -> (...). The sums may be of any numeric type."""
 
     @abstractmethod
     def signature(self, references: int | None) -> str:
@@ -34,11 +34,38 @@ class Metric(ABC):
 
     @staticmethod
     def details(sums: Array) -> dict[str, float]:
-        """More fields for a system's result, given its (width,) sums."""
+        """More fields for a system's result, given its sums."""
         return {}
 
     @classmethod
     def field(cls, fact: str = "") -> str:
         """What results call this metric's score (chrf), or a fact about it (chrf_sd, chrf_p)."""
-        name = cls.__module__.rpartition(".")[2]
+        name = cls.__name__.lower()
         return f"{name}_{fact}" if fact else name
+
+    @classmethod
+    def read(cls, result: object, fact: str = "") -> Any:
+        return getattr(result, cls.field(fact))
+
+
+class SacrebleuMetric(Metric):
+    """sacrebleu has no public interface to sentence statistics that reuses a reference."""
+
+    scorer: sacrebleu.metrics.base.Metric
+
+    def tokenize(self, text: str) -> str:
+        return self.scorer._preprocess_segment(text)
+
+    def count(self, hypotheses: Sequence[str], references: Sequence[str]) -> list[list[int]]:
+        ngrams = self.scorer._extract_reference_info(list(map(self.tokenize, references)))
+        texts = map(self.tokenize, hypotheses)
+        return [self.scorer._compute_segment_statistics(text, ngrams) for text in texts]
+
+    def signature(self, references: int | None, **departures: str) -> str:
+        """`departures` is whatever we do that sacrebleu would not."""
+        # sacrebleu sets this only when it reads a whole corpus itself.
+        self.scorer.num_refs = references or -1
+        signature = self.scorer.get_signature()
+        for key, value in departures.items():
+            signature.update(key, value)
+        return signature.format()

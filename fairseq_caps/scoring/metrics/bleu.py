@@ -8,7 +8,7 @@ import sacrebleu
 from numpy.typing import NDArray
 
 from fairseq_caps.errors import OptionError
-from fairseq_caps.scoring.metrics._sacrebleu import SacrebleuMetric
+from fairseq_caps.scoring.metrics._base import SacrebleuMetric
 from fairseq_caps.scoring.protocols import Protocol
 from fairseq_caps.scoring.significance import Array
 
@@ -17,7 +17,7 @@ _PLAIN_FIELDS = ("delta", "ci", "p", "p_holm", "signature")  # `p`, where others
 
 
 class Bleu(SacrebleuMetric):
-    title, width = "BLEU", 10
+    title = "BLEU"
 
     def __init__(self, protocol: Protocol) -> None:
         super().__init__(protocol)
@@ -53,15 +53,14 @@ class Bleu(SacrebleuMetric):
         ratio = counts[_REF_LENGTH] / np.maximum(counts[_HYP_LENGTH], 1)
         return np.where(defined, 100 * np.exp(np.minimum(0, 1 - ratio)) * precision, 0.0)
 
-    def departures(self) -> dict[str, str]:
-        protocol, found = self.protocol, {}
-        if protocol.uses_moses:
-            split = "-compound-split" if protocol.name == "compound-split" else ""
-            found["tok"] = f"moses-{protocol.target_lang}{split}"
-            found["sacremoses"] = importlib.metadata.version("sacremoses")
-        if protocol.ref_length != "closest":
-            found["reflen"] = protocol.ref_length
-        return found
+    def signature(self, references: int | None, **departures: str) -> str:
+        if self.protocol.uses_moses:
+            split = "-compound-split" if self.protocol.name == "compound-split" else ""
+            departures["tok"] = f"moses-{self.protocol.target_lang}{split}"
+            departures["sacremoses"] = importlib.metadata.version("sacremoses")
+        if self.protocol.ref_length != "closest":
+            departures["reflen"] = self.protocol.ref_length
+        return super().signature(references, **departures)
 
     @staticmethod
     def details(sums: Array) -> dict[str, float]:

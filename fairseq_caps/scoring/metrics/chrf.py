@@ -4,13 +4,13 @@ import numpy as np
 import sacrebleu
 from numpy.typing import NDArray
 
-from fairseq_caps.scoring.metrics._sacrebleu import SacrebleuMetric
+from fairseq_caps.scoring.metrics._base import SacrebleuMetric
 from fairseq_caps.scoring.protocols import Protocol
 from fairseq_caps.scoring.significance import Array
 
 
 class Chrf(SacrebleuMetric):
-    title, width = "chrF", 18
+    title = "chrF"
 
     def __init__(self, protocol: Protocol) -> None:
         super().__init__(protocol)
