@@ -6,22 +6,26 @@ matrix product: (B, N) weights times (N, R·K) statistics gives every run's sums
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fairseq_caps.errors import UsageError
-from fairseq_caps.scoring.metrics import Array, Counts, Metric
+
+Array = NDArray[np.float64]
+Counts = NDArray[np.int32]
+Score = Callable[[NDArray], Array]  # sums (..., K) -> scores (...)
 
 ALPHA = 0.05
 # Differences this small are rounding. They count as ties, and ties count against significance.
 _TIE = 1e-9
 _BLOCK = 1 << 21  # numbers held at once, which bounds memory whatever B and N are
+# Stands for K in sizing blocks. numpy's coin tosses depend on the size, and all metrics share them.
+_NOMINAL_COLUMNS = 28
 
 
-@dataclass(frozen=True)
-class Difference:
+class Difference(NamedTuple):
     delta: float
     ci: tuple[float, float]
     p: float
@@ -40,29 +44,26 @@ def _weighted_sums(
     # Whole numbers below 2^24 are exact in float32, so the BLAS and its threads change nothing.
     exact: type[np.floating] = np.float32 if int(rows.max()) * sentences < 1 << 24 else np.float64
     matrix = rows.transpose(1, 0, 2).astype(exact, order="C").reshape(sentences, -1)  # (N, R·K)
-    step = max(1, _BLOCK // max(matrix.shape))
+    step = max(1, _BLOCK // max(sentences, runs * _NOMINAL_COLUMNS))
     for start in range(0, resamples, step):
         weights = draw(min(step, resamples - start), sentences).astype(exact)
         yield (weights @ matrix).reshape(-1, runs, columns)
 
 
-def bootstrap(
-    rows: Counts, metrics: Sequence[Metric], resamples: int, rng: np.random.Generator
-) -> Array:
-    """(metrics, B, R): each run's scores on the same B resamples of the sentences."""
+def bootstrap(rows: Counts, score: Score, resamples: int, rng: np.random.Generator) -> Array:
+    """(B, R): each run's scores on the same B resamples of the sentences."""
 
     def draw(count: int, sentences: int) -> NDArray:
         picks = rng.integers(sentences, size=(count, sentences))
         return np.stack([np.bincount(row, minlength=sentences) for row in picks])
 
-    blocks = _weighted_sums(rows, resamples, draw)
-    return np.concatenate([[metric(sums) for metric in metrics] for sums in blocks], axis=1)
+    return np.concatenate([score(sums) for sums in _weighted_sums(rows, resamples, draw)])
 
 
-def shuffle(
-    base: Counts, other: Counts, metrics: Sequence[Metric], resamples: int, rng: np.random.Generator
+def shuffled_differences(
+    base: Counts, other: Counts, score: Score, resamples: int, rng: np.random.Generator
 ) -> Array:
-    """(metrics, B): the difference after swapping each sentence between the systems by a coin.
+    """(B,): the difference after swapping each sentence between the systems by a coin.
 
     With several seeds it is the mean over all pairs of runs, under the same coins.
     """
@@ -70,17 +71,16 @@ def shuffle(
     totals = rows.sum(1, dtype=np.int64)  # (R, K)
     blocks = []
     for sums in _weighted_sums(rows, resamples, lambda *n: rng.integers(2, size=n, dtype=bool)):
-        deltas = np.zeros((len(metrics), len(sums)))
+        deltas = np.zeros(len(sums))
         for run in range(len(base)):
             moved = sums[:, len(base) :] - sums[:, [run]]  # (b, other's runs, K)
-            ours, theirs = totals[run] + moved, totals[len(base) :] - moved
-            deltas += [(metric(theirs) - metric(ours)).mean(1) for metric in metrics]
+            deltas += (score(totals[len(base) :] - moved) - score(totals[run] + moved)).mean(1)
         blocks.append(deltas / len(base))
-    return np.concatenate(blocks, axis=1)
+    return np.concatenate(blocks)
 
 
-def tail(null: Array, delta: float) -> float:
-    """The two-sided p of `delta` among draws under the null, itself counted as one of them."""
+def two_sided_p(null: Array, delta: float) -> float:
+    """The p of `delta` among draws under the null, itself counted as one of them."""
     return (1 + int(np.count_nonzero(np.abs(null) >= abs(delta) - _TIE))) / (1 + len(null))
 
 
@@ -91,7 +91,7 @@ def sentence_test(delta: float, resampled: Array) -> Difference:
     """
     errors = np.sort(np.abs(resampled - delta))
     margin = float(errors[-int(ALPHA * (len(errors) + 1))])
-    return Difference(delta, (delta - margin, delta + margin), tail(errors, delta))
+    return Difference(delta, (delta - margin, delta + margin), two_sided_p(errors, delta))
 
 
 def seed_test(base: Array, other: Array, resampled: Array) -> Difference:
