@@ -12,20 +12,23 @@ from typing import Any
 from fairseq_caps import scoring
 from fairseq_caps.corpora import Prepared
 from fairseq_caps.errors import UsageError
-from fairseq_caps.experiment import folder, scan
+from fairseq_caps.experiment.store.run import Run
+from fairseq_caps.experiment.store.scores import score_set
+from fairseq_caps.experiment.store.training import Training
 
 
-def scores_of(run: folder.Run, data: Prepared, training: folder.Training) -> dict[str, Any]:
-    summary, bleu = folder.read_json(training.summary), {}
+def scores_of(run: Run, data: Prepared, training: Training) -> dict[str, Any]:
+    summary, bleu = training.summary(), {}
+    sets = {one.name: one for one in (data.valid, *data.tests)}
     for name in training.translated_sets():
-        scores = scan.score_set(run, data, name, {training.system: [training]})
+        scores = score_set(run, data, sets[name], {training.system: [training]})
         bleu[name] = round(scoring.compare_scores(scores)[training.system].bleu, 3)
     return {
-        "recipe": run.setup.recipe.name,
+        "recipe": run.recipe.name,
         "system": training.system,
         "seed": training.seed,
-        "updates": summary["updates"],
-        "valid_loss": summary["valid_loss"],
+        "updates": summary.updates,
+        "valid_loss": summary.valid_loss,
         "bleu": bleu,
     }
 
@@ -33,9 +36,9 @@ def scores_of(run: folder.Run, data: Prepared, training: folder.Training) -> dic
 def main(roots: list[str]) -> None:
     rows = []
     for root in roots:
-        run = folder.Run.open(Path(root))
-        data = Prepared(run.root / folder.DATA)
-        rows += [scores_of(run, data, training) for training in run.finished(None, None)]
+        run = Run.open(Path(root))
+        data = run.open_data()
+        rows += [scores_of(run, data, training) for training in run.find_trained()]
     print("[\n" + ",\n".join(f"  {json.dumps(row)}" for row in rows) + "\n]")
 
 

@@ -23,12 +23,12 @@ def run(args: Namespace) -> None:
     if args.last and not is_folder:
         raise UsageError(f"--last takes one folder of checkpoints, which {args.inputs[-1]} is not")
 
-    from fairseq_caps.experiment import checkpoints
+    from fairseq_caps.experiment.store import averaging, checkpoints
 
     paths = checkpoints.latest(args.inputs[0], args.last) if is_folder else args.inputs
     if not paths:
         raise UsageError(f"{args.inputs[0]} holds none of fairseq's checkpoints")
-    updates = checkpoints.average(paths, args.out)
+    updates = averaging.average(paths, args.out)
     if is_folder and len(paths) < args.last:
         print(f"warning: --last {args.last}, but there are only {len(paths)}", file=sys.stderr)
     for path, update in zip(paths, updates, strict=True):

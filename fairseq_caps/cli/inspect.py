@@ -42,10 +42,11 @@ def run(args: Namespace) -> None:
     if any("\ud800" <= character <= "\udfff" for character in args.sentence or ""):
         raise UsageError("--sentence is not valid text in this terminal's encoding")
 
-    from fairseq_caps.experiment import folder, inspecting
+    from fairseq_caps.experiment import inspecting
+    from fairseq_caps.experiment.store.run import Run
 
     if path.is_dir():
-        opened = folder.Run.open(path)
+        opened = Run.open(path)
         print(inspecting.of_run(opened, args.system, args.seed, args.sentence, cpu=args.cpu))
     else:
         out = args.out or path.with_name(f"{path.stem}-inspection")

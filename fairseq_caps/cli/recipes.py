@@ -9,12 +9,12 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from fairseq_caps.experiment import recipe
+    from fairseq_caps.experiment.store import recipe_files
 
     if args.name:
-        print(recipe.read_text(recipe.locate(args.name)), end="")
+        print(recipe_files.read_text(recipe_files.locate(args.name)), end="")
         return
-    width = max(map(len, recipe.shipped()))
-    for name, path in recipe.shipped().items():
-        print(f"{name:<{width}}  {recipe.load(path).description}")
+    width = max(map(len, recipe_files.shipped()))
+    for name, path in recipe_files.shipped().items():
+        print(f"{name:<{width}}  {recipe_files.load(path).description}")
     print("\nTo run one: fairseq-caps run NAME. To edit one: fairseq-caps recipes NAME > my.toml")

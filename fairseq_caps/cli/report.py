@@ -10,6 +10,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from fairseq_caps.experiment import folder, report
+    from fairseq_caps.experiment import report
+    from fairseq_caps.experiment.store.run import Run
 
-    print(report.write(folder.Run.open(args.folder)))
+    print(report.write(Run.open(args.folder)))

@@ -48,12 +48,16 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from fairseq_caps.display.progress import say
-    from fairseq_caps.experiment import data, folder, plan, ranks, recipe
+    from fairseq_caps.experiment.launch.ranks import World
+    from fairseq_caps.experiment.launch.schedule import make_schedule
+    from fairseq_caps.experiment.store import recipe_files
+    from fairseq_caps.experiment.store.run import Run
+    from fairseq_caps.experiment.store.source import source_of
 
-    file = recipe.locate(args.recipe)
-    world = ranks.World.from_environment()
-    planned = plan.make_plan(
-        recipe.load(file),
+    file = recipe_files.locate(args.recipe)
+    world = World.from_environment()
+    schedule = make_schedule(
+        recipe_files.load(file),
         args.out or Path("runs", file.stem),
         systems=[name for names in args.systems or () for name in names],
         seeds=[seed for seeds in args.seeds or () for seed in seeds],
@@ -67,25 +71,27 @@ def run(args: Namespace) -> None:
         world.connect()
     if world and world.rank > 0:
         return None if args.dry_run else world.follow()
-    source = data.Source.of(planned.setup, file.absolute().parent, planned.out, args.data_dir)
-    others = [folder.Run.open(path.absolute()) for path in args.reuse or ()]
+    asked, slot = schedule.asked, schedule.slots[0]
+    source = source_of(asked.setup, file.absolute().parent, asked.root, args.data_dir)
+    others = [Run.open(path.absolute()) for path in args.reuse or ()]
 
-    from fairseq_caps.experiment import dry_run, preflight, runner
+    from fairseq_caps.experiment import runner
+    from fairseq_caps.experiment.launch import dry_run, preflight
 
-    preflight.check(planned)
-    for notice in planned.notices:
-        say(f"note: {notice}")
+    preflight.check(asked, slot)
+    for note in schedule.notes:
+        say(f"note: {note}")
     if args.dry_run:
         if others:
             say("note: these are all the commands, with those that --reuse would save")
-        print("\n".join(dry_run.script(planned, source)))
+        print("\n".join(dry_run.script(schedule, source)))
         return
-    preflight.check_cuda(planned)
+    preflight.check_cuda(slot)
     # Slurm sends SIGTERM at its time limit. Taken as Ctrl-C, it lets go of the folder cleanly.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         kept = args.keep_checkpoints
-        print(runner.execute(planned, file, source, keep_checkpoints=kept, others=others))
+        print(runner.execute(schedule, file, source, keep_checkpoints=kept, others=others))
     finally:
         signal.signal(signal.SIGTERM, previous)
     if world:

@@ -3,13 +3,12 @@
 import warnings
 from pathlib import Path
 
-from fairseq_caps.corpora import Prepared
 from fairseq_caps.display import progress
 from fairseq_caps.display.progress import say
 from fairseq_caps.display.tables import terminal
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment import report
-from fairseq_caps.experiment.folder import DATA, Run
+from fairseq_caps.experiment.store.run import Run
 from fairseq_caps.inspection import figures, stored, tables
 from fairseq_caps.inspection.measure import measure
 from fairseq_caps.inspection.subject import Subject, layout_of
@@ -28,7 +27,7 @@ def of_run(
     run: Run, system: str | None, seed: int | None, sentence: str | None, *, cpu: bool
 ) -> str:
     """Inspect each matching model that has blocks, and write the report again."""
-    trainings = run.finished(system, seed)
+    trainings = run.find_trained(system, seed)
     for training in trainings:
         if not training.model.is_file():
             raise UsageError(f"{training.model} is missing")
@@ -38,9 +37,7 @@ def of_run(
             f"no capsule block in {', '.join(map(str, trainings))}, so there is no routing to "
             "inspect"
         )
-    data = Prepared(run.root / DATA)
-    if data.fingerprint != run.fingerprint:
-        raise UsageError(f"{data.folder} is not the data on which this run's models were trained")
+    data = run.open_data()
     found: dict[str, list[stored.Inspection]] = {}
     for one in routed:
         inspection = _inspect(one.model, data.folder, one.inspection, sentence, cpu, str(one))

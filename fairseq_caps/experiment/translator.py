@@ -6,10 +6,10 @@ import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-from fairseq_caps.corpora import Prepared
 from fairseq_caps.errors import UsageError
-from fairseq_caps.experiment import flags
-from fairseq_caps.experiment.folder import DATA, Run, Training, read_json
+from fairseq_caps.experiment.spec import flags
+from fairseq_caps.experiment.store.run import Run
+from fairseq_caps.experiment.store.training import Training
 
 _PIECE = 100  # subwords in each piece of a line that is too long for the model
 _SENTENCE_ENDS = tuple(".!?。\uff01\uff1f")
@@ -35,13 +35,11 @@ class Translator:
         run = Run.open(Path(folder).expanduser().absolute())
         training = _choose(run, system, seed)
         self.system, self.seed = training.system, training.seed
-        self._data = Prepared(run.root / DATA)
-        if self._data.fingerprint != run.fingerprint:
-            raise UsageError(f"{self._data.folder} is not the data on which {training} was trained")
+        self._data = run.open_data()
 
         from fairseq_caps.experiment.decoder import Decoder
 
-        words = flags.words(run.setup.recipe.decode_flags) + ["--cpu"] * cpu
+        words = flags.words(run.recipe.decode.flags) + ["--cpu"] * cpu
         self._decoder = Decoder(self._data, training.model, words)
 
     def translate(self, lines: Iterable[str]) -> list[str]:
@@ -92,10 +90,10 @@ def _split(subwords: list[str], most: int) -> list[list[str]]:
 
 def _choose(run: Run, system: str | None, seed: int | None) -> Training:
     def loss(training: Training) -> float:
-        value = read_json(training.summary)["valid_loss"]
-        return math.inf if value is None else float(value)
+        value = training.summary().valid_loss
+        return math.inf if value is None else value
 
-    best = min(run.finished(system, seed), key=loss)
+    best = min(run.find_trained(system, seed), key=loss)
     if not best.model.is_file():
         raise UsageError(f"{best.model} is missing")
     return best

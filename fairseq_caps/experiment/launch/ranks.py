@@ -13,8 +13,10 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from fairseq_caps.experiment import process
-from fairseq_caps.experiment.process import Command
+from fairseq_caps.errors import UsageError
+from fairseq_caps.experiment.launch import hardware, process
+from fairseq_caps.experiment.launch.hardware import Slot
+from fairseq_caps.experiment.launch.process import Command
 
 _VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 # Rank 0 prepares data and decodes alone. If it dies, torchrun ends the others.
@@ -42,6 +44,19 @@ class World:
             return None
         rank, local_rank, size = (int(os.environ[name]) for name in _VARIABLES[:3])
         return cls(rank, local_rank, size, os.environ["MASTER_ADDR"])
+
+    def slot(self, gpus: int | None, jobs: int | None) -> Slot:
+        """All ranks together, if --gpus and --jobs agree with that."""
+        if (jobs or 1) > 1:
+            raise UsageError("--jobs: under torchrun, all ranks work on one training at a time")
+        if gpus not in (None, 0, self.size):
+            raise UsageError(f"--gpus {gpus}: torchrun started {self.size} ranks, one for each GPU")
+        visible = [] if gpus == 0 else hardware.visible_gpus()
+        if (gpus or visible) and len(visible) <= self.local_rank:
+            raise UsageError(
+                f"torchrun started more ranks on this machine than its {len(visible)} visible GPUs"
+            )
+        return Slot(tuple(visible[:1]), hardware.cores(), self.size)
 
     def connect(self) -> None:
         from torch import distributed

@@ -2,11 +2,13 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from fairseq_caps.errors import UsageError
 
 Flags = dict[str, tuple[str, ...]]
+
+LENGTH = ("--max-update", "--max-epoch")  # a training needs one of them
 
 _FLAG = re.compile(r"--?[A-Za-z]")  # not a negative number
 _ALIASES = {"-a": "--arch", "--learning-rate": "--lr", "--max-sentences": "--batch-size"}
@@ -42,6 +44,10 @@ NOT_FOR_TRAINING = {
         "--write-checkpoints-asynchronously --save-async",
     ),
 }
+NOT_FOR_SHARED_TRAINING = {
+    **NOT_FOR_TRAINING,
+    "--update-freq": "it is worked out from tokens_per_update",
+}
 NOT_FOR_ONE_SYSTEM = {
     **NOT_FOR_TRAINING,
     **_with_reason("all systems share it; put it under [train]", "--max-tokens --update-freq"),
@@ -61,26 +67,34 @@ NOT_FOR_DECODING = {
 }
 
 
-def parse(given: str | Iterable[str], where: str, refused: Mapping[str, str]) -> Flags:
-    """Read flags from words, or from text that is quoted as in a shell. A later one wins."""
-    try:
-        words = shlex.split(given, comments=True) if isinstance(given, str) else list(given)
-    except ValueError as error:
-        raise UsageError(f"{where}: {str(error).lower()}") from None
+def read(given: str | Iterable[str], refused: Mapping[str, str]) -> Flags:
+    """From words, or from text that is quoted as in a shell. A later flag wins."""
     flags: Flags = {}
     name = None
-    for word in words:
+    for word in shlex.split(given, comments=True) if isinstance(given, str) else given:
         if _FLAG.match(word):
             name, equals, value = word.partition("=")
             name = _ALIASES.get(name, name)
             if name in refused:
-                raise UsageError(f"{where}: {name} cannot be given here ({refused[name]})")
+                raise ValueError(f"{name} cannot be given here ({refused[name]})")
             flags[name] = (value,) if equals else ()
         elif name is None:
-            raise UsageError(f"{where}: {word!r} is not a flag")
+            raise ValueError(f"{word!r} is not a flag")
         else:
             flags[name] += (word,)
     return flags
+
+
+def parse(given: Iterable[str], where: str, refused: Mapping[str, str]) -> Flags:
+    """`read`, with errors that say `where`."""
+    try:
+        return read(given, refused)
+    except ValueError as error:
+        raise UsageError(f"{where}: {error}") from None
+
+
+def without(flags: Flags, names: Collection[str]) -> Flags:
+    return {name: values for name, values in flags.items() if name not in names}
 
 
 def words(flags: Flags) -> list[str]:

@@ -7,6 +7,9 @@ import statistics
 from pathlib import Path
 from typing import Any
 
+from fairseq_caps.experiment.store.records import Summary
+from fairseq_caps.experiment.store.training import Training
+
 _STATS = re.compile(r"(?:\| (train_inner|valid) \| |\]\[(train_inner|valid)\]\[INFO\] - )(\{.*\})")
 _ENTROPY = "caps_entropy_"
 _PARAMETERS = re.compile(r"num\. (?:shared )?model params: ([\d,]+)")
@@ -31,6 +34,7 @@ class TrainingLog:
         self.valid: dict[int, float] = {}
         self.entropy: dict[str, dict[int, float]] = {}  # of the couplings, by position and update
         self._speeds: dict[int, float] = {}
+        self.catch_up()
 
     def catch_up(self) -> None:
         if not self._path.exists():
@@ -77,12 +81,23 @@ class TrainingLog:
                         self.entropy.setdefault(key.removeprefix(_ENTROPY), {})[update] = share
 
 
-def out_of_memory_steps(log: Path) -> int:
-    """Over rank 0's log and, under torchrun, those of the other ranks."""
-    ranks = [TrainingLog(path) for path in (log, *log.parent.glob(f"{log.stem}.rank*.log"))]
-    for rank in ranks:
-        rank.catch_up()
-    return sum(rank.out_of_memory for rank in ranks)
+def summarise(training: Training, averaged: list[int], *, kept: bool) -> Summary:
+    """`averaged` has each averaged checkpoint's updates, and `kept` says whether they stay."""
+    log = TrainingLog(training.log)
+    ranks = [log, *map(TrainingLog, training.logs_of_other_ranks)]
+    return Summary(
+        updates=averaged[-1],
+        averaged_updates=averaged,
+        checkpoints_kept=kept,
+        out_of_memory_steps=sum(rank.out_of_memory for rank in ranks),
+        sentences_too_long=log.too_long,
+        parameters=log.parameters,
+        tokens_per_second=log.tokens_per_second(),
+        valid_loss=log.valid.get(averaged[-1]),
+        train_curve=sorted(log.train.items()),
+        valid_curve=sorted(log.valid.items()),
+        entropy_curves={at: sorted(curve.items()) for at, curve in log.entropy.items()},
+    )
 
 
 def sentences_per_second(lines: list[str]) -> float | None:

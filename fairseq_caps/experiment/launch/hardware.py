@@ -1,6 +1,5 @@
-"""Sharing out GPUs and cores, and keeping the tokens an update the same on any number of them."""
+"""Sharing out GPUs and cores."""
 
-import math
 import os
 from dataclasses import dataclass
 
@@ -20,20 +19,18 @@ class Slot:
         visible = {"CUDA_VISIBLE_DEVICES": ",".join(self.gpus)} if self.gpus else {}
         return {**visible, "OMP_NUM_THREADS": str(self.threads)}
 
+    def __str__(self) -> str:
+        if self.gpus:
+            return f"{self.ranks} GPU{'s' * (self.ranks > 1)}"
+        threads = f"{self.threads} CPU thread{'s' * (self.threads > 1)}"
+        return threads if self.ranks == 1 else f"{self.ranks} ranks of {threads}"
 
-@dataclass(frozen=True)
-class Batch:
-    max_tokens: int
-    update_freq: int
-    tokens_per_update: int  # as asked for; rounding may leave the product a little off
-    fp16: bool
+    def with_gpu_name(self) -> str:
+        import torch
 
-
-def fit_batch(tokens_per_update: int, max_tokens: int, ranks: int, *, fp16: bool) -> Batch:
-    """The fewest steps of at most `max_tokens` a rank that add up to `tokens_per_update`."""
-    update_freq = math.ceil(tokens_per_update / (max_tokens * ranks))
-    fitted = max(1, round(tokens_per_update / (update_freq * ranks)))
-    return Batch(fitted, update_freq, tokens_per_update, fp16)
+        if not self.gpus:
+            return str(self)
+        return f"{self} ({torch.cuda.get_device_name(visible_gpus().index(self.gpus[0]))})"
 
 
 def visible_gpus() -> list[str]:
@@ -71,10 +68,3 @@ def share_out(gpus: list[str], jobs: int) -> list[Slot]:
         Slot(tuple(gpus[(job * each + i) % len(gpus)] for i in range(each) if gpus), threads, each)
         for job in range(jobs)
     ]
-
-
-def describe(slot: Slot) -> str:
-    if slot.gpus:
-        return f"{slot.ranks} GPU{'s' * (slot.ranks > 1)}"
-    threads = f"{slot.threads} CPU thread{'s' * (slot.threads > 1)}"
-    return threads if slot.ranks == 1 else f"{slot.ranks} ranks of {threads}"

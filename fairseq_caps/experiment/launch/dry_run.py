@@ -1,0 +1,78 @@
+"""A run's commands, as text to paste into a shell."""
+
+import shlex
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from fairseq_caps.corpora import options
+from fairseq_caps.corpora.known import toy
+from fairseq_caps.experiment.launch import commands
+from fairseq_caps.experiment.launch.schedule import Schedule
+from fairseq_caps.experiment.spec import flags, mergers, scan
+from fairseq_caps.experiment.store.run import DATA
+from fairseq_caps.experiment.store.source import PreparedFolder, Source
+from fairseq_caps.experiment.store.training import Training
+
+_FIRST_PORT = 29600  # a real run asks the system for a free one
+
+
+def script(schedule: Schedule, source: Source) -> Iterator[str]:
+    run, slots, world = schedule.asked, schedule.slots, schedule.world
+    trainings, splits = run.starts_and_trainings, source.splits()
+    tokens = run.setup.batch.tokens_per_update
+    yield f"# {len(trainings)} training(s), {schedule}; {tokens} tokens an update"
+    if slots[0].ranks > 1 and not world:
+        yield "# These are for one machine. For several, start fairseq-caps run under torchrun."
+    yield from _prepare(source, run.root)
+    for number, training in enumerate(trainings):
+        job = number % len(slots)
+        train = commands.train(training, slots[job], world, _FIRST_PORT + job)
+        yield f"\n# {training}"
+        yield from _graft(training)
+        if world:
+            yield "# Each rank runs this, with its own --distributed-rank and --device-id."
+            train = world.own_part(train)
+        yield str(train)
+        last = ("--last", run.recipe.train.average)
+        yield _line("fairseq-caps", "average", training.checkpoints, *last, "--out", training.model)
+        if training.is_start:
+            continue
+        yield _line("mkdir", "-p", training.translations)
+        for index, (name, split) in enumerate(splits.items()):
+            generate = commands.generate(training, split, slots[job])
+            line = f"{generate} > {_line(training.output(name, 'log'))}"
+            withheld = index > 0 and scan.is_candidate(run.recipe, training.system)
+            yield f"# If it wins the scan: {line}" if withheld else line
+    yield "\n# A run then turns the subwords back into plain text, scores it and writes the report."
+
+
+def _line(*words: object) -> str:
+    return shlex.join(map(str, words))
+
+
+def _prepare(source: Source, root: Path) -> Iterator[str]:
+    if isinstance(source, PreparedFolder):
+        yield _line("mkdir", "-p", root)
+        yield _line("cp", "-R", f"{source.folder}/.", root / DATA)
+        return
+    if source.synthetic_text:
+        yield _line(sys.executable, "-m", toy.__name__, source.synthetic_text)
+    words = []
+    for key, value in source.options.items():
+        values = value if isinstance(value, list) else [value]
+        if key == "columns":
+            values = [",".join(map(str, values))]
+        if value is False:
+            words += ["--no-lowercase"] * (key == "lowercase")
+        else:
+            words += [options.flag(key), *(one for one in values if one is not True)]
+    yield _line("fairseq-caps", "prepare", source.name, "--out", root / DATA, *words)
+
+
+def _graft(training: Training) -> Iterator[str]:
+    if start := training.grafted_onto:
+        blocks = flags.words(mergers.block_flags(training.flags, prefix="--"))
+        words = [start.model, training.grafted, *blocks, "--seed", training.seed, "--overwrite"]
+        yield _line("mkdir", "-p", training.folder)
+        yield _line("fairseq-caps", "graft", *words)

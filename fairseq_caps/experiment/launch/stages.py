@@ -1,0 +1,148 @@
+"""One system with one seed: graft, train, average, translate. Each stage skips what is done."""
+
+import shutil
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from fairseq_caps import files
+from fairseq_caps.corpora import EvalSet, Prepared
+from fairseq_caps.display import progress
+from fairseq_caps.display.progress import say
+from fairseq_caps.errors import UsageError
+from fairseq_caps.experiment.launch import commands, process
+from fairseq_caps.experiment.launch.hardware import Slot
+from fairseq_caps.experiment.launch.ranks import World, free_port
+from fairseq_caps.experiment.spec import flags, mergers
+from fairseq_caps.experiment.store import averaging, checkpoints, logs, records
+from fairseq_caps.experiment.store.training import Training
+from fairseq_caps.models.graft import graft
+from fairseq_caps.models.stock import Stock
+from fairseq_caps.text.generated import parse_hypotheses
+from fairseq_caps.text.lines import read_lines
+
+_MOST_LOST_STEPS = 20  # or one in a hundred; fewer are only reported
+
+
+class Interrupted(Exception):
+    """Ends a stage in a worker thread, after Ctrl-C reached the main one."""
+
+
+@dataclass
+class Stages:
+    data: Prepared
+    world: World | None
+    keep_checkpoints: bool
+    interrupted: threading.Event = field(default_factory=threading.Event)
+    _memory: threading.Lock = field(default_factory=threading.Lock)  # one model at a time
+
+    def complete(self, training: Training, slot: Slot, sets: Sequence[EvalSet]) -> None:
+        if not training.trained:
+            self._train(training, slot)
+            self._average(training)
+        training.grafted.unlink(missing_ok=True)
+        if not training.summary().checkpoints_kept:
+            shutil.rmtree(training.checkpoints, ignore_errors=True)
+        for one in sets:
+            if not training.has_translated(one.name):
+                self._translate(training, slot, one)
+
+    def _check_interrupt(self) -> None:
+        if self.interrupted.is_set():
+            raise Interrupted
+
+    def _train(self, training: Training, slot: Slot) -> None:
+        training.checkpoints.mkdir(parents=True, exist_ok=True)
+        done = checkpoints.restore_last(training.checkpoints)
+        if done:
+            say(f"{training}: going on from update {done:,}")
+        else:
+            training.clear_earlier_attempt()
+        updates, epochs = (flags.count(training.flags, flag) for flag in flags.LENGTH)
+        log = logs.TrainingLog(training.log)
+        # Resumed at its last update, fairseq would make one more.
+        if (updates and done >= updates) or (log.finished and done >= max(log.valid, default=1)):
+            return
+        log.updates = log.out_of_memory = 0
+        _record_launch(training, slot, resumed=bool(done))
+        if not done:
+            self._graft(training)
+
+        command = commands.train(training, slot, self.world, free_port())
+        stage = f"training {training}"
+        if self.world:
+            self.world.announce(command, training.log, stage)
+            command = self.world.own_part(command)
+        with progress.task(stage, 1) as show:
+
+            def tick() -> None:
+                self._check_interrupt()
+                log.catch_up()
+                if log.out_of_memory > max(_MOST_LOST_STEPS, log.updates // 100):
+                    halved = training.setup.batch.max_tokens // 2
+                    raise UsageError(
+                        f"{stage} failed: memory ran out in {log.out_of_memory} steps; add "
+                        f"-- --max-tokens {halved} (log: {training.log})"
+                    )
+                if log.updates:
+                    shares = (updates and log.updates / updates, epochs and log.epochs / epochs)
+                    show(max(shares), _status(log, updates))
+
+            process.run(command, training.log, stage, tick)
+
+    def _graft(self, training: Training) -> None:
+        if start := training.grafted_onto:
+            with progress.task(f"grafting {training}"), self._memory:
+                self._check_interrupt()
+                blocks = flags.words(mergers.block_flags(training.flags))
+                graft(Stock.load(start.model), training.grafted, blocks, seed=training.seed)
+
+    def _average(self, training: Training) -> None:
+        with progress.task(f"averaging {training}"), self._memory:
+            self._check_interrupt()
+            paths = checkpoints.latest(training.checkpoints, training.setup.recipe.train.average)
+            if not paths:
+                raise UsageError(f"training {training} saved no checkpoint (log: {training.log})")
+            averaged = averaging.average(paths, training.model)
+        summary = logs.summarise(training, averaged, kept=self.keep_checkpoints)
+        summary.write(training.summary_file)
+        loss = "" if summary.valid_loss is None else f", validation loss {summary.valid_loss:.3f}"
+        say(f"{training}: trained for {summary.updates:,} updates{loss}")
+
+    def _translate(self, training: Training, slot: Slot, chosen: EvalSet) -> None:
+        log = training.output(chosen.name, "log")
+        log.parent.mkdir(exist_ok=True)
+        log.unlink(missing_ok=True)
+        stage = f"translating {chosen.name} with {training}"
+        with progress.task(stage):
+            command = commands.generate(training, chosen.split, slot)
+            process.run(command, log, stage, self._check_interrupt)
+        printed = log.read_bytes().decode(errors="replace").split("\n")
+        pieces = parse_hypotheses(printed, str(log), expected=len(read_lines(chosen.source)))
+        speed = records.DecodingSpeed(sentences_per_second=logs.sentences_per_second(printed))
+        speed.write(training.output(chosen.name, "json"))
+        text = "".join(f"{self.data.decode(line)}\n" for line in pieces)
+        files.write_text(training.output(chosen.name), text)
+
+
+def _record_launch(training: Training, slot: Slot, *, resumed: bool) -> None:
+    earlier, now = training.launch().versions if resumed else [], records.installed_versions()
+    records.Launch(
+        ranks=slot.ranks,
+        max_tokens=training.setup.batch.max_tokens,
+        hardware=slot.with_gpu_name(),
+        versions=earlier if now in earlier else [*earlier, now],
+    ).write(training.launch_file)
+
+
+def _status(log: logs.TrainingLog, updates: int) -> str:
+    status = f"update {log.updates:,}" + (f"/{updates:,}" if updates else "")
+    if log.updates in log.train:
+        status += f", loss {log.train[log.updates]:.2f}"
+    if earlier := [update for update in log.valid if update <= log.updates]:
+        status += f", valid {log.valid[max(earlier)]:.2f}"
+    shares = [curve[log.updates] for curve in log.entropy.values() if log.updates in curve]
+    if shares:
+        ends = dict.fromkeys(f"{share:.2f}" for share in (min(shares), max(shares)))
+        status += f", entropy {'-'.join(ends)}"
+    return status

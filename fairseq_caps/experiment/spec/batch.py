@@ -1,0 +1,56 @@
+"""Keeping the tokens an update the same on any number of devices."""
+
+import math
+from dataclasses import dataclass
+
+from fairseq_caps.errors import UsageError
+from fairseq_caps.experiment.spec import flags
+from fairseq_caps.experiment.spec.flags import Flags
+from fairseq_caps.experiment.spec.recipe import Train
+
+_SMALL = 1024  # tokens
+_OTHER_HALF_PRECISION = ("--memory-efficient-fp16", "--amp")
+
+
+@dataclass(frozen=True)
+class Batch:
+    max_tokens: int
+    update_freq: int
+    tokens_per_update: int  # as asked for; rounding may leave the product a little off
+    fp16: bool
+
+    @property
+    def flags(self) -> Flags:
+        sizes = {"--max-tokens": self.max_tokens, "--update-freq": self.update_freq}
+        half: Flags = {"--fp16": ()} if self.fp16 else {}
+        return {**{name: (str(size),) for name, size in sizes.items()}, **half}
+
+
+def fit_batch(train: Train, extra: Flags, ranks: int, *, on_gpus: bool) -> tuple[Batch, list[str]]:
+    """The fewest steps that fit a rank and add up to the tokens an update; and notes on that."""
+    shared = {**train.flags, **extra}
+    most = flags.count(shared, "--max-tokens")
+    if not most:
+        raise UsageError("[train] flags needs --max-tokens, the most that fit on one device")
+    tokens = train.tokens_per_update
+    if "--update-freq" in extra:
+        tokens = most * max(1, flags.count(extra, "--update-freq")) * ranks
+    steps = math.ceil(tokens / (most * ranks))
+    fitted = max(1, round(tokens / (steps * ranks)))
+    fp16 = train.fp16 and on_gpus and shared.keys().isdisjoint(_OTHER_HALF_PRECISION)
+
+    notes = []
+    if tokens != train.tokens_per_update:
+        notes.append(
+            f"--update-freq makes {tokens:,} tokens an update, where the recipe has "
+            f"{train.tokens_per_update:,}"
+        )
+    if fitted != most:
+        notes.append(
+            f"--max-tokens is adjusted from {most} to {fitted}: {ranks} x {fitted} x --update-freq "
+            f"{steps} makes {ranks * fitted * steps:,} tokens an update, for the recipe's "
+            f"{tokens:,}"
+        )
+    if fitted < min(most, _SMALL) and on_gpus and ranks > 1:
+        notes.append("batches so small waste GPUs; --jobs runs trainings side by side instead")
+    return Batch(fitted, steps, tokens, fp16), notes

@@ -1,0 +1,176 @@
+"""A recipe: what to prepare, train, translate and test. docs/recipes.md describes the format.
+
+Each class is a TOML table, and each of its fields a key. A key on which results depend also goes
+into `settings.py`. The defaults are part of the format: a stored recipe must keep its meaning.
+"""
+
+import re
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_validator
+
+from fairseq_caps.errors import OptionError, UsageError, check_format_version
+from fairseq_caps.experiment.spec.flags import (
+    LENGTH,
+    NOT_FOR_DECODING,
+    NOT_FOR_ONE_SYSTEM,
+    NOT_FOR_SHARED_TRAINING,
+    Flags,
+    read,
+)
+from fairseq_caps.validation import Count, Keys, Options, validate
+
+FORMAT_VERSION = 1
+
+_SYSTEM_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,63}")  # it names a folder
+_Item = TypeVar("_Item")
+
+
+def _distinct(items: list[_Item]) -> list[_Item]:
+    for item in items:
+        if items.count(item) > 1:
+            raise ValueError(f"{item} is given twice")
+    return items
+
+
+def _flags_but(refused: dict[str, str]) -> BeforeValidator:
+    def from_text(text: object) -> Flags:
+        if not isinstance(text, str):
+            raise ValueError("expected text")
+        return read(text, refused)
+
+    return BeforeValidator(from_text)
+
+
+def _check_names(systems: dict[str, "System"]) -> dict[str, "System"]:
+    if not systems:
+        raise ValueError("names no system")
+    lowered = [name.lower() for name in systems]
+    for index, name in enumerate(systems):
+        if not _SYSTEM_NAME.fullmatch(name):
+            raise ValueError(f"{name!r} may hold only letters, digits and _ . + -")
+        if name.lower() in lowered[:index]:
+            raise ValueError(f"{name} differs from another name only in letter case")
+    return systems
+
+
+Distinct = Annotated[list[_Item], AfterValidator(_distinct)]
+Several = Annotated[list[_Item], Field(min_length=1), AfterValidator(_distinct)]
+Seed = Annotated[int, Field(ge=0, le=2**31 - 1)]
+
+
+class Train(Options):
+    flags: Annotated[Flags, _flags_but(NOT_FOR_SHARED_TRAINING)] = {}
+    tokens_per_update: Count
+    average: Count = 1
+    fp16: bool = True
+
+
+class Graft(Options):
+    flags: Annotated[Flags, _flags_but(NOT_FOR_ONE_SYSTEM)] = {}
+
+
+class Decode(Options):
+    flags: Annotated[Flags, _flags_but(NOT_FOR_DECODING)] = {}
+
+
+class Score(Options):
+    endpoint: Several[str]
+    protocol: str = "sacrebleu"
+    lowercase: bool = False
+    tokenize: Annotated[str | None, AfterValidator(lambda name: name or None)] = None
+    ref_length: str = "closest"
+
+
+class System(Options):
+    flags: Annotated[Flags, _flags_but(NOT_FOR_ONE_SYSTEM)] = {}
+
+
+class Published(Options):
+    source: str
+    protocol: str
+    lowercase: bool = False
+    sets: Several[str]
+    bleu: dict[str, FiniteFloat]
+
+
+class _SeedsOption(Options):
+    seeds: Several[Seed]
+
+
+class Recipe(Options):
+    format_version: int
+    description: str = ""
+    notes: Distinct[str] = []
+    seeds: Several[Seed]
+    jobs: Count = 1
+    scan: bool = False
+    data: dict[str, Any]  # `prepare` checks its own options
+    train: Train
+    graft: Graft | None = None  # with it, the systems go on from a trained baseline
+    decode: Decode = Decode()
+    score: Score
+    systems: Annotated[dict[str, System], AfterValidator(_check_names)]  # the baseline first
+    published: Published | None = None
+
+    _name: str
+    _table: dict[str, Any]
+
+    @classmethod
+    def from_table(cls, table: dict[str, Any], name: str, origin: str) -> "Recipe":
+        """`origin` says in errors where the table is from."""
+        if "format_version" not in table:
+            raise UsageError(
+                f"{origin}: its first line should be format_version = {FORMAT_VERSION}"
+            )
+        check_format_version(origin, table["format_version"], FORMAT_VERSION)
+        try:
+            recipe = validate(cls, table, _as_in_toml)
+        except OptionError as error:  # without its value, which may be ten lines of flags
+            raise UsageError(f"{origin}: {error.option}: {error.reason}") from None
+        except UsageError as error:
+            raise UsageError(f"{origin}: {error}") from None
+        recipe._name, recipe._table = name, table
+        return recipe
+
+    @model_validator(mode="after")
+    def _check_as_a_whole(self) -> "Recipe":
+        if self.graft and self.graft.flags.keys().isdisjoint(LENGTH):
+            raise UsageError(f"[graft] flags needs {' or '.join(LENGTH)}: how long to train on")
+        if self.scan and len(self.systems) < 3:
+            raise UsageError("scan needs a baseline and at least two systems to choose from")
+        return self
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def table(self) -> dict[str, Any]:
+        """As it was written."""
+        return self._table
+
+    @property
+    def baseline(self) -> str:
+        return next(iter(self.systems))
+
+    def with_systems_of(self, other: "Recipe", names: list[str]) -> "Recipe":
+        """With those of `names` that this recipe lacks, as `other` has them."""
+        added = {name: other.table["systems"][name] for name in names if name not in self.systems}
+        table = {**self.table, "systems": {**self.table["systems"], **added}}
+        return self.from_table(table, self.name, self.name)
+
+    def chosen(self, systems: list[str], seeds: list[int]) -> list[tuple[str, int]]:
+        """What --systems and --seeds ask for; the recipe's own where one is empty."""
+        for name in systems:
+            if name not in self.systems:
+                raise OptionError("--systems", name, f"the recipe has {', '.join(self.systems)}")
+        seeds = validate(_SeedsOption, {"seeds": seeds or self.seeds}, lambda _: "--seeds").seeds
+        names = [name for name in self.systems if not systems or name in systems]
+        # Seed by seed, so that a run which is stopped early has every system.
+        return [(name, seed) for seed in seeds for name in names]
+
+
+def _as_in_toml(keys: Keys) -> str:
+    *tables, key = keys
+    return f"[{'.'.join(tables)}] {key}" if tables else key

@@ -1,0 +1,90 @@
+"""The settings on which each kind of result depends, by the names that users know.
+
+A run folder refuses a change to those of the results that it holds, and --reuse compares them.
+"""
+
+import json
+from collections.abc import Collection
+
+from fairseq_caps.experiment.spec import flags
+from fairseq_caps.experiment.spec.flags import Flags
+from fairseq_caps.experiment.spec.setup import Setup
+
+Settings = dict[str, object]
+
+_FREE = {
+    *("--num-workers", "--data-buffer-size"),
+    *("--log-interval", "--tensorboard-logdir", "--wandb-project"),
+    # These only cut the same tokens an update into steps that fit the hardware.
+    *("--max-tokens", "--max-tokens-valid", "--update-freq"),
+}
+_FREE_IN_DATA = ("data_dir", "workers", "quiet", "prepared")  # the last is known by its content
+_BASELINE = "the baseline (the first system)"
+
+
+def of_every_checkpoint(setup: Setup) -> Settings:
+    recipe = setup.recipe
+    data = {f"[data] {k}": value for k, value in recipe.data.items() if k not in _FREE_IN_DATA}
+    graft = {"[graft]": "given", _BASELINE: recipe.baseline} if recipe.graft else {}
+    return {**data, **_by_flag(setup.shared_flags(start=True)), **graft, **_beside_flags(setup)}
+
+
+def of_going_on_from_a_start(setup: Setup) -> Settings:
+    given = setup.recipe.graft.flags if setup.recipe.graft else {}
+    return _by_flag(flags.without(given, setup.extra_flags), "[graft] ")
+
+
+def of_system(setup: Setup, system: str) -> Settings:
+    return _by_flag(setup.recipe.systems[system].flags, f"[systems.{system}] ")
+
+
+def of_model(setup: Setup, system: str, *, start: bool) -> Settings:
+    """All but the data and the seed, whichever table a flag is from."""
+    return {**_by_flag(setup.flags_of(system, start=start)), **_beside_flags(setup)}
+
+
+def of_translations(setup: Setup) -> Settings:
+    return _by_flag(setup.recipe.decode.flags, "[decode] ", {*_FREE, "--batch-size"})
+
+
+def of_scores(setup: Setup) -> Settings:
+    score = setup.recipe.score
+    given = {**dict(score), "endpoint": sorted(score.endpoint)}
+    return {f"[score] {key}": value for key, value in given.items()}
+
+
+def of_verdict(setup: Setup) -> Settings:
+    return {**of_scores(setup), "scan": setup.recipe.scan, _BASELINE: setup.recipe.baseline}
+
+
+def differences(old: Settings, new: Settings) -> list[str]:
+    found = []
+    for name in {**old, **new}:
+        was, now = (_shown(settings.get(name, "not given")) for settings in (old, new))
+        if not _same(was, now):
+            found.append(f"{name} was {was}, and is now {now}")
+    return found
+
+
+def _beside_flags(setup: Setup) -> Settings:
+    """What decides every model's weights, and is no flag."""
+    return {
+        "the number of tokens an update": setup.batch.tokens_per_update,
+        "[train] average": setup.recipe.train.average,
+    }
+
+
+def _by_flag(given: Flags, prefix: str = "", free: Collection[str] = _FREE) -> Settings:
+    kept = flags.without(given, free)
+    return {prefix + name: " ".join(values) or "on" for name, values in kept.items()}
+
+
+def _shown(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _same(old: str, new: str) -> bool:
+    try:
+        return old == new or float(old) == float(new)  # 1e-3 is 0.001
+    except ValueError:
+        return False

@@ -1,0 +1,69 @@
+"""A recipe with the command line's flags and a batch size, and the flags that follow from them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from fairseq_caps.errors import UsageError
+from fairseq_caps.experiment.spec import flags, mergers
+from fairseq_caps.experiment.spec.batch import Batch
+from fairseq_caps.experiment.spec.flags import LENGTH, Flags
+from fairseq_caps.experiment.spec.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that decides a run's results, but for the text of its corpus."""
+
+    recipe: Recipe
+    extra_flags: Flags  # those after `--`
+    batch: Batch
+
+    def shared_flags(self, *, start: bool = False) -> Flags:
+        """With `start`, those of the training that a graft starts from."""
+        given = self.recipe.train.flags
+        if self.recipe.graft and not start:
+            # Whichever of the two [graft] counts in, the start's length must not cap it.
+            given = flags.without(given, LENGTH) | self.recipe.graft.flags
+        return {**given, **self.extra_flags, **self.batch.flags}
+
+    def flags_of(self, system: str, *, start: bool = False) -> Flags:
+        added = mergers.GRAFTED if self.is_grafted(system) else {}
+        return {**self.shared_flags(start=start), **self.recipe.systems[system].flags, **added}
+
+    def is_grafted(self, system: str) -> bool:
+        return self.recipe.graft is not None and system != self.recipe.baseline
+
+    def check(self) -> None:
+        """Refuse what a recipe may hold, but not together with the flags after `--`."""
+        systems = self.recipe.systems
+        for flag in self.extra_flags:
+            if all(flag in system.flags for system in systems.values()):
+                raise UsageError(f"after --: {flag} would do nothing, as every system sets its own")
+        for name, system in systems.items():
+            own = {**self.shared_flags(start=True), **system.flags}
+            if not any(flags.count(own, flag) for flag in LENGTH):
+                raise UsageError(f"{name} would train for ever; give {' or '.join(LENGTH)}")
+
+    def check_data(self, tests: Sequence[str], *, joint: bool, lowercase: bool) -> None:
+        """Refuse data with these test sets and settings, if the recipe does not fit it."""
+        score, systems = self.recipe.score, self.recipe.systems
+        for name in score.endpoint:
+            if name not in tests:
+                raise UsageError(
+                    f"[score] endpoint names {name}, but the data's test sets are "
+                    f"{', '.join(tests) or 'none'}"
+                )
+        if lowercase and not (score.lowercase or score.protocol == "nist"):
+            raise UsageError("the data is lower-cased and the score is not; set [score] lowercase")
+        if not joint and any("--share-all-embeddings" in self.flags_of(name) for name in systems):
+            raise UsageError('--share-all-embeddings needs [data] vocab = "joint"')
+
+    def notes_on_extra_flags(self, chosen: set[str]) -> Iterator[str]:
+        """A system's flags define it, and win: `-- --caps-positions Dec6` leaves stock stock."""
+        systems = {name: one for name, one in self.recipe.systems.items() if name in chosen}
+        for flag in self.extra_flags:
+            if owners := [name for name, system in systems.items() if flag in system.flags]:
+                yield f"{flag} does not apply to {', '.join(owners)}: a system's own flags win"
+        for flag in self.extra_flags:
+            if self.recipe.graft and flag in self.recipe.graft.flags:
+                yield f"{flag} applies both to the start and to the training that goes on from it"

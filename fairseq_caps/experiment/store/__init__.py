@@ -1,0 +1,1 @@
+"""What is on disk: recipe files, and the run folder with its data, checkpoints and logs."""

@@ -1,0 +1,66 @@
+"""The mean of several checkpoints of one model."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from fairseq_caps.display.progress import say
+from fairseq_caps.errors import UsageError
+from fairseq_caps.experiment.store import checkpoints
+from fairseq_caps.models.checkpoints import check_format, save
+from fairseq_caps.models.flags import read_layout
+
+
+def average(paths: Sequence[Path], out: Path) -> list[int]:
+    """Write the mean of the weights, without the optimiser. Returns each input's updates."""
+    for index, path in enumerate(paths):
+        if not path.is_file():
+            raise UsageError(f"{path} is not a file")
+        if out.exists() and out.samefile(path):
+            raise UsageError(f"{out} is one of the checkpoints to average; write to another file")
+        if any(path.samefile(other) for other in paths[:index]):
+            raise UsageError(f"{path} is given twice")
+    sums: dict[str, torch.Tensor] = {}
+    updates, seeds = [], set()
+    identity = None
+    for path in paths:
+        state = checkpoints.load(path, "cpu")
+        state.pop("last_optimizer_state", None)
+        own = _identity(state, path)
+        identity = identity or own
+        if differing := [key for key in {**identity, **own} if identity.get(key) != own.get(key)]:
+            raise UsageError(
+                f"{path} is not a checkpoint of the same model as {paths[0]}: "
+                f"they differ in {differing[0]}"
+            )
+        for name, weight in state["model"].items():
+            if weight.is_floating_point():
+                # fp16 would overflow, and fp32 would not give a copy's weights back exactly.
+                sums[name] = sums.get(name, 0) + weight.double()
+        updates.append(checkpoints.updates_in(state))
+        seeds.add((state.get("cfg") or {}).get("common", {}).get("seed"))
+    if len(seeds) > 1:
+        say("warning: these have different seeds; the mean of unrelated trainings is of no use")
+    means: dict[tuple[int, torch.Size], torch.Tensor] = {}
+    for name, total in sums.items():
+        weight = state["model"][name]
+        key = (weight.data_ptr(), weight.shape)  # shared embeddings stay one tensor in the file
+        state["model"][name] = means.setdefault(key, (total / len(paths)).to(weight.dtype))
+    save(state, out)
+    return updates
+
+
+def _identity(state: dict[str, Any], path: Path) -> dict[str, Any]:
+    """What must agree for a mean to make sense. Shapes alone would miss another routing."""
+    identity: dict[str, Any] = {}
+    args: Any = state.get("args") or (state.get("cfg") or {}).get("model")
+    if hasattr(args, "caps_format_version"):
+        check_format(args, str(path))
+        identity = {f"the block at {at}": block for at, block in read_layout(args).items()}
+    for stack in ("encoder", "decoder"):
+        for setting in ("attention_heads", "normalize_before"):
+            name = f"{stack}_{setting}"
+            identity[f"--{name.replace('_', '-')}"] = getattr(args, name, None)
+    return identity | {name: weight.shape for name, weight in state["model"].items()}

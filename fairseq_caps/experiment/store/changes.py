@@ -1,0 +1,71 @@
+"""Going on in a run folder: what may be added, and which changes are refused.
+
+A setting is fixed once a result depends on it, and not before. So a mistyped flag that stopped the
+first training can simply be corrected.
+"""
+
+import dataclasses
+
+from fairseq_caps.errors import UsageError
+from fairseq_caps.experiment.spec import settings
+from fairseq_caps.experiment.spec.setup import Setup
+from fairseq_caps.experiment.store.run import Run
+from fairseq_caps.experiment.store.training import Training
+
+_SIZES = "{} device(s) with --max-tokens {}"
+
+
+def continued(stored: Run, asked: Run, ranks: int) -> Run:
+    """`stored` with `asked` added to it, to be trained on so many ranks."""
+    started = [one for one in (*stored.starts_on_disk(), *stored.trainings) if one.started]
+    if not started:
+        return asked
+    # A system that was trained stays in the report, even if the recipe no longer has it.
+    recipe = asked.recipe.with_systems_of(stored.recipe, [one.system for one in started])
+    setup = dataclasses.replace(asked.setup, recipe=recipe)
+    old, new = (_fixed(one, started, stored.valid) for one in (stored.setup, setup))
+    if differences := settings.differences(old, new):
+        raise UsageError(
+            f"{stored.root} holds results made with other settings: {'; '.join(differences)}. "
+            "Give the same recipe, flags and hardware, or another --out"
+        )
+    for training in started:
+        _check_can_go_on(training, asked, ranks)
+    kept = [(one.system, one.seed) for one in started if not one.is_start]
+    together = list(dict.fromkeys([*kept, *asked.systems_and_seeds]))
+    return dataclasses.replace(stored, setup=setup, systems_and_seeds=together)
+
+
+def _fixed(setup: Setup, started: list[Training], valid: str | None) -> settings.Settings:
+    """The settings on which the results so far depend."""
+    fixed = settings.of_every_checkpoint(setup)
+    if not all(training.is_start for training in started):
+        fixed |= settings.of_going_on_from_a_start(setup)
+    for training in started:
+        fixed |= settings.of_system(setup, training.system)
+    translated = {name for training in started for name in training.translated_sets()}
+    if translated:
+        fixed |= settings.of_translations(setup)
+    if translated - {valid}:
+        # Chosen after the test scores are seen, an endpoint would prove nothing.
+        fixed |= settings.of_verdict(setup)
+    return fixed
+
+
+def _check_can_go_on(training: Training, asked: Run, ranks: int) -> None:
+    start = training.start
+    # Trained again it might differ, and the systems would not share one start.
+    if start and start in asked.starts and not start.trained:
+        raise UsageError(
+            f"{start.folder} is gone, and {training} went on from it; restore it, or give "
+            "another --out"
+        )
+    if training in asked.starts_and_trainings and not training.trained:
+        launch = training.launch()
+        was = _SIZES.format(launch.ranks, launch.max_tokens)
+        now = _SIZES.format(ranks, asked.setup.batch.max_tokens)
+        if was != now:
+            raise UsageError(
+                f"{training} was started on {was}, and on {now} fairseq would lose its place "
+                f"in the data. Give the same again, or delete {training.folder}"
+            )

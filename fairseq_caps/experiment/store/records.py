@@ -1,0 +1,94 @@
+"""The JSON files of a run folder. A field with a default is absent from some stored ones."""
+
+import platform
+from importlib import metadata
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pydantic
+
+import fairseq_caps
+from fairseq_caps import files
+from fairseq_caps.errors import UsageError
+from fairseq_caps.experiment.spec.batch import Batch
+
+Curve = list[tuple[int, float]]  # by update
+Versions = dict[str, str]
+_Record = TypeVar("_Record", bound="Record")
+
+
+class Record(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(extra="allow")  # a later release may add fields
+
+    @classmethod
+    def read(cls: type[_Record], path: Path) -> _Record:
+        try:
+            return cls.model_validate_json(path.read_bytes())
+        except pydantic.ValidationError:
+            raise UsageError(f"{path} is damaged, or was not written by fairseq-caps") from None
+
+    def write(self, path: Path) -> None:
+        files.write_json(path, self.model_dump())
+
+
+class Versioned(Record):
+    format_version: Any
+
+
+class SystemAndSeed(Record):
+    system: str
+    seed: int
+
+
+class RunRecord(Versioned):
+    """run.json"""
+
+    versions: Versions
+    recipe_name: str
+    recipe: dict[str, Any]  # as it was written
+    extra_flags: list[str]
+    batch: Batch
+    data_fingerprint: str | None
+    valid: str | None
+    trainings: list[SystemAndSeed]
+
+
+class Launch(Record):
+    """launch.json: what a training was started on."""
+
+    ranks: int
+    max_tokens: int
+    hardware: str
+    versions: list[Versions]  # several, if it was resumed under others
+
+
+class Summary(Record):
+    """training.json, which marks a training as finished."""
+
+    updates: int
+    averaged_updates: list[int]
+    checkpoints_kept: bool
+    out_of_memory_steps: int
+    sentences_too_long: int
+    parameters: int | None
+    tokens_per_second: float | None
+    valid_loss: float | None
+    train_curve: Curve
+    valid_curve: Curve
+    entropy_curves: dict[str, Curve] = {}  # by position
+    reused: bool = False
+    tested_before: bool = False  # in the run that it was taken from, so that this one is not blind
+
+
+class DecodingSpeed(Record):
+    """translations/SET.json"""
+
+    sentences_per_second: float | None
+
+
+def installed_versions() -> Versions:
+    found = {"fairseq-caps": fairseq_caps.__version__, "python": platform.python_version()}
+    for name in ("torch", "fairseq", "fairseq-fixed", "sacrebleu"):
+        for distribution in metadata.distributions(name=name):
+            found.setdefault(name, distribution.version)
+    return found

@@ -1,0 +1,65 @@
+"""Taking finished trainings from another run, where training them again would repeat them."""
+
+import filecmp
+import shutil
+from collections.abc import Iterable, Sequence
+
+from fairseq_caps.display.progress import say
+from fairseq_caps.errors import UsageError
+from fairseq_caps.experiment.spec import scan, settings
+from fairseq_caps.experiment.store.copying import copy, link_or_copy
+from fairseq_caps.experiment.store.run import Run
+from fairseq_caps.experiment.store.training import Training
+
+
+def take(run: Run, other: Run, wanted: Iterable[Training], set_names: Sequence[str]) -> None:
+    """Copy each training of `wanted` that `other` has, with its translations of these sets."""
+    if other.fingerprint != run.fingerprint:
+        raise UsageError(f"--reuse {other.root}: it was run on other data")
+    offered = [*other.trainings, *other.starts_on_disk()]
+    offered = [one for one in offered if one.trained and one.model.is_file()]
+    other_search = settings.differences(*(settings.of_translations(r.setup) for r in (run, other)))
+    matched = False
+    for training in wanted:
+        twin = next((one for one in offered if _alike(training, one)), None)
+        matched = matched or twin is not None
+        if twin and not training.started:
+            _copy(twin, training, () if other_search or training.is_start else set_names)
+            summary = twin.summary()
+            summary.checkpoints_kept, summary.reused = False, True
+            summary.tested_before |= _is_no_longer_blind(training, twin, other.valid)
+            summary.write(training.summary_file)
+            say(f"{training}: taken from {twin.folder}")
+    if not matched:
+        say(f"note: no finished training in {other.root} has the flags and seed of one here")
+
+
+def _alike(ours: Training, theirs: Training) -> bool:
+    """Whether two trainings on the same data have the same seed, settings and start."""
+    both = (settings.of_model(t.setup, t.system, start=t.is_start) for t in (ours, theirs))
+    if ours.seed != theirs.seed or settings.differences(*both):
+        return False
+    if not (ours.start and theirs.start):
+        return not (ours.start or theirs.start)
+    # The graft must go on from the very model that this run has.
+    first, second = ours.start.model, theirs.start.model
+    return first.is_file() and second.is_file() and filecmp.cmp(first, second, shallow=False)
+
+
+def _copy(twin: Training, training: Training, set_names: Sequence[str]) -> None:
+    shutil.rmtree(training.folder, ignore_errors=True)  # at most the log of a failed start
+    link_or_copy(twin.model, training.model)
+    paths = [twin.log, twin.launch_file]
+    for name in filter(twin.has_translated, set_names):
+        paths += [twin.output(name, suffix) for suffix in ("log", "json", "txt")]
+    for path in paths:
+        if path.exists():
+            copy(path, training.folder / path.relative_to(twin.folder))
+
+
+def _is_no_longer_blind(training: Training, twin: Training, valid: str | None) -> bool:
+    """Whether test scores of `twin` could have guided a scan's candidates, or the endpoint."""
+    if training.is_start or not set(twin.translated_sets()) - {valid}:
+        return False
+    scored_otherwise = settings.of_scores(training.setup) != settings.of_scores(twin.setup)
+    return scored_otherwise or scan.is_candidate(training.setup.recipe, training.system)

@@ -1,0 +1,125 @@
+"""The run folder and its record. docs/run.md describes the format.
+
+Nothing in it depends on where it is.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from fairseq_caps import files
+from fairseq_caps.corpora import Prepared
+from fairseq_caps.errors import UsageError, check_format_version
+from fairseq_caps.experiment.spec import flags
+from fairseq_caps.experiment.spec.recipe import Recipe
+from fairseq_caps.experiment.spec.setup import Setup
+from fairseq_caps.experiment.store import records
+from fairseq_caps.experiment.store.training import Training
+
+FORMAT_VERSION = 1
+RECORD = "run.json"
+DATA = "data"
+
+Groups = dict[str, list[Training]]  # by system
+
+
+@dataclass(frozen=True)
+class Run:
+    root: Path
+    setup: Setup
+    # Those last asked for and, once the run is stored, all that were ever started.
+    systems_and_seeds: list[tuple[str, int]]
+    fingerprint: str | None = None  # of the prepared data; None until there is some
+    valid: str | None = None  # the validation set's name
+
+    @classmethod
+    def open(cls, root: Path) -> "Run":
+        path = root / RECORD
+        if not path.is_file():
+            raise UsageError(f"{root} is not a folder of fairseq-caps run: it has no {RECORD}")
+        check_format_version(root, records.Versioned.read(path).format_version, FORMAT_VERSION)
+        stored = records.RunRecord.read(path)
+        recipe = Recipe.from_table(stored.recipe, stored.recipe_name, str(path))
+        setup = Setup(recipe, flags.parse(stored.extra_flags, str(path), {}), stored.batch)
+        trainings = [(one.system, one.seed) for one in stored.trainings]
+        return cls(root, setup, trainings, stored.data_fingerprint, stored.valid)
+
+    def save(self) -> None:
+        records.RunRecord(
+            format_version=FORMAT_VERSION,
+            versions=records.installed_versions(),
+            recipe_name=self.recipe.name,
+            recipe=self.recipe.table,
+            extra_flags=flags.words(self.setup.extra_flags),
+            batch=self.setup.batch,
+            data_fingerprint=self.fingerprint,
+            valid=self.valid,
+            trainings=[records.SystemAndSeed(system=t.system, seed=t.seed) for t in self.trainings],
+        ).write(self.root / RECORD)
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.setup.recipe
+
+    @property
+    def trainings(self) -> list[Training]:
+        return [Training(self.root, self.setup, *pair) for pair in self.systems_and_seeds]
+
+    @property
+    def starts(self) -> list[Training]:
+        """Those that `trainings` go on from."""
+        return list(dict.fromkeys(one.start for one in self.trainings if one.start))
+
+    @property
+    def starts_and_trainings(self) -> list[Training]:
+        return [*self.starts, *self.trainings]
+
+    def starts_on_disk(self) -> list[Training]:
+        """Whichever seeds were last asked for."""
+        folders = self.root.glob("start/seed*") if self.recipe.graft else ()
+        names = (path.name.removeprefix("seed") for path in folders)
+        seeds = sorted(int(name) for name in names if name.isdecimal())
+        return [Training(self.root, self.setup, self.recipe.baseline, s, True) for s in seeds]
+
+    def by_system(self) -> Groups:
+        """In the recipe's order, and by seed."""
+        ordered = sorted(self.trainings, key=lambda training: training.seed)
+        groups = {name: [t for t in ordered if t.system == name] for name in self.recipe.systems}
+        return {name: group for name, group in groups.items() if group}
+
+    def having_translated(self, *set_names: str) -> Groups:
+        """`by_system`, with only the trainings that have these sets."""
+        groups = self.by_system().items()
+        done = {name: [t for t in group if t.has_translated(*set_names)] for name, group in groups}
+        return {name: group for name, group in done.items() if group}
+
+    def trained(self) -> list[Training]:
+        return [one for group in self.by_system().values() for one in group if one.trained]
+
+    def find_trained(self, system: str | None = None, seed: int | None = None) -> list[Training]:
+        """The trained models that match. There is at least one."""
+        if not (trained := self.trained()):
+            raise UsageError(f"{self.root} has no finished model yet")
+        found = [t for t in trained if system in (None, t.system) and seed in (None, t.seed)]
+        if not found:
+            raise UsageError(
+                f"{self.root} has no such model; it has {', '.join(map(str, trained))}"
+            )
+        return found
+
+    def open_data(self) -> Prepared:
+        data = Prepared(self.root / DATA)
+        if self.fingerprint not in (None, data.fingerprint):
+            raise UsageError(
+                f"{data.folder} is not the data on which this run's models were trained"
+            )
+        return data
+
+
+def check_ours(root: Path) -> None:
+    """Refuse a folder that holds someone's other files."""
+    if root.exists() and not root.is_dir():
+        raise UsageError(f"--out {root} is a file")
+    if root.is_dir() and not (root / RECORD).exists():
+        leftovers = {".lock", f".{RECORD}{files.PARTIAL}"}
+        if any(entry.name not in leftovers for entry in root.iterdir()):
+            raise UsageError(f"{root} is not empty and is not a run folder; give another --out")

@@ -1,0 +1,30 @@
+"""The scores of a run's stored translations: against the raw references, under its protocol."""
+
+from fairseq_caps import scoring
+from fairseq_caps.corpora import EvalSet, Prepared
+from fairseq_caps.experiment.spec import scan
+from fairseq_caps.experiment.store.run import Groups, Run
+
+
+def score_set(run: Run, data: Prepared, scored: EvalSet, groups: Groups) -> scoring.Scores:
+    return scoring.score(
+        {system: [one.output(scored.name) for one in group] for system, group in groups.items()},
+        list(scored.references),
+        source=scored.source,
+        target_lang=data.target_lang,
+        **run.recipe.score.model_dump(exclude={"endpoint"}),
+    )
+
+
+def on_validation_set(run: Run, data: Prepared) -> dict[str, scoring.SystemResult]:
+    if not (groups := run.having_translated(data.valid.name)):
+        return {}
+    scores = score_set(run, data, data.valid, groups)
+    return {system: scoring.compare_scores(scores, systems=[system])[system] for system in groups}
+
+
+def scan_winner(run: Run, valid: dict[str, scoring.SystemResult]) -> str | None:
+    """None until every training has translated the validation set."""
+    if not all(training.has_translated(str(run.valid)) for training in run.trainings):
+        return None
+    return scan.best_candidate(run.recipe, {system: one.bleu for system, one in valid.items()})

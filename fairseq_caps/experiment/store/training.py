@@ -1,0 +1,112 @@
+"""One system with one seed, and its files. A stage is finished when its last file exists."""
+
+import dataclasses
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from fairseq_caps.experiment.spec.flags import Flags
+from fairseq_caps.experiment.spec.setup import Setup
+from fairseq_caps.experiment.store.records import Launch, Summary
+
+
+@dataclass(frozen=True)
+class Training:
+    root: Path  # the run folder
+    setup: Setup = dataclasses.field(compare=False, repr=False)
+    system: str
+    seed: int
+    is_start: bool = False  # the baseline's first training, on which a recipe grafts
+
+    def __str__(self) -> str:
+        return f"{'the start of ' * self.is_start}{self.system} seed {self.seed}"
+
+    @property
+    def flags(self) -> Flags:
+        return self.setup.flags_of(self.system, start=self.is_start)
+
+    @property
+    def start(self) -> "Training | None":
+        """The trained baseline that this goes on from, if the recipe grafts."""
+        if self.setup.recipe.graft is None or self.is_start:
+            return None
+        return dataclasses.replace(self, system=self.setup.recipe.baseline, is_start=True)
+
+    @property
+    def grafted_onto(self) -> "Training | None":
+        """The start, unless this is the baseline, which goes on from it without blocks."""
+        return self.start if self.setup.is_grafted(self.system) else None
+
+    @property
+    def folder(self) -> Path:
+        group = "start" if self.is_start else f"systems/{self.system}"
+        return self.root / group / f"seed{self.seed}"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.folder / "checkpoints"
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "train.log"
+
+    @property
+    def logs_of_other_ranks(self) -> list[Path]:
+        return list(self.folder.glob("train.rank*.log"))
+
+    @property
+    def launch_file(self) -> Path:
+        return self.folder / "launch.json"
+
+    @property
+    def summary_file(self) -> Path:
+        return self.folder / "training.json"
+
+    @property
+    def model(self) -> Path:
+        return self.folder / "model.pt"
+
+    @property
+    def grafted(self) -> Path:
+        """The trained baseline with this system's blocks, until the training is finished."""
+        return self.folder / "grafted.pt"
+
+    @property
+    def inspection(self) -> Path:
+        return self.folder / "inspection"
+
+    @property
+    def translations(self) -> Path:
+        return self.folder / "translations"
+
+    def output(self, set_name: str, suffix: str = "txt") -> Path:
+        """A set's translation (txt), its speed (json), or fairseq's output (log)."""
+        return self.translations / f"{set_name}.{suffix}"
+
+    @property
+    def trained(self) -> bool:
+        return self.summary_file.exists()
+
+    @property
+    def started(self) -> bool:
+        return self.trained or any(self.checkpoints.glob("*.pt"))
+
+    def has_translated(self, *set_names: str) -> bool:
+        return self.trained and all(self.output(name).exists() for name in set_names)
+
+    def translated_sets(self) -> list[str]:
+        return sorted(path.stem for path in self.translations.glob("*.txt"))
+
+    def launch(self) -> Launch:
+        return Launch.read(self.launch_file)
+
+    def summary(self) -> Summary:
+        return Summary.read(self.summary_file)
+
+    def clear_earlier_attempt(self) -> None:
+        """Nothing of another attempt, or of a --reuse cut short, may pass for the next one's."""
+        shutil.rmtree(self.translations, ignore_errors=True)
+        if self.log.exists():
+            self.log.replace(self.log.with_suffix(".abandoned.log"))
+        for path in self.logs_of_other_ranks:
+            path.unlink()
