@@ -5,8 +5,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from fairseq_caps.corpora import options
 from fairseq_caps.corpora.known import toy
+from fairseq_caps.corpora.settings import flag
 from fairseq_caps.experiment.launch import commands
 from fairseq_caps.experiment.launch.schedule import Schedule
 from fairseq_caps.experiment.spec import flags, mergers, scan
@@ -66,7 +66,7 @@ def _prepare(source: Source, root: Path) -> Iterator[str]:
         if value is False:
             words += ["--no-lowercase"] * (key == "lowercase")
         else:
-            words += [options.flag(key), *(one for one in values if one is not True)]
+            words += [flag(key), *(one for one in values if one is not True)]
     yield _line("fairseq-caps", "prepare", source.name, "--out", root / DATA, *words)
 
 

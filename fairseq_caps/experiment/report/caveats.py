@@ -1,58 +1,59 @@
 """Everything that a referee should know before trusting a run's figures."""
 
-import re
 from collections.abc import Iterator
-from typing import Any
 
-from fairseq_caps.corpora import Prepared
-from fairseq_caps.experiment.folder import Run
+from fairseq_caps.experiment.report.results import Results, TrainingResult
 
-_ADVICE = re.compile(r"; [^;]*--[^;]*$")  # a flag of `compare`, which `run` does not have
 _OVERFITTED = 0.05  # bits a token above the lowest validation loss
 _FLAT, _FROZEN = 0.99, 0.05  # the couplings' entropy, where 1 is uniform
 
 
-def collect(run: Run, results: dict[str, Any], data: Prepared | None) -> list[str]:
-    found = [*_of_run(run, results), *_of_trainings(results["trainings"], run.setup.recipe.average)]
-    starts = [{**one, "system": f"the start of {one['system']}"} for one in results["starts"]]
-    found += [*_of_trainings(starts, run.setup.recipe.average), *_of_routing(results["trainings"])]
-    found += data.manifest["warnings"] if data else []
-    for comparison in results["comparisons"]:
-        if comparison["kind"] in ("endpoint", "all"):
-            found += [_ADVICE.sub("", notice["message"]) for notice in comparison["warnings"]]
+def collect(results: Results, baseline: str, of_data: list[str]) -> list[str]:
+    """`baseline` is the recipe's, which may not have been run."""
+    average = results.settings.average
+    found = [
+        *_of_run(results, baseline),
+        *_of_trainings(results.trainings, average),
+        *_of_trainings(results.starts, average, prefix="the start of "),
+        *_of_routing(results.trainings),
+        *of_data,
+    ]
+    for comparison in results.comparisons:
+        if comparison.kind in ("endpoint", "all"):
+            # The advice names flags of `compare`, which `run` does not have.
+            found += [notice.finding for notice in comparison.scores.warnings]
     return list(dict.fromkeys(found))
 
 
-def _of_run(run: Run, results: dict[str, Any]) -> Iterator[str]:
-    baseline = run.setup.recipe.baseline
-    if results["unfinished"]:
-        yield f"Not finished: {', '.join(results['unfinished'])}."
-    if extra := results["settings"]["extra_flags"]:
+def _of_run(results: Results, baseline: str) -> Iterator[str]:
+    if results.unfinished:
+        yield f"Not finished: {', '.join(results.unfinished)}."
+    if extra := results.settings.extra_flags:
         yield f"The recipe was overridden with {extra}."
-    if results["baseline"] != baseline and len(results["systems"]) > 1:
-        yield f"The recipe's baseline was not run, so {results['baseline']} takes its place."
-    if results["scan"]:
-        tests = set(results["test_sets"])
-        seen = {one["system"] for one in results["trainings"] if tests & set(one["translated"])}
-        if earlier := sorted(seen - {baseline, results["scan"]["winner"]}):
+    if results.baseline != baseline and len(results.systems) > 1:
+        yield f"The recipe's baseline was not run, so {results.baseline} takes its place."
+    if results.scan:
+        tests = set(results.test_sets)
+        seen = {one.system for one in results.trainings if tests & set(one.translated)}
+        if earlier := sorted(seen - {baseline, results.winner}):
             yield (
                 f"{', '.join(earlier)} won before the scan was extended, and translated the test "
                 "sets. If those scores prompted the extension, the test is no longer blind."
             )
-    if earlier := sorted({one["system"] for one in results["trainings"] if one["tested_before"]}):
+    if earlier := sorted({one.system for one in results.trainings if one.tested_before}):
         yield (
             f"Models of {', '.join(earlier)} come from a run in which they translated the test "
             "sets. If those scores guided this recipe, the test is no longer blind."
         )
-    if results["published"] and (obstacle := results["published"]["not_comparable"]):
-        yield f"The figures of {results['published']['source']} are left out: {obstacle}."
+    if results.published and (obstacle := results.published.not_comparable):
+        yield f"The figures of {results.published.source} are left out: {obstacle}."
 
 
-def _of_routing(trainings: list[dict[str, Any]]) -> Iterator[str]:
+def _of_routing(trainings: list[TrainingResult]) -> Iterator[str]:
     ends: dict[str, list[float]] = {}
     for one in trainings:
-        for position, curve in one["entropy_curves"].items():
-            ends.setdefault(f"{one['system']} at {position}", []).append(curve[-1][1])
+        for position, curve in one.entropy_curves.items():
+            ends.setdefault(f"{one.system} at {position}", []).append(curve[-1][1])
     if flat := [name for name, seeds in ends.items() if min(seeds) > _FLAT]:
         yield (
             f"Routing ended flat in {', '.join(flat)}: the couplings' entropy is above {_FLAT} of "
@@ -65,31 +66,28 @@ def _of_routing(trainings: list[dict[str, Any]]) -> Iterator[str]:
         )
 
 
-def _of_trainings(trainings: list[dict[str, Any]], average: int) -> Iterator[str]:
-    def values(key: str) -> list[Any]:
-        return sorted({one[key] for one in trainings})
-
-    if len(counts := values("updates")) > 1:
+def _of_trainings(trainings: list[TrainingResult], average: int, prefix: str = "") -> Iterator[str]:
+    if len(counts := sorted({one.updates for one in trainings})) > 1:
         yield f"The trainings differ in length, from {counts[0]:,} to {counts[-1]:,} updates."
-    if len(sizes := values("max_tokens")) > 1:
+    if len(sizes := sorted({one.max_tokens for one in trainings})) > 1:
         yield (
             f"--max-tokens differs among the trainings, from {sizes[0]} to {sizes[-1]}; the tokens "
             "an update are the same."
         )
-    if len(values("hardware")) > 1:
+    if len({one.hardware for one in trainings}) > 1:
         yield "The trainings ran on different hardware, so their speeds cannot be compared."
-    if len({str(versions) for one in trainings for versions in one["versions"]}) > 1:
+    if len({str(versions) for one in trainings for versions in one.versions}) > 1:
         yield "The trainings were not all made with the same versions; report.json has each one's."
     overfitted = []
     for one in trainings:
-        name = f"{one['system']} seed {one['seed']}"
-        if (averaged := len(one["averaged_updates"])) < average:
+        name = f"{prefix}{one.system} seed {one.seed}"
+        if (averaged := len(one.averaged_updates)) < average:
             yield f"Only {averaged} checkpoint(s) could be averaged, not {average}."
-        if steps := one["out_of_memory_steps"]:
+        if steps := one.out_of_memory_steps:
             yield f"{name} ran out of memory in {steps:,} step(s), whose batches fairseq dropped."
-        if skipped := one["sentences_too_long"]:
+        if skipped := one.sentences_too_long:
             yield f"fairseq left out {skipped:,} sentence pair(s) as too long for a batch or model."
-        if any((one["valid_loss"] or 0) > loss + _OVERFITTED for _, loss in one["valid_curve"]):
+        if any((one.valid_loss or 0) > loss + _OVERFITTED for _, loss in one.valid_curve):
             overfitted.append(name)
     if overfitted:
         yield (

@@ -3,15 +3,13 @@
 import base64
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
 from fairseq_caps.display import tables as formats
 from fairseq_caps.display.escaping import escape_latex, escape_markdown, escape_terminal
-from fairseq_caps.experiment.folder import Training
 from fairseq_caps.experiment.report import plots, tables, verdict
-from fairseq_caps.experiment.report.results import Results
+from fairseq_caps.experiment.report.results import Example, Inspected, Results
 from fairseq_caps.inspection import figures
 
 
@@ -28,8 +26,10 @@ def html(results: Results) -> str:
         details=verdict.details(results),
         tables=tables.build(results),
         plots=_encoded(plots.draw(results)),
-        inspections=[(one, _encoded(figures.draw(one, ("svg",)))) for one in _shown(results)],
-        examples=[(_title(one), _lines(one)) for one in results["examples"]],
+        inspections=[
+            (one, _encoded(figures.draw(one.inspection, ("svg",)))) for one in _shown(results)
+        ],
+        examples=[(_title(one), _lines(one)) for one in results.examples],
         method=list(_method(results)),
     )
 
@@ -38,19 +38,19 @@ def _encoded(drawn: dict[str, bytes]) -> dict[str, str]:
     return {name: base64.b64encode(svg).decode() for name, svg in drawn.items()}
 
 
-def _shown(results: Results) -> list[dict[str, Any]]:
+def _shown(results: Results) -> list[Inspected]:
     """For each system, its first seed; or the first that was given a sentence."""
-    groups = tables.inspections(results).values()
-    return [next((one for one in seeds if one["sentence"]), seeds[0]) for seeds in groups]
+    groups = results.inspections_by_system().values()
+    return [
+        next((one for one in seeds if one.inspection["sentence"]), seeds[0]) for seeds in groups
+    ]
 
 
-def _images(inspection: dict[str, Any]) -> Iterator[str]:
-    system, seed = inspection["system"], inspection["seed"]
-    yield f"### Inside {escape_markdown(system)}, seed {seed}"
-    folder = Training(Path(), system, seed).inspection.as_posix()
-    for position in inspection["positions"]:
-        for name in (position, *[f"{position}-sentence"] * bool(inspection["sentence"])):
-            yield f"![{name}]({folder}/{name}.svg)"
+def _images(one: Inspected) -> Iterator[str]:
+    yield f"### Inside {escape_markdown(one.system)}, seed {one.seed}"
+    for position in one.inspection["positions"]:
+        for name in (position, *[f"{position}-sentence"] * bool(one.inspection["sentence"])):
+            yield f"![{name}]({one.folder}/{name}.svg)"
 
 
 def markdown(results: Results) -> str:
@@ -61,13 +61,13 @@ def markdown(results: Results) -> str:
         return bullets([f"{name}: {text}" for name, text in items])
 
     blocks = [
-        f"**{escape_markdown(results['verdict'])}**",
-        bullets([*verdict.details(results), *results["notes"], *results["warnings"]]),
+        f"**{escape_markdown(results.verdict)}**",
+        bullets([*verdict.details(results), *results.notes, *results.warnings]),
         "## Results",
         *map(formats.markdown, tables.build(results).values()),
         *(block for one in _shown(results) for block in _images(one)),
-        "## Where the systems differ most" * bool(results["examples"]),
-        *(f"{escape_markdown(_title(one))}\n\n{pairs(_lines(one))}" for one in results["examples"]),
+        "## Where the systems differ most" * bool(results.examples),
+        *(f"{escape_markdown(_title(one))}\n\n{pairs(_lines(one))}" for one in results.examples),
         "## Method",
         pairs(list(_method(results))),
     ]
@@ -76,77 +76,75 @@ def markdown(results: Results) -> str:
 
 def latex(results: Results) -> str:
     """A fragment for `\\input`. It needs no package, so it leaves out the sentences."""
-    lines = [results["verdict"], *verdict.details(results), *results["notes"], *results["warnings"]]
+    lines = [results.verdict, *verdict.details(results), *results.notes, *results.warnings]
     blocks = ["\n".join(map(escape_latex, lines))]
     return "\n\n".join([*blocks, *map(formats.latex, tables.build(results).values())]) + "\n"
 
 
 def terminal(results: Results) -> str:
     built = tables.build(results)
-    shown = ["validation"] * bool(results["scan"] or "endpoint" not in built)
+    shown = ["validation"] * bool(results.scan or "endpoint" not in built)
     shown += ["sets", "published", "endpoint", "control"]
     # One sentence that the last system did best on, and one that it did worst on.
-    last = [
-        one for one in results["examples"] if one["system"] == results["examples"][-1]["system"]
-    ]
-    ends = [extreme(last, key=lambda one: one["chrf_delta"]) for extreme in (max, min) if last]
+    last = [one for one in results.examples if one.system == results.examples[-1].system]
+    ends = [extreme(last, key=lambda one: one.chrf_delta) for extreme in (max, min) if last]
     blocks = [
         *(_sample(one) for index, one in enumerate(ends) if one not in ends[:index]),
         *(formats.terminal(built[name]) for name in shown if name in built),
-        "\n".join(f"warning: {escape_terminal(line)}" for line in results["warnings"]),
-        "\n".join(map(escape_terminal, [results["verdict"], *results["notes"]])),
+        "\n".join(f"warning: {escape_terminal(line)}" for line in results.warnings),
+        "\n".join(map(escape_terminal, [results.verdict, *results.notes])),
     ]
     return "\n\n".join(filter(None, blocks))
 
 
-def _sample(example: dict[str, Any]) -> str:
+def _sample(example: Example) -> str:
     lines = _lines(example)
     width = max(len(name) for name, _ in lines)
     rows = [_title(example), *(f"  {name:<{width}}  {text}" for name, text in lines)]
     return "\n".join(map(escape_terminal, rows))
 
 
-def _title(example: dict[str, Any]) -> str:
-    change = "gains" if example["chrf_delta"] > 0 else "loses"
+def _title(example: Example) -> str:
+    change = "gains" if example.chrf_delta > 0 else "loses"
     return (
-        f"{example['system']} {change} {abs(example['chrf_delta']):.1f} chrF on "
-        f"{example['set']}, line {example['line']}"
+        f"{example.system} {change} {abs(example.chrf_delta):.1f} chrF on "
+        f"{example.set}, line {example.line}"
     )
 
 
-def _lines(example: dict[str, Any]) -> list[tuple[str, str]]:
-    outputs = [(f"{one['system']}, seed {one['seed']}", one["text"]) for one in example["outputs"]]
-    return [("source", example["source"]), ("reference", example["reference"]), *outputs]
+def _lines(example: Example) -> list[tuple[str, str]]:
+    outputs = [(f"{one.system}, seed {one.seed}", one.text) for one in example.outputs]
+    return [("source", example.source), ("reference", example.reference), *outputs]
 
 
 def _method(results: Results) -> Iterator[tuple[str, str]]:
-    settings = results["settings"]
-    yield "Recipe", ": ".join(filter(None, [results["recipe"], results["description"]]))
-    if data := results["data"]:
-        own = data["settings"]
+    settings = results.settings
+    yield "Recipe", ": ".join(filter(None, [results.recipe, results.description]))
+    if data := results.data:
+        own = data.settings
         yield (
             "Data",
-            f"{data['corpus']}, {own['source_lang']} to {own['target_lang']}, "
-            f"{data['train']['kept']:,} training pairs; {own['vocab']} {own['subword']} "
+            f"{data.corpus}, {own['source_lang']} to {own['target_lang']}, "
+            f"{data.train['kept']:,} training pairs; {own['vocab']} {own['subword']} "
             f"vocabulary of up to {own['vocab_size']:,}{', lower-cased' * own['lowercase']}",
         )
-    yield "Training flags", settings["train_flags"]
-    if settings["graft_flags"] is not None:
+    yield "Training flags", settings.train_flags
+    if settings.graft_flags is not None:
         yield (
             "Graft",
             "for each seed, the baseline is trained with those flags. Every system, the baseline "
-            f"too, then trains on from it with {settings['graft_flags']}. Blocks keep the output "
+            f"too, then trains on from it with {settings.graft_flags}. Blocks keep the output "
             "projection.",
         )
-    for system in results["systems"]:
-        yield f"Flags of {system['name']}", system["flags"] or "none"
-    every = (*results["starts"], *results["trainings"])
-    if reused := sum(one["reused"] for one in every):
+    for system in results.systems:
+        yield f"Flags of {system.name}", system.flags or "none"
+    every = (*results.starts, *results.trainings)
+    if reused := sum(one.reused for one in every):
         yield "Reused", f"{reused} training(s), from a run with the same data, flags and seed"
-    yield "Tokens an update", f"{settings['tokens_per_update']:,}, padding included"
-    yield "Checkpoints averaged", f"the last {settings['average']}"
-    yield "Decoding flags", settings["decode_flags"] or "none"
-    used = [versions for one in every for versions in one["versions"]]
-    for title, versions in (("Trained with", used), ("Reported with", [results["versions"]])):
+    yield "Tokens an update", f"{settings.tokens_per_update:,}, padding included"
+    yield "Checkpoints averaged", f"the last {settings.average}"
+    yield "Decoding flags", settings.decode_flags or "none"
+    used = [versions for one in every for versions in one.versions]
+    for title, versions in (("Trained with", used), ("Reported with", [results.versions])):
         lines = (", ".join(f"{name} {v}" for name, v in one.items()) for one in versions)
         yield from ((title, line) for line in dict.fromkeys(lines))

@@ -4,13 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import matplotlib as mpl
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fairseq_caps.display.plotting import COLOURS, STYLE, render
 from fairseq_caps.experiment.report.results import Results
-from fairseq_caps.experiment.report.tables import bucket_label, columns
-from fairseq_caps.experiment.report.verdict import find
 
 _DASHES = ("-", "--", ":", "-.")
 
@@ -32,7 +31,7 @@ def draw(results: Results) -> dict[str, bytes]:
 
 
 def _look(results: Results, system: str) -> dict[str, Any]:
-    turn, colour = divmod([s["name"] for s in results["systems"]].index(system), len(COLOURS))
+    turn, colour = divmod([s.name for s in results.systems].index(system), len(COLOURS))
     return {"color": COLOURS[colour], "linestyle": _DASHES[turn % len(_DASHES)]}
 
 
@@ -43,42 +42,41 @@ def _legend(figure: Figure, axes: Axes) -> None:
 
 
 def _differences(results: Results) -> Figure | None:
-    shown = [(title, one) for title, one in columns(results) if one["against"]]
+    shown = [(title, one) for title, one in results.by_test_set() if one.against]
     if not shown:
         return None
-    count = len(shown[0][1]["systems"]) - 1
+    count = len(shown[0][1].scores.systems) - 1
     figure = Figure((8.5, 0.9 + len(shown) * (0.3 + 0.16 * count)), layout="constrained")
     axes = figure.subplots()
     axes.axvline(0, color="#888888", linewidth=1)
     for place, (_, comparison) in enumerate(shown):
-        if {*comparison["sets"]} == {*results["endpoint"]}:
+        if {*comparison.sets} == {*results.endpoint}:
             axes.axhspan(place - 0.5, place + 0.5, color="#f0f0f0", zorder=0)
-        for index, row in enumerate(comparison["systems"][1:]):
+        for index, row in enumerate(comparison.scores.systems[1:]):
             y = place + (index - (count - 1) / 2) * 0.7 / count
-            look = _look(results, row["name"])
-            axes.plot(row["ci"], [y, y], linewidth=2, label=row["name"], **look)
-            axes.plot(row["delta"], y, "o", color=look["color"])
+            look = _look(results, row.name)
+            axes.plot(np.array(row.ci), [y, y], linewidth=2, label=row.name, **look)
+            axes.plot(np.array(row.delta), y, "o", color=look["color"])
     axes.set_yticks(range(len(shown)), [title for title, _ in shown])
     axes.set_ylim(len(shown) - 0.5, -0.5)
-    axes.set_xlabel(f"BLEU minus that of {shown[0][1]['against']}")
+    axes.set_xlabel(f"BLEU minus that of {shown[0][1].against}")
     _legend(figure, axes)
     return figure
 
 
 def _curves(results: Results) -> Figure | None:
-    if not any(one["train_curve"] or one["valid_curve"] for one in results["trainings"]):
+    if not any(one.train_curve or one.valid_curve for one in results.trainings):
         return None
     figure = Figure((8.5, 3.3), layout="constrained")
     panels = figure.subplots(1, 2)
-    for axes, key, title in zip(
-        panels, ("train_curve", "valid_curve"), ("Training", "Validation"), strict=True
-    ):
+    for axes, title in zip(panels, ("Training", "Validation"), strict=True):
         late: list[float] = []
-        for one in results["trainings"]:
-            updates, losses = zip(*one[key], strict=True) if one[key] else ((), ())
+        for one in results.trainings:
+            curve = one.train_curve if title == "Training" else one.valid_curve
+            updates, losses = zip(*curve, strict=True) if curve else ((), ())
             marker = "o" if len(updates) < 4 else ""
-            look = _look(results, one["system"])
-            axes.plot(updates, losses, lw=1, alpha=0.8, marker=marker, label=one["system"], **look)
+            look = _look(results, one.system)
+            axes.plot(updates, losses, lw=1, alpha=0.8, marker=marker, label=one.system, **look)
             late += losses[len(losses) // 5 :]
         if late and max(late) > min(late):  # the first steep fall would flatten all the rest
             margin = 0.05 * (max(late) - min(late))
@@ -91,7 +89,7 @@ def _curves(results: Results) -> Figure | None:
 
 
 def _entropy(results: Results) -> Figure | None:
-    positions = list(dict.fromkeys(at for t in results["trainings"] for at in t["entropy_curves"]))
+    positions = list(dict.fromkeys(at for t in results.trainings for at in t.entropy_curves))
     if not positions:
         return None
     across = min(3, len(positions))
@@ -100,10 +98,10 @@ def _entropy(results: Results) -> Figure | None:
     handles = {}
     for index, position in enumerate(positions):
         axes = figure.add_subplot(rows, across, index + 1)
-        for one in results["trainings"]:
-            if curve := one["entropy_curves"].get(position):
-                look = _look(results, one["system"])
-                (handles[one["system"]],) = axes.plot(*zip(*curve, strict=True), lw=1, **look)
+        for one in results.trainings:
+            if curve := one.entropy_curves.get(position):
+                look = _look(results, one.system)
+                (handles[one.system],) = axes.plot(*zip(*curve, strict=True), lw=1, **look)
         axes.set(title=position, ylim=(-0.03, 1.03))
         axes.locator_params(axis="x", nbins=4)
     figure.supxlabel("Updates", size="medium")
@@ -113,17 +111,17 @@ def _entropy(results: Results) -> Figure | None:
 
 
 def _length(results: Results) -> Figure | None:
-    endpoint = find(results, "endpoint")
-    if not endpoint or len(buckets := endpoint["by_length"]) < 2:
+    endpoint = results.comparison("endpoint")
+    if not endpoint or len(buckets := endpoint.scores.by_length) < 2:
         return None
     figure = Figure((8.5, 3), layout="constrained")
     axes = figure.subplots()
-    for name in buckets[0]["bleu"]:
+    for name in buckets[0].bleu:
         axes.plot(
-            [one["bleu"][name] for one in buckets], marker="o", label=name, **_look(results, name)
+            [one.bleu[name] for one in buckets], marker="o", label=name, **_look(results, name)
         )
-    labels = [f"{bucket_label(one)}\n({one['sentences']:,})" for one in buckets]
+    labels = [f"{one.label}\n({one.sentences:,})" for one in buckets]
     axes.set_xticks(range(len(buckets)), labels)
-    axes.set(xlabel=f"Source length in {buckets[0]['unit']} (sentences)", ylabel="BLEU")
+    axes.set(xlabel=f"Source length in {buckets[0].unit} (sentences)", ylabel="BLEU")
     _legend(figure, axes)
     return figure

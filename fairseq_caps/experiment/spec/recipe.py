@@ -60,18 +60,18 @@ Seed = Annotated[int, Field(ge=0, le=2**31 - 1)]
 
 
 class Train(Options):
-    flags: Annotated[Flags, _flags_but(NOT_FOR_SHARED_TRAINING)] = {}
+    flags: Annotated[Flags, _flags_but(NOT_FOR_SHARED_TRAINING)] = Field(default={})
     tokens_per_update: Count
     average: Count = 1
     fp16: bool = True
 
 
 class Graft(Options):
-    flags: Annotated[Flags, _flags_but(NOT_FOR_ONE_SYSTEM)] = {}
+    flags: Annotated[Flags, _flags_but(NOT_FOR_ONE_SYSTEM)] = Field(default={})
 
 
 class Decode(Options):
-    flags: Annotated[Flags, _flags_but(NOT_FOR_DECODING)] = {}
+    flags: Annotated[Flags, _flags_but(NOT_FOR_DECODING)] = Field(default={})
 
 
 class Score(Options):
@@ -83,7 +83,7 @@ class Score(Options):
 
 
 class System(Options):
-    flags: Annotated[Flags, _flags_but(NOT_FOR_ONE_SYSTEM)] = {}
+    flags: Annotated[Flags, _flags_but(NOT_FOR_ONE_SYSTEM)] = Field(default={})
 
 
 class Published(Options):
@@ -101,7 +101,7 @@ class _SeedsOption(Options):
 class Recipe(Options):
     format_version: int
     description: str = ""
-    notes: Distinct[str] = []
+    notes: Distinct[str] = Field(default=[])
     seeds: Several[Seed]
     jobs: Count = 1
     scan: bool = False

@@ -26,7 +26,7 @@ def prepare_or_check(run: Run, source: Source) -> Prepared:
 def _check_tokenizer(score: Score, data: Prepared) -> None:
     """Unsplit, even a perfect translation into Japanese or Thai has a BLEU of zero."""
     protocol = Protocol(score.protocol, score.lowercase, score.tokenize, data.target_lang)
-    _, notices = protocol.settled(read_lines(data.valid.references[0]), None)
+    _, notices = protocol.for_references(read_lines(data.valid.references[0]), None)
     if any(notice.code == "tokenizer" for notice in notices):
         raise UsageError(
             "the references are written without spaces, and BLEU's tokeniser cannot split them; "

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_caps import corpora
-from fairseq_caps.corpora import Prepared, options
+from fairseq_caps.corpora import Prepared, known, options
 from fairseq_caps.corpora.folder import PreparedOtherwiseError
 from fairseq_caps.corpora.known import toy
 from fairseq_caps.errors import UsageError
@@ -58,7 +58,7 @@ class RawCorpus:
         corpora.prepare(self.name, out, **self.options, overwrite=True)
 
     def change_since(self, data: Prepared) -> str | None:
-        is_own = self.name in ("custom", "nist-zh-en") or "data_dir" in self.options
+        is_own = known.definitions()[self.name].reads_own_files or "data_dir" in self.options
         if is_own and not self.synthetic_text:
             try:  # on a finished folder, this only compares
                 corpora.prepare(self.name, data.folder, **self.options)
@@ -80,9 +80,9 @@ def source_of(setup: Setup, base: Path, root: Path, data_dir: Path | None) -> So
             raise UsageError("[data] prepared names a folder, and takes no other setting")
         return PreparedFolder(base / os.path.expanduser(table["prepared"]))
     corpus = table.pop("corpus", None)
-    known = (*options.DEFAULTS, _SYNTHETIC)
-    if corpus not in known:
-        raise UsageError(f"[data] needs prepared, or a corpus among {', '.join(known)}")
+    choices = (*known.definitions(), _SYNTHETIC)
+    if corpus not in choices:
+        raise UsageError(f"[data] needs prepared, or a corpus among {', '.join(choices)}")
     if "overwrite" in table:
         raise UsageError("[data] overwrite: a run never replaces data that it has trained on")
     table |= {key: _starting_at(base, table[key]) for key in _PATHS if key in table}

@@ -1,0 +1,147 @@
+"""From what has finished in a run folder to its `Results`."""
+
+import statistics
+from collections.abc import Iterable, Iterator
+
+from fairseq_caps import scoring
+from fairseq_caps.experiment.report import caveats, comparing, verdict
+from fairseq_caps.experiment.report.results import (
+    DataSummary,
+    Inspected,
+    PublishedFigures,
+    Results,
+    RunSettings,
+    Scan,
+    SystemSummary,
+    TrainingResult,
+)
+from fairseq_caps.experiment.spec import flags, scan
+from fairseq_caps.experiment.spec.recipe import Recipe
+from fairseq_caps.experiment.spec.setup import Setup
+from fairseq_caps.experiment.store import records, scores
+from fairseq_caps.experiment.store.run import Groups, Run
+from fairseq_caps.experiment.store.training import Training
+from fairseq_caps.inspection import stored
+
+
+def gather(run: Run) -> Results:
+    recipe, trained = run.recipe, run.trained()
+    data = run.open_data() if trained else None
+    tests = [one.name for one in data.tests] if data else []
+    valid = scores.on_validation_set(run, data) if data else {}
+    winner = scores.scan_winner(run, valid)
+    due = [system for system in recipe.systems if scan.is_tested(recipe, system, winner)]
+    tested = {s: group for s, group in run.having_translated(*tests).items() if tests and s in due}
+    trainings = [_training(one, tests) for one in trained]
+    results = Results(
+        recipe=recipe.name,
+        description=recipe.description,
+        notes=recipe.notes,
+        planned=len(run.trainings),
+        unfinished=[
+            str(one)
+            for one in run.trainings
+            if not one.has_translated(str(run.valid), *(tests if one.system in due else ()))
+        ],
+        protocol=recipe.score.protocol,
+        endpoint=recipe.score.endpoint,
+        valid_set=run.valid,
+        test_sets=tests,
+        baseline=next(iter(run.by_system()), None),
+        scan=Scan(winner=winner) if recipe.scan else None,
+        systems=list(_systems(run, trainings, valid, tested)),
+        published=_published(recipe, tests),
+        trainings=trainings,
+        starts=[_training(one, tests) for one in run.starts_on_disk() if one.trained],
+        inspections=[
+            Inspected(one.system, one.seed, one.inspection.relative_to(run.root).as_posix(), found)
+            for one in trained
+            if (found := stored.read(one.inspection))
+        ],
+        settings=_settings(run.setup),
+        data=DataSummary(**data.manifest) if data else None,
+        versions=records.installed_versions(),
+    )
+    if data and tested:
+        by_set = {one.name: scores.score_set(run, data, one, tested) for one in data.tests}
+        has_baseline = results.baseline in tested
+        results.comparisons = list(comparing.comparisons(run, by_set, [*tested], has_baseline))
+        if has_baseline:
+            endpoint = [one for one in data.tests if one.name in results.endpoint]
+            results.examples = list(comparing.examples(endpoint, by_set, tested))
+    of_data = data.manifest["warnings"] if data else []
+    results.warnings = caveats.collect(results, recipe.baseline, of_data)
+    results.verdict = verdict.headline(results)
+    return results
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return statistics.fmean(known) if known else None
+
+
+def _training(training: Training, tests: list[str]) -> TrainingResult:
+    sets = training.translated_sets()
+    speeds = (records.DecodingSpeed.read(training.output(s, "json")) for s in {*sets} - {*tests})
+    return TrainingResult(
+        system=training.system,
+        seed=training.seed,
+        translated=sets,
+        sentences_per_second=_mean(speed.sentences_per_second for speed in speeds),
+        **dict(training.launch()) | dict(training.summary()),
+    )
+
+
+def _systems(
+    run: Run,
+    trainings: list[TrainingResult],
+    valid: dict[str, scoring.SystemResult],
+    tested: Groups,
+) -> Iterator[SystemSummary]:
+    base = None
+    for index, name in enumerate(run.by_system()):
+        own = [one for one in trainings if one.system == name]
+        size = next((one.parameters for one in own if one.parameters), None)
+        base = size if index == 0 else base
+        losses = [one.valid_loss for one in own if one.valid_loss is not None]
+        yield SystemSummary(
+            name=name,
+            flags=flags.text(run.recipe.systems[name].flags),
+            trained_seeds=[one.seed for one in own],
+            tested_seeds=[one.seed for one in tested.get(name, [])],
+            parameters=size,
+            parameters_added=size - base if size and base else None,
+            tokens_per_second=_mean(one.tokens_per_second for one in own),
+            sentences_per_second=_mean(one.sentences_per_second for one in own),
+            valid_loss=_mean(losses),
+            valid_loss_sd=statistics.stdev(losses) if len(losses) > 1 else None,
+            valid_bleu=valid[name].bleu if name in valid else None,
+            valid_bleu_sd=valid[name].bleu_sd if name in valid else None,
+        )
+
+
+def _settings(setup: Setup) -> RunSettings:
+    recipe, extra = setup.recipe, setup.extra_flags
+    # These two may differ by training.
+    shared = flags.without(setup.shared_flags(start=True), ("--max-tokens", "--update-freq"))
+    graft = {k: extra.get(k, v) for k, v in recipe.graft.flags.items()} if recipe.graft else {}
+    return RunSettings(
+        train_flags=flags.text(shared),
+        graft_flags=flags.text(graft) or None,
+        extra_flags=flags.text(extra),
+        decode_flags=flags.text(recipe.decode.flags),
+        tokens_per_update=setup.batch.tokens_per_update,
+        average=recipe.train.average,
+    )
+
+
+def _published(recipe: Recipe, tests: list[str]) -> PublishedFigures | None:
+    published, score = recipe.published, recipe.score
+    if published is None:
+        return None
+    obstacle = None
+    if (published.protocol, published.lowercase) != (score.protocol, score.lowercase):
+        obstacle = "they were scored under another protocol"
+    elif tests and (missing := [name for name in published.sets if name not in tests]):
+        obstacle = f"they include {', '.join(missing)}, which this run's data lacks"
+    return PublishedFigures(**dict(published), not_comparable=obstacle)
