@@ -1,13 +1,15 @@
 import json
 import multiprocessing
+import os
 import shutil
 
+import filelock
 import pytest
 
 from fairseq_caps.cli import main
-from fairseq_caps.corpora.toy import sentence_pairs
+from fairseq_caps.corpora.known.toy import sentence_pairs
 from fairseq_caps.errors import UsageError
-from fairseq_caps.experiment import process
+from fairseq_caps.experiment.launch import process
 
 RECIPE = '''
 format_version = 1
@@ -74,6 +76,9 @@ class Lab:
         assert old in self.recipe.read_text()
         self.recipe.write_text(self.recipe.read_text().replace(old, new))
 
+    def graft(self, flags="--max-update 4 --save-interval-updates 2 --lr 1e-5"):
+        self.edit("[decode]", f'[graft]\nflags = "{flags}"\n[decode]')
+
     def argv(self, *words):
         return ["run", str(self.recipe), "--out", str(self.out), "--gpus", "0", *words]
 
@@ -121,9 +126,14 @@ def lab(tmp_path):
 
 @pytest.fixture(scope="session")
 def original(tmp_path_factory):
-    """A finished run, with its checkpoints. Not to be changed."""
-    lab = Lab(tmp_path_factory.mktemp("lab")).stock()
-    lab.run("--keep-checkpoints")
+    """A finished run, with its checkpoints, trained once for all workers. Not to be changed."""
+    shared = tmp_path_factory.getbasetemp()
+    shared = shared.parent if "PYTEST_XDIST_WORKER" in os.environ else shared
+    lab = Lab(shared / "original")
+    with filelock.FileLock(shared / "original.lock"):
+        if not lab.root.exists():
+            lab.root.mkdir()
+            lab.stock().run("--keep-checkpoints")
     return lab
 
 

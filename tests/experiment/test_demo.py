@@ -1,11 +1,14 @@
 import json
 
-from fairseq_caps.corpora import toy
-from fairseq_caps.experiment import recipe
+import pytest
+
+from fairseq_caps.corpora.known import toy
+from fairseq_caps.experiment.store import recipe_files
 
 
+@pytest.mark.slow
 def test_the_demo_learns_its_grammar_without_saturating(lab, capsys):
-    lab.recipe = recipe.locate("demo")
+    lab.recipe = recipe_files.locate("demo")
     lab.run("--systems", "em", "--seeds", "1")
     printed = capsys.readouterr().out
     (system,) = json.loads((lab.out / "report.json").read_text())["comparisons"][0]["systems"]

@@ -8,6 +8,7 @@ from fairseq_caps.experiment import Translator
 from fairseq_caps.experiment.translator import _split
 
 
+@pytest.mark.slow
 def test_a_moved_run_translates_as_fairseq_generate_did(finished):
     source = (finished.root / "text/news.en").read_text("utf-8").splitlines()
     shutil.rmtree(finished.root / "text")
@@ -16,6 +17,7 @@ def test_a_moved_run_translates_as_fairseq_generate_did(finished):
     assert Translator(finished.out, system="em", cpu=True).translate(source) == expected
 
 
+@pytest.mark.slow
 def test_the_command_gives_one_line_for_each_line(finished, monkeypatch, capsys):
     lines = ["The dog sees the cat.", "", "  ", "a\u2028b\rc", "The dog sees. " * 200, "犬"]
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO("\r\n".join(lines).encode())))
@@ -43,6 +45,7 @@ def test_a_long_line_is_cut_at_sentences_then_at_words(text, pieces):
     assert [" ".join(piece) for piece in _split(text.split(), 4)] == pieces
 
 
+@pytest.mark.slow
 def test_wrong_requests_say_what_there_is(finished):
     with pytest.raises(ValueError, match="it has stock seed 1, em seed 1"):
         Translator(finished.out, seed=2)

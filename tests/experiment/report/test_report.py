@@ -11,6 +11,8 @@ import sacrebleu
 
 from fairseq_caps import scoring
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = "<script>alert(1)</script> & | *x* \\input{y} $z$"
 
 

@@ -12,9 +12,11 @@ import time
 import pytest
 
 from fairseq_caps.errors import UsageError
-from fairseq_caps.experiment import process
-from fairseq_caps.experiment.process import Command
-from fairseq_caps.experiment.ranks import free_port
+from fairseq_caps.experiment.launch import process
+from fairseq_caps.experiment.launch.process import Command
+from fairseq_caps.experiment.launch.ranks import free_port
+
+pytestmark = pytest.mark.slow
 
 ENVIRONMENT = {**os.environ, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
 
@@ -52,7 +54,7 @@ def started(*commands):
 def test_no_descendant_outlives_the_run(tmp_path, ending):
     code = """
 import pathlib, sys
-from fairseq_caps.experiment.process import Command, run
+from fairseq_caps.experiment.launch.process import Command, run
 script = 'sh -c "touch \\\\"$0/ready\\\\"; sleep 600; :" & sleep 600; :'
 run(Command(["sh", "-c", script, sys.argv[1]], {}), pathlib.Path(sys.argv[1], "log"), "waiting")
 """

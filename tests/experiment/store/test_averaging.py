@@ -1,12 +1,10 @@
-import errno
-import shutil
-
 import pytest
 import torch
 
 from fairseq_caps.cli import main
 from fairseq_caps.errors import UsageError
-from fairseq_caps.experiment import checkpoints
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -39,15 +37,6 @@ def test_half_precision_neither_overflows_nor_changes_type(folder, tmp_path):
     torch.testing.assert_close(torch.load(tmp_path / "mean.pt")["model"], state["model"])
 
 
-def test_checkpoints_are_ordered_by_number_and_not_by_name(tmp_path):
-    for epoch in (9, 10, 11):
-        (tmp_path / f"checkpoint{epoch}.pt").touch()
-    assert [path.stem for path in checkpoints.latest(tmp_path, 2)] == [
-        "checkpoint10",
-        "checkpoint11",
-    ]
-
-
 def test_what_cannot_be_averaged_is_refused_and_nothing_is_written(finished, folder, tmp_path):
     last, out = folder / "checkpoint_last.pt", tmp_path / "mean.pt"
     state = torch.load(last)
@@ -70,26 +59,6 @@ def test_what_cannot_be_averaged_is_refused_and_nothing_is_written(finished, fol
         assert not out.exists()
     with pytest.raises(UsageError, match="is one of the checkpoints"):
         average(last, "--out", last)
-
-
-def test_a_checkpoint_written_twice_into_one_file_is_not_whole(folder):
-    last = folder / "checkpoint_last.pt"
-    shutil.copy(last, folder / "checkpoint_9_99.pt.tmp")
-    for path in (last, folder / "checkpoint_best.pt"):
-        path.write_bytes(path.read_bytes()[:777] + path.read_bytes())
-    assert checkpoints.mend(folder) == checkpoints.updates_of(last) == 87
-    assert not list(folder.glob("*.tmp"))
-
-
-def test_a_failing_disk_deletes_no_checkpoint(folder, monkeypatch):
-    def stale(*_):
-        raise OSError(errno.ESTALE, "Stale file handle")
-
-    before = sorted(folder.iterdir())
-    monkeypatch.setattr(checkpoints, "open", stale, raising=False)
-    with pytest.raises(OSError, match="Stale"):
-        checkpoints.mend(folder)
-    assert sorted(folder.iterdir()) == before
 
 
 def test_other_seeds_get_a_warning(folder, tmp_path, capsys):

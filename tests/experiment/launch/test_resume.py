@@ -1,6 +1,10 @@
 import json
 import shutil
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 
 def unfinish(training):
     for name in ("training.json", "model.pt"):
@@ -57,7 +61,7 @@ def test_steps_lost_to_memory_are_reported_and_many_stop_the_run(finished, monke
 
 def test_a_grafted_training_goes_on_from_its_own_checkpoint(original, lab, same_weights, capsys):
     graft = "--max-update 6 --save-interval-updates 3 --lr 1e-3 --lr-scheduler inverse_sqrt"
-    lab.edit("[decode]", f'[graft]\nflags = "{graft} --warmup-updates 4"\n[decode]')
+    lab.graft(f"{graft} --warmup-updates 4")
     lab.run("--keep-checkpoints", "--reuse", str(original.out))
     training = lab.training("em")
     whole = shutil.copy(training / "model.pt", lab.root)

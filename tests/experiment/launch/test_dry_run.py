@@ -6,7 +6,9 @@ import sysconfig
 import pytest
 
 from fairseq_caps.cli import main
-from fairseq_caps.experiment import recipe
+from fairseq_caps.experiment.store import recipe_files
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -35,11 +37,11 @@ def dry_run(capsys, tmp_path, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("name", recipe.shipped())
+@pytest.mark.parametrize("name", recipe_files.shipped())
 def test_every_recipe_gives_commands_that_fairseq_accepts(dry_run, name):
     trainings, printed = dry_run(name, "--gpus 1 --seeds 7")
-    shipped = recipe.load(recipe.locate(name))
-    trainings = trainings[shipped.graft_flags is not None :]  # less the start
+    shipped = recipe_files.load(recipe_files.locate(name))
+    trainings = trainings[shipped.graft is not None :]  # less the start
     assert len(trainings) == len(shipped.systems)
     assert [args.caps_positions == "none" for args in trainings[:2]] == [True, False]
     assert {args.seed for args in trainings} == {7}

@@ -10,6 +10,8 @@ from fairseq_caps.corpora import Prepared
 from fairseq_caps.errors import UsageError
 from fairseq_caps.models import CapsTransformerModel
 
+pytestmark = pytest.mark.slow
+
 
 def inspect(*words):
     main(["inspect", *map(str, words)])

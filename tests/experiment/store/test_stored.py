@@ -8,7 +8,9 @@ import pytest
 
 from fairseq_caps.experiment import Translator
 
-STORED = Path(__file__).parents[1] / "fixtures" / "run1"
+pytestmark = pytest.mark.slow
+
+STORED = Path(__file__).parents[2] / "fixtures" / "run1"
 
 
 def test_it_reports_translates_and_takes_another_seed(lab):
