@@ -62,7 +62,7 @@ def test_steps_lost_to_memory_are_reported_and_many_stop_the_run(finished, monke
 def test_a_grafted_training_goes_on_from_its_own_checkpoint(original, lab, same_weights, capsys):
     graft = "--max-update 6 --save-interval-updates 3 --lr 1e-3 --lr-scheduler inverse_sqrt"
     lab.graft(f"{graft} --warmup-updates 4")
-    lab.run("--keep-checkpoints", "--reuse", str(original.out))
+    lab.run("--systems", "em", "--keep-checkpoints", "--reuse", str(original.out))
     training = lab.training("em")
     whole = shutil.copy(training / "model.pt", lab.root)
 
@@ -70,7 +70,7 @@ def test_a_grafted_training_goes_on_from_its_own_checkpoint(original, lab, same_
     for path in (training / "checkpoints").iterdir():
         if not path.name.endswith("_3.pt"):
             path.unlink()
-    assert lab.run()[0] == "training em seed 1"
+    assert lab.run("--systems", "em")[0] == "training em seed 1"
     assert "going on from update 3" in capsys.readouterr().err
     assert lab.summary("em")["averaged_updates"] == [3, 6]
     assert same_weights(training / "model.pt", whole)

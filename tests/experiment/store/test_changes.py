@@ -9,7 +9,8 @@ pytestmark = pytest.mark.slow
 
 
 def test_a_new_seed_or_system_runs_alone_and_old_ones_stay_in_the_report(finished):
-    finished.edit('em.flags = "--caps-routing em"', 'uniform.flags = "--caps-routing uniform"')
+    brief = 'uniform.flags = "--caps-routing uniform --max-update 4"'
+    finished.edit('em.flags = "--caps-routing em"', brief)
     started = finished.run("--systems", "uniform", "--seeds", "2", "5", "--jobs", "2")
     assert not list(finished.out.glob("systems/uniform/*/checkpoints"))
     assert len(started) == 2 * 4
@@ -18,7 +19,7 @@ def test_a_new_seed_or_system_runs_alone_and_old_ones_stay_in_the_report(finishe
     seeds = {system["name"]: system["tested_seeds"] for system in report["systems"]}
     assert seeds == {"stock": [1], "uniform": [2, 5], "em": [1]}
     assert report["comparisons"][1]["against"] == "uniform"
-    assert finished.summary("uniform", 2) != finished.summary("uniform", 5)
+    assert len({finished.summary("uniform", seed)["valid_loss"] for seed in (2, 5)}) == 2
 
 
 @pytest.mark.parametrize(

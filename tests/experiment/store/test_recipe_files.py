@@ -20,8 +20,8 @@ def test_each_listed_recipe_prints_as_a_file_that_means_the_same(tmp_path, capsy
 
 def test_nist_decides_without_mt04_and_shows_the_published_mean_of_five():
     nist = recipe_files.load(recipe_files.locate("nist-zh-en"))
-    assert set(nist.published.sets) - set(nist.endpoint) == {"mt04"}
-    assert nist.published.protocol == nist.protocol == "nist"
+    assert set(nist.published.sets) - set(nist.score.endpoint) == {"mt04"}
+    assert nist.published.protocol == nist.score.protocol == "nist"
 
 
 @pytest.mark.parametrize(("mark", "encoding"), [(codecs.BOM_UTF8, "utf-8"), (b"", "utf-16")])
