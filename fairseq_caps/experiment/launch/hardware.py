@@ -1,0 +1,70 @@
+"""Sharing out GPUs and cores."""
+
+import os
+from dataclasses import dataclass
+
+from fairseq_caps.corpora.workers import all_cores
+from fairseq_caps.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Slot:
+    """What one training runs on."""
+
+    gpus: tuple[str, ...]  # on this machine, as CUDA_VISIBLE_DEVICES names them
+    threads: int
+    ranks: int  # over all machines
+
+    def environment(self) -> dict[str, str]:
+        visible = {"CUDA_VISIBLE_DEVICES": ",".join(self.gpus)} if self.gpus else {}
+        return {**visible, "OMP_NUM_THREADS": str(self.threads)}
+
+    def __str__(self) -> str:
+        if self.gpus:
+            return f"{self.ranks} GPU{'s' * (self.ranks > 1)}"
+        threads = f"{self.threads} CPU thread{'s' * (self.threads > 1)}"
+        return threads if self.ranks == 1 else f"{self.ranks} ranks of {threads}"
+
+    def with_gpu_name(self) -> str:
+        import torch
+
+        if not self.gpus:
+            return str(self)
+        return f"{self} ({torch.cuda.get_device_name(visible_gpus().index(self.gpus[0]))})"
+
+
+def visible_gpus() -> list[str]:
+    import torch
+
+    count = torch.cuda.device_count()
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = [name.strip() for name in listed.split(",")] if listed else map(str, range(count))
+    return list(names)[:count]
+
+
+def choose_gpus(wanted: int | None, *, pretend: bool) -> list[str]:
+    """The first `wanted` visible GPUs. With `pretend`, they need not exist."""
+    visible = [] if wanted == 0 else visible_gpus()
+    if wanted is None or wanted <= len(visible):
+        return visible[:wanted]
+    if pretend:
+        return [str(number) for number in range(wanted)]
+    raise UsageError(
+        f"--gpus {wanted}: torch sees {len(visible)} here. Use --gpus 0 for the CPU, "
+        "or start under torchrun for several machines"
+    )
+
+
+def cores() -> int:
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return int(limit) if limit.isdecimal() and int(limit) > 0 else all_cores()
+
+
+def share_out(gpus: list[str], jobs: int) -> list[Slot]:
+    """Equal shares. With more jobs than GPUs, jobs share a GPU."""
+    each = max(1, len(gpus) // jobs)
+    threads = max(1, cores() // (jobs * each))
+    return [
+        Slot(tuple(gpus[(job * each + i) % len(gpus)] for i in range(each) if gpus), threads, each)
+        for job in range(jobs)
+    ]

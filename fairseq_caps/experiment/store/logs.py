@@ -1,0 +1,113 @@
+"""Reading fairseq's logs: losses, speeds and sizes."""
+
+import json
+import math
+import re
+import statistics
+from pathlib import Path
+from typing import Any
+
+from fairseq_caps.experiment.store.records import Summary
+from fairseq_caps.experiment.store.training import Training
+
+_STATS = re.compile(r"(?:\| (train_inner|valid) \| |\]\[(train_inner|valid)\]\[INFO\] - )(\{.*\})")
+_ENTROPY = "caps_entropy_"
+_PARAMETERS = re.compile(r"num\. (?:shared )?model params: ([\d,]+)")
+_TOO_LONG = re.compile(r"([\d,]+) samples have invalid sizes and will be skipped")
+_TRANSLATED = re.compile(r"Translated [\d,]+ sentences .* \(([\d.]+) sentences/s")
+
+
+class TrainingLog:
+    """Follows a growing log. Where a resumed training repeats updates, its figures win."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._read = 0
+        self.parameters: int | None = None
+        self.finished = False
+        # fairseq goes on without these, and only its log tells.
+        self.out_of_memory = 0  # steps
+        self.too_long = 0  # sentences
+        self.updates = 0
+        self.epochs = 0.0
+        self.train: dict[int, float] = {}  # loss by update, in bits a token
+        self.valid: dict[int, float] = {}
+        self.entropy: dict[str, dict[int, float]] = {}  # of the couplings, by position and update
+        self._speeds: dict[int, float] = {}
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        if not self._path.exists():
+            return
+        with open(self._path, "rb") as file:
+            file.seek(self._read)
+            for line in file:
+                if not line.endswith(b"\n"):
+                    break
+                self._read += len(line)
+                self._take(line.decode(errors="replace"))
+
+    def tokens_per_second(self) -> float | None:
+        """The median, which start-up, compilation and validation do not move."""
+        return statistics.median(self._speeds.values()) if self._speeds else None
+
+    def _take(self, line: str) -> None:
+        if "done training in" in line:
+            self.finished = True
+        elif "attempting to recover from OOM" in line:
+            self.out_of_memory += 1
+        elif match := _TOO_LONG.search(line):
+            self.too_long = int(match[1].replace(",", ""))
+        elif match := _PARAMETERS.search(line):  # a new start
+            self.parameters, self.finished = int(match[1].replace(",", "")), False
+        elif match := _STATS.search(line):
+            try:
+                stats = json.loads(match[3])
+            except ValueError:  # cut short by a kill
+                return
+            validation = (match[1] or match[2]) == "valid"
+            stats = {key.removeprefix("valid_"): value for key, value in stats.items()}
+            update = int(_number(stats, "num_updates") or 0)
+            # Without label smoothing there is no nll_loss, and the loss is just that.
+            loss = _number(stats, "nll_loss" if "nll_loss" in stats else "loss")
+            if loss is not None:
+                (self.valid if validation else self.train)[update] = loss
+            if not validation:
+                self.updates, self.epochs = update, _number(stats, "update") or 0.0
+                if speed := _number(stats, "wps"):
+                    self._speeds[update] = speed
+                for key in stats:
+                    if key.startswith(_ENTROPY) and (share := _number(stats, key)) is not None:
+                        self.entropy.setdefault(key.removeprefix(_ENTROPY), {})[update] = share
+
+
+def summarise(training: Training, averaged: list[int], *, kept: bool) -> Summary:
+    """`averaged` has each averaged checkpoint's updates, and `kept` says whether they stay."""
+    log = TrainingLog(training.log)
+    ranks = [log, *map(TrainingLog, training.logs_of_other_ranks)]
+    return Summary(
+        updates=averaged[-1],
+        averaged_updates=averaged,
+        checkpoints_kept=kept,
+        out_of_memory_steps=sum(rank.out_of_memory for rank in ranks),
+        sentences_too_long=log.too_long,
+        parameters=log.parameters,
+        tokens_per_second=log.tokens_per_second(),
+        valid_loss=log.valid.get(averaged[-1]),
+        train_curve=sorted(log.train.items()),
+        valid_curve=sorted(log.valid.items()),
+        entropy_curves={at: sorted(curve.items()) for at, curve in log.entropy.items()},
+    )
+
+
+def sentences_per_second(lines: list[str]) -> float | None:
+    found = [match for match in map(_TRANSLATED.search, lines) if match]
+    return float(found[-1][1]) if found else None
+
+
+def _number(stats: dict[str, Any], key: str) -> float | None:
+    try:
+        value = float(stats[key])
+    except (KeyError, TypeError, ValueError):
+        return None
+    return value if math.isfinite(value) else None
