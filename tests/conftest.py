@@ -36,7 +36,7 @@ def registry():
     before = registry._mergers.copy()
     yield registry
     registry._mergers = before
-    registry._import_plugins.cache_clear()
+    registry._import_files.cache_clear()
     for name in [name for name in sys.modules if name.startswith("fairseq_caps_plugin_")]:
         del sys.modules[name]
 

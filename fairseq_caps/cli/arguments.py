@@ -3,6 +3,8 @@
 from argparse import ArgumentTypeError
 from collections.abc import Callable
 
+TRUST = "import the run folder's plugins, which can do all that a program can"
+
 
 def at_least(least: int) -> Callable[[str], int]:
     def parse(text: str) -> int:

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from fairseq_caps.cli.arguments import at_least
+from fairseq_caps.cli.arguments import TRUST, at_least
 from fairseq_caps.errors import UsageError
 
 
@@ -20,6 +20,7 @@ def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("for a run folder").add_argument
     add("--system", metavar="NAME", help="only this system (default: all that have blocks)")
     add("--seed", type=at_least(0), help="only this seed")
+    add("--trust-plugins", action="store_true", default=None, help=TRUST)
     add = parser.add_argument_group("for a checkpoint").add_argument
     add("--data", type=Path, metavar="DIR", help="its folder from prepare, or its data-bin")
     add("--out", type=Path, metavar="DIR", help="where to write (default: CHECKPOINT-inspection)")
@@ -30,9 +31,9 @@ def run(args: Namespace) -> None:
     path: Path = args.path
     if not path.exists():
         raise UsageError(f"{path} does not exist")
-    foreign = ("data", "out") if path.is_dir() else ("system", "seed")
+    foreign = ("data", "out") if path.is_dir() else ("system", "seed", "trust-plugins")
     for name in foreign:
-        if getattr(args, name) is not None:
+        if getattr(args, name.replace("-", "_")) is not None:
             kind = "a checkpoint" if path.is_dir() else "a run folder"
             raise UsageError(f"--{name} goes with {kind}, which {path} is not")
     if not path.is_dir() and not args.data:
@@ -47,7 +48,8 @@ def run(args: Namespace) -> None:
 
     if path.is_dir():
         opened = Run.open(path)
-        print(inspecting.of_run(opened, args.system, args.seed, args.sentence, cpu=args.cpu))
+        chosen = opened.find_trained(args.system, args.seed)
+        print(inspecting.of_run(opened, chosen, args.sentence, args.cpu, bool(args.trust_plugins)))
     else:
         out = args.out or path.with_name(f"{path.stem}-inspection")
         print(inspecting.of_checkpoint(path, args.data, out, args.sentence, cpu=args.cpu))

@@ -50,18 +50,22 @@ def run(args: Namespace) -> None:
     from fairseq_caps.display.progress import say
     from fairseq_caps.experiment.launch.ranks import World
     from fairseq_caps.experiment.launch.schedule import make_schedule
-    from fairseq_caps.experiment.store import recipe_files
+    from fairseq_caps.experiment.store import plugins, recipe_files
     from fairseq_caps.experiment.store.run import Run
     from fairseq_caps.experiment.store.source import source_of
 
     file = recipe_files.locate(args.recipe)
+    recipe, base = recipe_files.load(file), file.absolute().parent
+    out = args.out or Path("runs", file.stem)
+    originals = plugins.locate(recipe, base, out)
     world = World.from_environment()
     schedule = make_schedule(
-        recipe_files.load(file),
-        args.out or Path("runs", file.stem),
+        recipe,
+        out,
         systems=[name for names in args.systems or () for name in names],
         seeds=[seed for seeds in args.seeds or () for seed in seeds],
         train_flags=args.after_dashes,
+        plugins={name: plugins.checksum(path) for name, path in originals.items()},
         gpus=args.gpus,
         jobs=args.jobs,
         world=world,
@@ -72,26 +76,25 @@ def run(args: Namespace) -> None:
     if world and world.rank > 0:
         return None if args.dry_run else world.follow()
     asked, slot = schedule.asked, schedule.slots[0]
-    source = source_of(asked.setup, file.absolute().parent, asked.root, args.data_dir)
+    source = source_of(asked.setup, base, asked.root, args.data_dir)
     others = [Run.open(path.absolute()) for path in args.reuse or ()]
 
     from fairseq_caps.experiment import runner
     from fairseq_caps.experiment.launch import dry_run, preflight
 
-    preflight.check(asked, slot)
+    preflight.check(asked, slot, originals.values())
     for note in schedule.notes:
         say(f"note: {note}")
     if args.dry_run:
         if others:
             say("note: these are all the commands, with those that --reuse would save")
-        print("\n".join(dry_run.script(schedule, source)))
+        print("\n".join(dry_run.script(schedule, source, originals)))
         return
     preflight.check_cuda(slot)
     # Slurm sends SIGTERM at its time limit. Taken as Ctrl-C, it lets go of the folder cleanly.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        kept = args.keep_checkpoints
-        print(runner.execute(schedule, file, source, keep_checkpoints=kept, others=others))
+        print(runner.execute(schedule, file, source, originals, others, args.keep_checkpoints))
     finally:
         signal.signal(signal.SIGTERM, previous)
     if world:

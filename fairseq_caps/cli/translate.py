@@ -6,7 +6,7 @@ import warnings
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from fairseq_caps.cli.arguments import at_least
+from fairseq_caps.cli.arguments import TRUST, at_least
 
 _BUFFER = 1000
 
@@ -18,6 +18,7 @@ def configure(parser: ArgumentParser) -> None:
     add("--system", metavar="NAME", help="a system of the run")
     add("--seed", type=at_least(0), help="a seed of the run")
     add("--cpu", action="store_true", help="leave the GPU alone")
+    add("--trust-plugins", action="store_true", help=TRUST)
     add("--encoding", metavar="NAME", help="of the input (default: UTF-8; the output always is)")
     add(
         "--buffer-size",
@@ -33,7 +34,8 @@ def run(args: Namespace) -> None:
     from fairseq_caps.text.lines import iter_stream
 
     lines = iter_stream(sys.stdin.buffer, "standard input", encoding=args.encoding)
-    translator = Translator(args.folder, system=args.system, seed=args.seed, cpu=args.cpu)
+    options = {name: getattr(args, name) for name in ("system", "seed", "cpu", "trust_plugins")}
+    translator = Translator(args.folder, **options)
     print(f"translating with {translator.system} seed {translator.seed}", file=sys.stderr)
     size = args.buffer_size or (1 if sys.stdin.isatty() else _BUFFER)
     while batch := list(itertools.islice(lines, size)):

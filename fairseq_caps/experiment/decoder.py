@@ -1,5 +1,6 @@
 """fairseq's beam search in this process, set up from the same flags as fairseq-generate."""
 
+import ast
 from pathlib import Path
 
 import fairseq_caps.models  # noqa: F401 (before fairseq, whose import it quietens)
@@ -10,6 +11,7 @@ from fairseq import checkpoint_utils, options, tasks, utils
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 
 from fairseq_caps.corpora import Prepared
+from fairseq_caps.errors import OptionError
 from fairseq_caps.models.parsing import parse
 
 _BATCH_TOKENS = 4096
@@ -21,9 +23,11 @@ class Decoder:
         args = parse(options.get_generation_parser(), argv, "[decode] flags")
         self._cfg = cfg = convert_namespace_to_omegaconf(args)
         self._task = tasks.setup_task(cfg.task)
-        self._models, _ = checkpoint_utils.load_model_ensemble(
-            [str(model)], utils.eval_str_dict(cfg.common_eval.model_overrides), self._task
-        )
+        try:  # fairseq would evaluate it, and a run folder is not to run code
+            overrides = dict(ast.literal_eval(text := cfg.common_eval.model_overrides))
+        except (SyntaxError, TypeError, ValueError):
+            raise OptionError("--model-overrides", text, "must hold plain values only") from None
+        self._models, _ = checkpoint_utils.load_model_ensemble([str(model)], overrides, self._task)
         self._cuda = torch.cuda.is_available() and not cfg.common.cpu
         for one in self._models:
             if self._cuda:

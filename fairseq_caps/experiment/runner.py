@@ -14,7 +14,7 @@ from fairseq_caps.experiment.launch.jobs import side_by_side
 from fairseq_caps.experiment.launch.schedule import Schedule
 from fairseq_caps.experiment.launch.stages import Stages
 from fairseq_caps.experiment.spec import scan
-from fairseq_caps.experiment.store import changes, recipe_files, reuse, scores
+from fairseq_caps.experiment.store import changes, plugins, recipe_files, reuse, scores
 from fairseq_caps.experiment.store.data import prepare_or_check
 from fairseq_caps.experiment.store.run import RECORD, Run, check_ours
 from fairseq_caps.experiment.store.source import Source
@@ -24,9 +24,9 @@ def execute(
     schedule: Schedule,
     recipe_file: Path,
     source: Source,
-    *,
+    originals: dict[str, Path],
+    others: Sequence[Run],
     keep_checkpoints: bool,
-    others: Sequence[Run] = (),
 ) -> str:
     """Do what neither this run nor one of `others` has done, and return the results as text."""
     run = asked = schedule.asked
@@ -39,6 +39,7 @@ def execute(
         run.save()
         if recipe_file.resolve() != (root / "recipe.toml").resolve():
             files.write_text(root / "recipe.toml", recipe_files.read_text(recipe_file))
+        plugins.copy_into(run, originals)
         data = prepare_or_check(run, source)
         run = dataclasses.replace(run, fingerprint=data.fingerprint, valid=data.valid.name)
         run.save()

@@ -22,6 +22,7 @@ class Translator:
 
     Among the models that match `system` and `seed`, it takes the one with the lowest validation
     loss; its own `system` and `seed` say which. It uses a GPU if there is one, unless `cpu`.
+    With `trust_plugins`, it may import the code that the folder holds.
     """
 
     def __init__(
@@ -31,6 +32,7 @@ class Translator:
         system: str | None = None,
         seed: int | None = None,
         cpu: bool = False,
+        trust_plugins: bool = False,
     ) -> None:
         run = Run.open(Path(folder).expanduser().absolute())
         training = _choose(run, system, seed)
@@ -38,7 +40,9 @@ class Translator:
         self._data = run.open_data()
 
         from fairseq_caps.experiment.decoder import Decoder
+        from fairseq_caps.experiment.store import plugins
 
+        plugins.import_for(training, trusted=trust_plugins)
         words = flags.words(run.recipe.decode.flags) + ["--cpu"] * cpu
         self._decoder = Decoder(self._data, training.model, words)
 

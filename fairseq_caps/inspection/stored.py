@@ -16,8 +16,7 @@ Inspection = dict[str, Any]
 
 def check_ours(folder: Path) -> None:
     """Refuse a folder in which an inspection would replace someone's other files."""
-    if folder.exists() and not folder.is_dir():
-        raise UsageError(f"--out {folder} is a file")
+    files.refuse_file(folder, "--out")
     if not (folder / RECORD).exists() and (theirs := _figures(folder)):
         raise UsageError(f"{theirs[0]} is not from fairseq-caps inspect; give another --out")
 

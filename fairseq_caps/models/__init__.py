@@ -17,7 +17,11 @@ try:
 finally:
     logging.root.removeHandler(_handler)
 
-from fairseq_caps.models import architectures, repairs  # noqa: E402, F401
+from fairseq_caps.models import architectures, plugins, repairs  # noqa: E402, F401
 from fairseq_caps.models.caps_transformer import CapsTransformerModel  # noqa: E402
+from fairseq_caps.routing.registry import plugin_paths  # noqa: E402
+
+# Before fairseq builds a parser, since these may add tasks and criteria to its choices.
+plugins.import_plugins(path for path in plugin_paths() if path.is_dir())
 
 __all__ = ["CapsTransformerModel"]

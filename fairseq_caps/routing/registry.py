@@ -20,6 +20,7 @@ DEFAULT_MERGER = "em"
 
 _Class = TypeVar("_Class", bound=type[Merger])
 _mergers: dict[str, type[Merger]] = {}
+_modules: dict[str, str] = {}  # the name under which each plugin file was last imported
 
 
 def register_merger(name: str) -> Callable[[_Class], _Class]:
@@ -46,39 +47,50 @@ def register_merger(name: str) -> Callable[[_Class], _Class]:
 
 def _origin(merger: type[Merger]) -> str:
     """Equal for a class that is defined again, as in a notebook."""
+    return f"{merger.__name__} in {file_of(merger)}"
+
+
+def file_of(merger: type[Merger]) -> str:
+    """Or its module's name, if that has no file."""
     file = getattr(sys.modules.get(merger.__module__), "__file__", None)
-    return f"{merger.__name__} in {os.path.realpath(file) if file else merger.__module__}"
+    return os.path.realpath(file) if file else merger.__module__
 
 
 def _check_shared_flags(name: str, merger: type[Merger]) -> None:
-    own = declared(merger.Options)
-    for other in _mergers.values():
+    is_switch = {key: option.type is bool for key, option in declared(merger.Options).items()}
+    for other in (one for one in _mergers.values() if one.name != name):
         for key, option in declared(other.Options).items():
-            if (
-                other.name != name
-                and key in own
-                and (own[key].type is bool) != (option.type is bool)
-            ):
+            if key in is_switch and is_switch[key] != (option.type is bool):
                 raise UsageError(
                     f"{name} and {other.name} would share a flag for the option {key}, but only "
                     "one of them makes it a switch; rename it"
                 )
 
 
+def built_in_mergers() -> dict[str, type[Merger]]:
+    """Asking for these imports no plugin."""
+    return {k: kind for k, kind in _mergers.items() if kind.__module__.startswith("fairseq_caps.")}
+
+
 def registered_mergers() -> dict[str, type[Merger]]:
     """Ours, and those of the files that the environment names."""
-    _import_plugins(os.environ.get(PLUGINS_VARIABLE, ""))
+    _import_files(tuple(plugin_paths()))
     return dict(sorted(_mergers.items()))
 
 
+def plugin_paths() -> list[Path]:
+    paths = os.environ.get(PLUGINS_VARIABLE, "").split(os.pathsep)
+    return [Path(os.path.expanduser(path)) for path in paths if path]
+
+
 @functools.cache  # so a file that is edited meanwhile does not change a running program
-def _import_plugins(paths: str) -> None:
-    for path in filter(None, paths.split(os.pathsep)):
-        if not (file := Path(path).expanduser()).is_file():
-            raise OptionError(
-                PLUGINS_VARIABLE, path, f"no such file (put {os.pathsep} between several)"
-            )
-        import_plugin(file)
+def _import_files(paths: tuple[Path, ...]) -> None:
+    for path in paths:
+        if path.is_file():
+            import_plugin(path)
+        elif not path.is_dir():  # a folder is a --user-dir, which the fairseq adapter imports
+            reason = f"no such file (put {os.pathsep} between several)"
+            raise OptionError(PLUGINS_VARIABLE, path, reason)
 
 
 def merger_named(name: str) -> type[Merger]:
@@ -99,16 +111,21 @@ def import_plugin(path: Path) -> None:
     if name in sys.modules:
         return
     module = sys.modules[name] = types.ModuleType(name)
-    module.__file__ = file = os.path.abspath(path)
+    module.__file__ = file = os.path.realpath(path)
     try:
         exec(compile(source, file, "exec", dont_inherit=True), vars(module))
     except Exception as error:
         del sys.modules[name]
         raise UsageError(describe_fault(error, file)) from error
+    if (earlier := _modules.get(file, name)) != name:  # so that its text can be imported again
+        sys.modules.pop(earlier, None)
+    _modules[file] = name
 
 
-def describe_fault(error: Exception, file: str) -> str:
-    """An error of a user's code, with its place in their file, on one line."""
-    lines = [at.lineno for at in traceback.extract_tb(error.__traceback__) if at.filename == file]
+def describe_fault(error: Exception, plugin: str) -> str:
+    """An error of a user's code, with its place in their file or folder, on one line."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [at for at in frames if Path(os.path.realpath(at.filename)).is_relative_to(plugin)]
+    place = f"{own[-1].filename}, line {own[-1].lineno}" if own else plugin
     kind = "" if isinstance(error, UsageError) else f"{type(error).__name__}: "
-    return f"{file}{f', line {lines[-1]}' if lines else ''}: {kind}{' '.join(str(error).split())}"
+    return f"{place}: {kind}{' '.join(str(error).split())}"

@@ -1,14 +1,13 @@
 """A trial of a merger on a few tokens, for the faults that training would not show."""
 
 import functools
-import sys
 
 import torch
 from torch import Tensor
 
 from fairseq_caps.routing.attach import MergerSpec
 from fairseq_caps.routing.merger import Merger
-from fairseq_caps.routing.registry import describe_fault
+from fairseq_caps.routing.registry import describe_fault, file_of
 
 _TOKENS = (5, 3)  # time and batch
 
@@ -25,10 +24,7 @@ def find_fault(spec: MergerSpec) -> str | None:
                 parameter += 0.02 * torch.rand_like(parameter)
             return _fault(merger)
     except Exception as error:
-        file = (
-            getattr(sys.modules.get(spec.kind.__module__), "__file__", None) or spec.kind.__name__
-        )
-        return describe_fault(error, file)
+        return describe_fault(error, file_of(spec.kind))
 
 
 def _fault(merger: Merger) -> str | None:

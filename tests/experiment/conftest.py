@@ -50,8 +50,9 @@ import importlib, os, sys, torch
 torch.set_num_threads(1)
 log = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 os.dup2(log, 1), os.dup2(log, 2)
-sys.argv = argv
-importlib.import_module(argv[0].replace("fairseq-", "fairseq_cli.")).cli_main()
+sys.argv = command.argv
+os.environ["FAIRSEQ_CAPS_PLUGINS"] = command.environment.get("FAIRSEQ_CAPS_PLUGINS", "")
+importlib.import_module(sys.argv[0].replace("fairseq-", "fairseq_cli.")).cli_main()
 """
 
 
@@ -101,7 +102,7 @@ class Lab:
         self.commands.append(stage)
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(["fairseq_cli.train", "torch._dynamo"])
-        child = context.Process(target=exec, args=(FORKED, {"argv": command.argv, "log": str(log)}))
+        child = context.Process(target=exec, args=(FORKED, {"command": command, "log": str(log)}))
         child.start()
         child.join()
         tick()

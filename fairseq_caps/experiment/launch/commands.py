@@ -6,6 +6,7 @@ from fairseq_caps.experiment.launch.process import Command
 from fairseq_caps.experiment.launch.ranks import World
 from fairseq_caps.experiment.spec import flags
 from fairseq_caps.experiment.spec.flags import Flags
+from fairseq_caps.experiment.store import plugins
 from fairseq_caps.experiment.store.run import DATA
 from fairseq_caps.experiment.store.training import Training
 
@@ -48,4 +49,5 @@ def generate(training: Training, split: str, slot: Slot) -> Command:
 def _command(program: str, training: Training, words: list[str], slot: Slot) -> Command:
     data_bin = training.root / DATA / "data-bin"
     argv = [program, str(data_bin), "--user-dir", fairseq_caps.__path__[0], *words]
-    return Command(argv + ([] if slot.gpus else ["--cpu"]), slot.environment())
+    argv += [] if slot.gpus else ["--cpu"]
+    return Command(argv, slot.environment() | plugins.environment(training))

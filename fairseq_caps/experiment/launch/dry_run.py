@@ -8,8 +8,10 @@ from pathlib import Path
 from fairseq_caps.corpora.known import toy
 from fairseq_caps.corpora.settings import flag
 from fairseq_caps.experiment.launch import commands
+from fairseq_caps.experiment.launch.process import Command
 from fairseq_caps.experiment.launch.schedule import Schedule
-from fairseq_caps.experiment.spec import flags, mergers, scan
+from fairseq_caps.experiment.spec import mergers, scan
+from fairseq_caps.experiment.store import plugins
 from fairseq_caps.experiment.store.run import DATA
 from fairseq_caps.experiment.store.source import PreparedFolder, Source
 from fairseq_caps.experiment.store.training import Training
@@ -17,7 +19,7 @@ from fairseq_caps.experiment.store.training import Training
 _FIRST_PORT = 29600  # a real run asks the system for a free one
 
 
-def script(schedule: Schedule, source: Source) -> Iterator[str]:
+def script(schedule: Schedule, source: Source, originals: dict[str, Path]) -> Iterator[str]:
     run, slots, world = schedule.asked, schedule.slots, schedule.world
     trainings, splits = run.starts_and_trainings, source.splits()
     tokens = run.setup.batch.tokens_per_update
@@ -25,6 +27,9 @@ def script(schedule: Schedule, source: Source) -> Iterator[str]:
     if slots[0].ranks > 1 and not world:
         yield "# These are for one machine. For several, start fairseq-caps run under torchrun."
     yield from _prepare(source, run.root)
+    if originals:
+        yield _line("mkdir", "-p", run.root / plugins.FOLDER)
+        yield _line("cp", "-R", *originals.values(), run.root / plugins.FOLDER)
     for number, training in enumerate(trainings):
         job = number % len(slots)
         train = commands.train(training, slots[job], world, _FIRST_PORT + job)
@@ -35,7 +40,7 @@ def script(schedule: Schedule, source: Source) -> Iterator[str]:
             train = world.own_part(train)
         yield str(train)
         last = ("--last", run.recipe.train.average)
-        yield _line("fairseq-caps", "average", training.checkpoints, *last, "--out", training.model)
+        yield _ours(training, "average", training.checkpoints, *last, "--out", training.model)
         if training.is_start:
             continue
         yield _line("mkdir", "-p", training.translations)
@@ -49,6 +54,10 @@ def script(schedule: Schedule, source: Source) -> Iterator[str]:
 
 def _line(*words: object) -> str:
     return shlex.join(map(str, words))
+
+
+def _ours(training: Training, *words: object) -> str:
+    return str(Command(["fairseq-caps", *map(str, words)], plugins.environment(training)))
 
 
 def _prepare(source: Source, root: Path) -> Iterator[str]:
@@ -72,7 +81,10 @@ def _prepare(source: Source, root: Path) -> Iterator[str]:
 
 def _graft(training: Training) -> Iterator[str]:
     if start := training.grafted_onto:
-        blocks = flags.words(mergers.block_flags(training.flags, prefix="--"))
-        words = [start.model, training.grafted, *blocks, "--seed", training.seed, "--overwrite"]
+        words: list[object] = [start.model, training.grafted]
+        for name, values in mergers.graft_flags(training.flags).items():
+            name = name.removeprefix("--caps-")
+            is_named = name in ("positions", "routing")
+            words += [f"--{name}", *values] if is_named else ["--option", "=".join([name, *values])]
         yield _line("mkdir", "-p", training.folder)
-        yield _line("fairseq-caps", "graft", *words)
+        yield _ours(training, "graft", *words, "--seed", training.seed, "--overwrite")

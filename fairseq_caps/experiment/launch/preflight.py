@@ -1,6 +1,8 @@
 """Find a wrong flag now, and not when its system's turn comes in two days."""
 
 from argparse import Namespace
+from collections.abc import Iterable
+from pathlib import Path
 
 import fairseq_caps.models  # noqa: F401 (before fairseq, whose import it quietens)
 
@@ -17,6 +19,7 @@ from fairseq_caps.experiment.store.run import Run
 from fairseq_caps.experiment.store.training import Training
 from fairseq_caps.models.flags import read_layout
 from fairseq_caps.models.parsing import parse
+from fairseq_caps.models.plugins import import_plugins
 from fairseq_caps.scoring.protocols import Protocol
 
 # With some of these changed, the baseline's weights would still load, and compute something else.
@@ -31,7 +34,9 @@ _SHAPE = [
 ]
 
 
-def check(run: Run, slot: Slot) -> None:
+def check(run: Run, slot: Slot, plugins: Iterable[Path]) -> None:
+    """It imports the plugins, which grafting and averaging need too."""
+    import_plugins(plugins)
     for training in {(t.system, t.is_start): t for t in run.starts_and_trainings}.values():
         if "--arch" not in training.flags:
             raise UsageError("[train] flags needs --arch, such as caps_transformer_base")
@@ -51,12 +56,14 @@ def check(run: Run, slot: Slot) -> None:
 
 def _check_graft(training: Training, graft: Graft, args: Namespace) -> None:
     recipe, system = training.setup.recipe, training.system
-    has_blocks = hasattr(args, "caps_format_version") and bool(read_layout(args))
-    if system == recipe.baseline and has_blocks:
+    layout = read_layout(args)
+    if system == recipe.baseline and layout:
         stock = flags.text(mergers.STOCK)
         raise UsageError(f"[graft] needs a stock baseline; give {system} {stock}")
-    if system != recipe.baseline and not has_blocks:
+    if system != recipe.baseline and not layout:
         raise UsageError(f"[graft]: {system} has no capsule block to graft")
+    if not all(spec.kind.starts_as_stock for spec in layout.values()):
+        raise UsageError(f"[graft]: {args.caps_routing} does not start as the stock model")
     if not training.start:
         return
     start = flags.words(training.start.flags)

@@ -12,13 +12,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fairseq_caps.errors import UsageError
+from fairseq_caps.routing.registry import PLUGINS_VARIABLE
 
 # The command leads a process group, beside a shell that waits on a pipe from us. The pipe closes
 # when we are done or dead, `kill -9` included, and the shell then kills the group: the command,
 # the ranks that it spawned and their data loaders.
 _GUARD = 'exec 3<&0 </dev/null; { read -r _ <&3; kill -KILL 0; } & exec "$@" 3<&-'
-# Under this variable, a training would look for torchrun's store at its own address.
-_NOT_INHERITED = ("TORCHELASTIC_USE_AGENT_STORE",)
+_NOT_INHERITED = (
+    "TORCHELASTIC_USE_AGENT_STORE",  # a training would look for torchrun's store at its own address
+    PLUGINS_VARIABLE,  # a command gets the run folder's copies
+)
 _CAUSE = re.compile(r"^(?:\[rank\d+\]: )?(?:(?:[\w-]+: )?error: |(?=[\w.]*(?:Error|Exception)\b))")
 _NEARLY_FULL = 16 << 20  # bytes
 

@@ -68,7 +68,7 @@ class World:
     def own_part(self, command: Command) -> Command:
         """This rank's form of a training command. It sees its machine's GPUs, and takes one."""
         place = ["--distributed-rank", str(self.rank), "--device-id", str(self.local_rank)]
-        environment = {"OMP_NUM_THREADS": command.environment["OMP_NUM_THREADS"]}
+        environment = {k: v for k, v in command.environment.items() if k != "CUDA_VISIBLE_DEVICES"}
         return Command([*command.argv, "--distributed-no-spawn", *place], environment)
 
     def announce(self, command: Command, log: Path, stage: str) -> None:

@@ -11,7 +11,7 @@ from fairseq_caps.experiment.launch.ranks import World
 from fairseq_caps.experiment.spec import flags
 from fairseq_caps.experiment.spec.batch import fit_batch
 from fairseq_caps.experiment.spec.recipe import Recipe
-from fairseq_caps.experiment.spec.setup import Setup
+from fairseq_caps.experiment.spec.setup import Plugins, Setup
 from fairseq_caps.experiment.store.run import Run
 
 
@@ -33,6 +33,7 @@ def make_schedule(
     systems: list[str],
     seeds: list[int],
     train_flags: Sequence[str],
+    plugins: Plugins,
     gpus: int | None,
     jobs: int | None,
     world: World | None,
@@ -55,7 +56,7 @@ def make_schedule(
         if idle := len(devices) - len({gpu for slot in slots for gpu in slot.gpus}):
             notes.append(f"{len(slots)} equal jobs leave {idle} of {len(devices)} GPUs idle")
     batch, on_batch = fit_batch(recipe.train, extra, slots[0].ranks, on_gpus=bool(slots[0].gpus))
-    setup = Setup(recipe, extra, batch)
+    setup = Setup(recipe, extra, batch, plugins)
     setup.check()
     notes = [*setup.notes_on_extra_flags({system for system, _ in chosen}), *notes, *on_batch]
     return Schedule(Run(out, setup, chosen), slots, world, notes)

@@ -14,7 +14,7 @@ from fairseq_caps.experiment.launch import commands, process
 from fairseq_caps.experiment.launch.hardware import Slot
 from fairseq_caps.experiment.launch.ranks import World, free_port
 from fairseq_caps.experiment.spec import flags, mergers
-from fairseq_caps.experiment.store import averaging, checkpoints, logs, records
+from fairseq_caps.experiment.store import averaging, checkpoints, logs, plugins, records
 from fairseq_caps.experiment.store.training import Training
 from fairseq_caps.models.graft import graft
 from fairseq_caps.models.stock import Stock
@@ -64,6 +64,7 @@ class Stages:
         if (updates and done >= updates) or (log.finished and done >= max(log.valid, default=1)):
             return
         log.updates = log.out_of_memory = 0
+        plugins.verified(training.root, training.plugins)
         _record_launch(training, slot, resumed=bool(done))
         if not done:
             self._graft(training)
@@ -94,7 +95,7 @@ class Stages:
         if start := training.grafted_onto:
             with progress.task(f"grafting {training}"), self._memory:
                 self._check_interrupt()
-                blocks = flags.words(mergers.block_flags(training.flags))
+                blocks = flags.words(mergers.graft_flags(training.flags))
                 graft(Stock.load(start.model), training.grafted, blocks, seed=training.seed)
 
     def _average(self, training: Training) -> None:
@@ -110,6 +111,7 @@ class Stages:
         say(f"{training}: trained for {summary.updates:,} updates{loss}")
 
     def _translate(self, training: Training, slot: Slot, chosen: EvalSet) -> None:
+        plugins.verified(training.root, training.plugins)
         log = training.output(chosen.name, "log")
         log.parent.mkdir(exist_ok=True)
         log.unlink(missing_ok=True)
@@ -132,6 +134,7 @@ def _record_launch(training: Training, slot: Slot, *, resumed: bool) -> None:
         max_tokens=training.setup.batch.max_tokens,
         hardware=slot.with_gpu_name(),
         versions=earlier if now in earlier else [*earlier, now],
+        plugins=training.plugins,
     ).write(training.launch_file)
 
 

@@ -37,10 +37,12 @@ def comparisons(
 
     endpoint, published = run.recipe.score.endpoint, run.recipe.published
     yield compared("endpoint", endpoint)
-    controls = [name for name in systems[1:] if mergers.is_control(run.setup.flags_of(name))]
-    routed = [name for name in systems[1:] if name not in controls]
-    if has_baseline and controls and routed:
-        yield compared("control", endpoint, [controls[0], *routed])
+    given = {name: run.setup.flags_of(name) for name in systems[1:]}
+    for control in given if has_baseline else ():
+        merger = mergers.name_in(given[control])
+        if routed := [name for name in given if mergers.control_of(given[name]) == merger]:
+            yield compared("control", endpoint, [control, *routed])
+            break
     if len(scores) > 1:
         yield from (compared("set", [name]) for name in scores)
         if set(scores) != set(endpoint):

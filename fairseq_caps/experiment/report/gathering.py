@@ -132,6 +132,7 @@ def _settings(setup: Setup) -> RunSettings:
         decode_flags=flags.text(recipe.decode.flags),
         tokens_per_update=setup.batch.tokens_per_update,
         average=recipe.train.average,
+        plugins=setup.plugins,
     )
 
 

@@ -138,6 +138,8 @@ def _method(results: Results) -> Iterator[tuple[str, str]]:
         )
     for system in results.systems:
         yield f"Flags of {system.name}", system.flags or "none"
+    for name, checksum in settings.plugins.items():
+        yield f"Plugin {name}", f"SHA-256 {checksum}"
     every = (*results.starts, *results.trainings)
     if reused := sum(one.reused for one in every):
         yield "Reused", f"{reused} training(s), from a run with the same data, flags and seed"

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, InstanceOf, PlainSerializer
 
 from fairseq_caps.experiment.spec.recipe import Published
+from fairseq_caps.experiment.spec.setup import Plugins
 from fairseq_caps.experiment.store.records import Launch, Summary, Versions
 from fairseq_caps.inspection.stored import Inspection
 from fairseq_caps.scoring import Comparison
@@ -97,6 +98,7 @@ class RunSettings(BaseModel):
     decode_flags: str
     tokens_per_update: int
     average: int
+    plugins: Plugins
 
 
 class DataSummary(BaseModel):

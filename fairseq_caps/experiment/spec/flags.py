@@ -19,7 +19,8 @@ def _with_reason(reason: str, flags: str) -> dict[str, str]:
 
 
 _PLACEMENT = {
-    **_with_reason("the run sets it", "--user-dir --log-format --log-file"),
+    **_with_reason("the run sets it", "--log-format --log-file"),
+    "--user-dir": "put it under [train]",
     **_with_reason("[data] sets the languages", "-s -t --source-lang --target-lang"),
     **_with_reason(
         "use --gpus, or torchrun",
@@ -45,7 +46,7 @@ NOT_FOR_TRAINING = {
     ),
 }
 NOT_FOR_SHARED_TRAINING = {
-    **NOT_FOR_TRAINING,
+    **{flag: reason for flag, reason in NOT_FOR_TRAINING.items() if flag != "--user-dir"},
     "--update-freq": "it is worked out from tokens_per_update",
 }
 NOT_FOR_ONE_SYSTEM = {

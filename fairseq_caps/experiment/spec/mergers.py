@@ -1,19 +1,37 @@
-"""All that a run knows about head mergers and their --caps-* flags."""
+"""What a system's flags say about its merger. Our own mergers are asked, and never a plugin."""
 
 from fairseq_caps.experiment.spec.flags import Flags
 
-STOCK: Flags = {"--caps-positions": ("none",)}  # a model without blocks
+STOCK: Flags = {"--caps-positions": ("none",)}  # a model without mergers
 GRAFTED: Flags = {"--caps-keep-out-proj": ()}  # added to each system that is grafted
 
 _PREFIX = "--caps-"
-_OF_BLOCKS = ("positions", "routing", "num-output", "iterations", "ffn-dim", "em-temperature")
+_NOT_FOR_GRAFT = {*GRAFTED, "--caps-freeze-base", "--caps-allow-change", "--caps-backend"}
 
 
-def is_control(flags: Flags) -> bool:
-    """Whether a system has the blocks' parameters, but no agreement among the heads."""
-    return flags.get("--caps-routing") == ("uniform",)
+def name_in(flags: Flags) -> str:
+    from fairseq_caps.routing.registry import DEFAULT_MERGER
+
+    return " ".join(flags.get("--caps-routing", [DEFAULT_MERGER]))
 
 
-def block_flags(flags: Flags, *, prefix: str = _PREFIX) -> Flags:
-    """Those that say which blocks to graft. `fairseq-caps graft` takes them with the prefix --."""
-    return {prefix + name: flags[_PREFIX + name] for name in _OF_BLOCKS if _PREFIX + name in flags}
+def control_of(flags: Flags) -> str | None:
+    """The merger that has the same weights as this system's, and no routing."""
+    from fairseq_caps.routing.registry import built_in_mergers
+
+    return getattr(built_in_mergers().get(name_in(flags)), "control", None)
+
+
+def need_plugins(flags: Flags) -> bool:
+    """Whether they name a merger, or an option, that is not one of ours."""
+    from fairseq_caps.routing import options, registry
+
+    ours = registry.built_in_mergers()
+    known = options.COMMON.union(*(options.declared(one.Options) for one in ours.values()))
+    given = {flag.removeprefix(_PREFIX).replace("-", "_") for flag in graft_flags(flags)}
+    return name_in(flags) not in ours or not given <= known
+
+
+def graft_flags(flags: Flags) -> Flags:
+    """Those that say which mergers to graft."""
+    return {k: v for k, v in flags.items() if k.startswith(_PREFIX) and k not in _NOT_FOR_GRAFT}

@@ -102,6 +102,7 @@ class Recipe(Options):
     format_version: int
     description: str = ""
     notes: Distinct[str] = Field(default=[])
+    plugins: Distinct[str] = Field(default=[])
     seeds: Several[Seed]
     jobs: Count = 1
     scan: bool = False

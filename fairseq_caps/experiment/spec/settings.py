@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 from fairseq_caps.experiment.spec import flags
 from fairseq_caps.experiment.spec.flags import Flags
-from fairseq_caps.experiment.spec.setup import Setup
+from fairseq_caps.experiment.spec.setup import Setup, is_user_dir
 
 Settings = dict[str, object]
 
@@ -41,6 +41,12 @@ def of_system(setup: Setup, system: str) -> Settings:
 def of_model(setup: Setup, system: str, *, start: bool) -> Settings:
     """All but the data and the seed, whichever table a flag is from."""
     return {**_by_flag(setup.flags_of(system, start=start)), **_beside_flags(setup)}
+
+
+def of_plugins(setup: Setup, used: Collection[str]) -> Settings:
+    """A file may be added to those that were used; a folder may not."""
+    fixed = {name: sha for name, sha in setup.plugins.items() if name in used or is_user_dir(name)}
+    return {f"the plugin {name}": f"SHA-256 {sha[:12]}" for name, sha in fixed.items()}
 
 
 def of_translations(setup: Setup) -> Settings:

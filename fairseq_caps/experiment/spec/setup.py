@@ -1,13 +1,19 @@
 """A recipe with the command line's flags and a batch size, and the flags that follow from them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.spec import flags, mergers
 from fairseq_caps.experiment.spec.batch import Batch
 from fairseq_caps.experiment.spec.flags import LENGTH, Flags
 from fairseq_caps.experiment.spec.recipe import Recipe
+
+Plugins = dict[str, str]  # the SHA-256 of each, by name
+
+
+def is_user_dir(plugin: str) -> bool:
+    return plugin.endswith("/")
 
 
 @dataclass(frozen=True)
@@ -17,10 +23,11 @@ class Setup:
     recipe: Recipe
     extra_flags: Flags  # those after `--`
     batch: Batch
+    plugins: Plugins = field(default_factory=dict)
 
     def shared_flags(self, *, start: bool = False) -> Flags:
         """With `start`, those of the training that a graft starts from."""
-        given = self.recipe.train.flags
+        given = flags.without(self.recipe.train.flags, ["--user-dir"])  # one of the plugins
         if self.recipe.graft and not start:
             # Whichever of the two [graft] counts in, the start's length must not cap it.
             given = flags.without(given, LENGTH) | self.recipe.graft.flags
@@ -29,6 +36,13 @@ class Setup:
     def flags_of(self, system: str, *, start: bool = False) -> Flags:
         added = mergers.GRAFTED if self.is_grafted(system) else {}
         return {**self.shared_flags(start=start), **self.recipe.systems[system].flags, **added}
+
+    def plugins_for(self, given: Flags) -> Plugins:
+        """A folder may change any model. A file only adds mergers, so stock is trained without."""
+        named = self.plugins.items()
+        return {
+            name: sha for name, sha in named if is_user_dir(name) or mergers.need_plugins(given)
+        }
 
     def is_grafted(self, system: str) -> bool:
         return self.recipe.graft is not None and system != self.recipe.baseline

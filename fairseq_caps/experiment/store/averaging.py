@@ -9,8 +9,7 @@ import torch
 from fairseq_caps.display.progress import say
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.store import checkpoints
-from fairseq_caps.models.checkpoints import check_format, save
-from fairseq_caps.models.flags import read_layout
+from fairseq_caps.models.checkpoints import save, stored_layout
 
 
 def average(paths: Sequence[Path], out: Path) -> list[int]:
@@ -54,11 +53,9 @@ def average(paths: Sequence[Path], out: Path) -> list[int]:
 
 def _identity(state: dict[str, Any], path: Path) -> dict[str, Any]:
     """What must agree for a mean to make sense. Shapes alone would miss another routing."""
-    identity: dict[str, Any] = {}
     args: Any = state.get("args") or (state.get("cfg") or {}).get("model")
-    if hasattr(args, "caps_format_version"):
-        check_format(args, str(path))
-        identity = {f"the block at {at}": block for at, block in read_layout(args).items()}
+    layout = stored_layout(args, str(path))
+    identity: dict[str, Any] = {f"the block at {at}": block for at, block in layout.items()}
     for stack in ("encoder", "decoder"):
         for setting in ("attention_heads", "normalize_before"):
             name = f"{stack}_{setting}"

@@ -17,13 +17,12 @@ _SIZES = "{} device(s) with --max-tokens {}"
 
 def continued(stored: Run, asked: Run, ranks: int) -> Run:
     """`stored` with `asked` added to it, to be trained on so many ranks."""
-    started = [one for one in (*stored.starts_on_disk(), *stored.trainings) if one.started]
-    if not started:
+    if not (started := stored.started()):
         return asked
     # A system that was trained stays in the report, even if the recipe no longer has it.
     recipe = asked.recipe.with_systems_of(stored.recipe, [one.system for one in started])
     setup = dataclasses.replace(asked.setup, recipe=recipe)
-    old, new = (_fixed(one, started, stored.valid) for one in (stored.setup, setup))
+    old, new = (_fixed(one, stored) for one in (stored.setup, setup))
     if differences := settings.differences(old, new):
         raise UsageError(
             f"{stored.root} holds results made with other settings: {'; '.join(differences)}. "
@@ -36,9 +35,12 @@ def continued(stored: Run, asked: Run, ranks: int) -> Run:
     return dataclasses.replace(stored, setup=setup, systems_and_seeds=together)
 
 
-def _fixed(setup: Setup, started: list[Training], valid: str | None) -> settings.Settings:
+def _fixed(setup: Setup, stored: Run) -> settings.Settings:
     """The settings on which the results so far depend."""
-    fixed = settings.of_every_checkpoint(setup)
+    started = stored.started()
+    fixed = settings.of_every_checkpoint(setup) | settings.of_plugins(
+        setup, stored.plugins_in_use()
+    )
     if not all(training.is_start for training in started):
         fixed |= settings.of_going_on_from_a_start(setup)
     for training in started:
@@ -46,7 +48,7 @@ def _fixed(setup: Setup, started: list[Training], valid: str | None) -> settings
     translated = {name for training in started for name in training.translated_sets()}
     if translated:
         fixed |= settings.of_translations(setup)
-    if translated - {valid}:
+    if translated - {stored.valid}:
         # Chosen after the test scores are seen, an endpoint would prove nothing.
         fixed |= settings.of_verdict(setup)
     return fixed

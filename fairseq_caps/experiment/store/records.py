@@ -11,6 +11,7 @@ import fairseq_caps
 from fairseq_caps import files
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.spec.batch import Batch
+from fairseq_caps.experiment.spec.setup import Plugins
 
 Curve = list[tuple[int, float]]  # by update
 Versions = dict[str, str]
@@ -51,6 +52,7 @@ class RunRecord(Versioned):
     data_fingerprint: str | None
     valid: str | None
     trainings: list[SystemAndSeed]
+    plugins: Plugins = {}
 
 
 class Launch(Record):
@@ -60,6 +62,7 @@ class Launch(Record):
     max_tokens: int
     hardware: str
     versions: list[Versions]  # several, if it was resumed under others
+    plugins: Plugins = {}
 
 
 class Summary(Record):

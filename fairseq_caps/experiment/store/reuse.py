@@ -36,7 +36,11 @@ def take(run: Run, other: Run, wanted: Iterable[Training], set_names: Sequence[s
 
 def _alike(ours: Training, theirs: Training) -> bool:
     """Whether two trainings on the same data have the same seed, settings and start."""
-    both = (settings.of_model(t.setup, t.system, start=t.is_start) for t in (ours, theirs))
+    used = theirs.launch().plugins
+    both = (
+        settings.of_model(t.setup, t.system, start=t.is_start) | settings.of_plugins(t.setup, used)
+        for t in (ours, theirs)
+    )
     if ours.seed != theirs.seed or settings.differences(*both):
         return False
     if not (ours.start and theirs.start):

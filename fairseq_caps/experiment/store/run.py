@@ -39,7 +39,8 @@ class Run:
         check_format_version(root, records.Versioned.read(path).format_version, FORMAT_VERSION)
         stored = records.RunRecord.read(path)
         recipe = Recipe.from_table(stored.recipe, stored.recipe_name, str(path))
-        setup = Setup(recipe, flags.parse(stored.extra_flags, str(path), {}), stored.batch)
+        extra = flags.parse(stored.extra_flags, str(path), {})
+        setup = Setup(recipe, extra, stored.batch, stored.plugins)
         trainings = [(one.system, one.seed) for one in stored.trainings]
         return cls(root, setup, trainings, stored.data_fingerprint, stored.valid)
 
@@ -54,6 +55,7 @@ class Run:
             data_fingerprint=self.fingerprint,
             valid=self.valid,
             trainings=[records.SystemAndSeed(system=t.system, seed=t.seed) for t in self.trainings],
+            plugins=self.setup.plugins,
         ).write(self.root / RECORD)
 
     @property
@@ -79,6 +81,12 @@ class Run:
         names = (path.name.removeprefix("seed") for path in folders)
         seeds = sorted(int(name) for name in names if name.isdecimal())
         return [Training(self.root, self.setup, self.recipe.baseline, s, True) for s in seeds]
+
+    def started(self) -> list[Training]:
+        return [one for one in (*self.starts_on_disk(), *self.trainings) if one.started]
+
+    def plugins_in_use(self) -> set[str]:
+        return {name for one in self.started() for name in one.launch().plugins}
 
     def by_system(self) -> Groups:
         """In the recipe's order, and by seed."""
@@ -117,8 +125,7 @@ class Run:
 
 def check_ours(root: Path) -> None:
     """Refuse a folder that holds someone's other files."""
-    if root.exists() and not root.is_dir():
-        raise UsageError(f"--out {root} is a file")
+    files.refuse_file(root, "--out")
     if root.is_dir() and not (root / RECORD).exists():
         leftovers = {".lock", f".{RECORD}{files.PARTIAL}"}
         if any(entry.name not in leftovers for entry in root.iterdir()):
