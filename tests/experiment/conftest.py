@@ -120,9 +120,14 @@ class Lab:
         return json.loads((self.out / "report.json").read_text("utf-8"))
 
 
+@pytest.fixture(scope="session")
+def new_lab():
+    return lambda root: Lab(root).stock()
+
+
 @pytest.fixture
-def lab(tmp_path):
-    return Lab(tmp_path).stock()
+def lab(tmp_path, new_lab):
+    return new_lab(tmp_path)
 
 
 @pytest.fixture(scope="session")

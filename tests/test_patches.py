@@ -1,0 +1,69 @@
+"""The parts of other libraries that docs/patches.md lists are as they were when we last read them."""
+
+import hashlib
+import inspect
+import pkgutil
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+
+import fairseq_caps.models.repairs
+
+ROOT = Path(__file__).parents[1]
+PAGE = (ROOT / "docs" / "patches.md").read_text("utf-8")
+CHECKSUMS = {
+    "fairseq.data.data_utils:batch_by_size": "10c0b48b",
+    "fairseq.tasks:FairseqTask.get_batch_iterator": "f92ef892",
+    "fairseq.trainer:Trainer.load_checkpoint": "128800d6",
+    "fairseq.trainer:Trainer.__init__": "73b085b0",
+    "fairseq.checkpoint_utils:load_checkpoint_to_cpu": "96f7d33c",
+    "fairseq.distributed.utils:_TensorPlaceholder": "51f95e53",
+    "fairseq.options:parse_args_and_arch": "535ef043",
+    "fairseq.distributed.utils:call_main": "c2a32fa4",
+    "fairseq.utils:import_user_module": "1ef74979",
+    "fairseq.modules:MultiheadAttention.forward": "4a2e7460",
+    "fairseq.modules.checkpoint_activations:checkpoint_wrapper": "b203b82c",
+    "sacremoses:MosesTokenizer": "5154f74c",
+    "sacremoses:MosesPunctNormalizer": "e0c9b7cc",
+    "subword_nmt.learn_bpe:get_vocabulary": "f3174245",
+    "subword_nmt.learn_bpe:get_pair_statistics": "8874c986",
+    "subword_nmt.learn_bpe:replace_pair": "a7aa0954",
+    "subword_nmt.learn_bpe:update_pair_statistics": "7ba33e7a",
+    "subword_nmt.apply_bpe:BPE": "d169468c",
+    "sacrebleu.metrics:BLEU": "8f55797b",
+    "sacrebleu.metrics:CHRF": "eace0e97",
+    "sacrebleu.significance:_compute_p_value": "9a76ad4d",
+}
+
+
+def checksum(part):
+    source = inspect.getsource(inspect.unwrap(pkgutil.resolve_name(part)))
+    return hashlib.sha256(source.encode()).hexdigest()[:8]
+
+
+@pytest.mark.parametrize("part", CHECKSUMS)
+def test_the_library_is_as_it_was(part):
+    assert f"`{part.partition(':')[2]}`" in PAGE
+    assert checksum(part) == CHECKSUMS[part], "check our patch against the change, then note it"
+
+
+def test_every_repair_is_listed():
+    source = inspect.getsource(fairseq_caps.models.repairs)
+    replaced = re.findall(r'^@_around\(\w+, "(\w+)"\)', source, re.MULTILINE)
+    assert len(replaced) == source.count("@_around")
+    assert [name for name in replaced if f"{name}`" not in PAGE] == []
+
+
+def test_every_listed_library_has_an_upper_pin():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    pinned = {
+        one.name
+        for one in map(Requirement, project["dependencies"])
+        if any(limit.operator in ("<", "==") for limit in one.specifier)
+    }
+    listed = set(re.findall(r"^\| ([a-z-]+) \|", PAGE, re.MULTILINE))
+    assert "sacremoses" in listed
+    assert {*listed, "fairseq-fixed"} <= pinned
