@@ -34,7 +34,7 @@ def parse_hypotheses(lines: Iterable[str], name: str, *, expected: int | None = 
                 if index in found and index != previous:
                     problem = f"sentence {index} is translated a second time"
                     advice = "does the file hold two runs of fairseq-generate?"
-                    raise TextError(problem, name, number, advice=advice)
+                    raise TextError(f"{problem}; {advice}", name, number)
                 found.setdefault(index, hypothesis[3] or "")
                 previous = index
     if not found:

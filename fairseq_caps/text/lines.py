@@ -34,18 +34,14 @@ codecs.register_error(__name__, _mark_bad_bytes)
 
 
 class TextError(UsageError):
-    """A fault in a file's text. `line` counts from 1."""
+    """A fault on one line of a file. `line` counts from 1."""
 
-    def __init__(
-        self, problem: str, path: str | None = None, line: int | None = None, *, advice: str = ""
-    ) -> None:
+    def __init__(self, problem: str, path: str, line: int) -> None:
         super().__init__(problem, path, line)
-        self.problem, self.path, self.line, self.advice = problem, path, line, advice
+        self.problem, self.path, self.line = problem, path, line
 
     def __str__(self) -> str:
-        place = f"{self.path}, line {self.line:,}" if self.line else self.path
-        fault = f"{place}: {self.problem}" if place else self.problem
-        return f"{fault}; {self.advice}" if self.advice else fault
+        return f"{self.path}, line {self.line:,}: {self.problem}"
 
 
 class EncodingError(TextError):
@@ -63,10 +59,8 @@ def iter_lines(
         yield from iter_stream(file, os.fspath(path), encoding=encoding, max_bytes=max_bytes)
 
 
-def read_lines(
-    path: StrPath, *, encoding: str | None = None, max_bytes: int | None = None
-) -> list[str]:
-    return list(iter_lines(path, encoding=encoding, max_bytes=max_bytes))
+def read_lines(path: StrPath) -> list[str]:
+    return list(iter_lines(path))
 
 
 def read_with_fallback(path: StrPath, *, encoding: str | None = None) -> list[str]:
@@ -126,35 +120,31 @@ class _Peeked(io.RawIOBase):
         return len(data)
 
 
-def _as_text(stream: IO[bytes], name: str, codec: str | None) -> io.TextIOWrapper:
-    raw = _Peeked(stream)
-    while raw.head.startswith(_GZIP):
-        raw = _Peeked(gzip.GzipFile(fileobj=io.BufferedReader(raw), mode="rb"))
-    codec = encodings.identify(raw.head, name, codec)
-    return io.TextIOWrapper(io.BufferedReader(raw), codec, errors=__name__, newline="\n")
-
-
 def _lines(stream: IO[bytes], name: str, codec: str | None, max_bytes: int | None) -> Iterator[str]:
     limit = -1 if max_bytes is None else max_bytes + 16  # with room for a mark and the line's end
     number = 0
     try:
-        text = _as_text(stream, name, codec)
+        raw = _Peeked(stream)
+        while raw.head.startswith(_GZIP):
+            raw = _Peeked(gzip.GzipFile(fileobj=io.BufferedReader(raw), mode="rb"))
+        codec = encodings.identify(raw.head, name, codec)
+        text = io.TextIOWrapper(io.BufferedReader(raw), codec, errors=__name__, newline="\n")
         whole = text.readline(limit).lstrip("\ufeff")
         if whole.endswith("\r") and "\r" in whole.rstrip("\r") and _BAD not in whole:
             advice = "convert them to line feeds, as with tr '\\r' '\\n'"
-            raise TextError("its lines end in carriage returns alone", name, advice=advice)
+            raise UsageError(f"{name}: its lines end in carriage returns alone; {advice}")
         while whole:
             number += 1
             line = whole.rstrip("\r\n")
             if _BAD in line:
-                problem = f"0x{line.split(_BAD)[1]} is not valid {text.encoding.upper()}"
+                problem = f"0x{line.split(_BAD)[1]} is not valid {codec.upper()}"
                 advice = "name the file's encoding with --encoding (gb18030 or cp1252, for example)"
-                raise EncodingError(problem, name, number, advice=advice)
+                raise EncodingError(f"{problem}; {advice}", name, number)
             if max_bytes is not None and (len(line.encode()) > max_bytes or len(whole) == limit):
                 raise TextError(f"longer than the limit of {max_bytes:,} bytes", name, number)
             yield line
             whole = text.readline(limit)
     except EOFError:
-        raise TextError(f"the gzip file is truncated after line {number:,}", name) from None
+        raise UsageError(f"{name}: the gzip file is truncated after line {number:,}") from None
     except (gzip.BadGzipFile, zlib.error):
-        raise TextError(f"the gzip data is damaged after line {number:,}", name) from None
+        raise UsageError(f"{name}: the gzip data is damaged after line {number:,}") from None

@@ -152,7 +152,8 @@ def test_bad_bytes_come_after_the_sound_lines_and_keep_their_place():
     with pytest.raises(EncodingError) as caught:
         next(lines)
     error = pickle.loads(pickle.dumps(caught.value))
-    assert (error.path, error.line, error.problem) == ("f.txt", 3, "0xff is not valid UTF-8")
+    assert (error.path, error.line) == ("f.txt", 3)
+    assert error.problem.startswith("0xff is not valid UTF-8;")
     assert str(error) == str(caught.value)
 
 
