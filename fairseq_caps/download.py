@@ -5,12 +5,13 @@ data set, and in the cache. Only the cache is ever written to.
 """
 
 import contextlib
+import io
 import os
 import shutil
 import tarfile
 import time
 import zlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from gzip import BadGzipFile
 from lzma import LZMAError
@@ -97,17 +98,10 @@ def find(names: str | Sequence[str], subfolder: str, *, data_dir: Folder = None)
 def fetch(
     remote: Remote, subfolder: str, *, data_dir: Folder = None, wanted: Collection[str] = ()
 ) -> Path:
-    """The checked file: the user's copy, the cached one, or a new download.
+    """For a file that `find` has not found: the cached copy or a new download, checked.
 
-    `wanted` names all the files that the user has no copy of, so that one failure lists them.
+    A failure says to put it in `data_dir`, and lists the other files that are `wanted` there.
     """
-    if own := find(remote.name, subfolder, data_dir=data_dir):
-        if not remote.matches(own):
-            raise UsageError(
-                f"{own} ({own.stat().st_size:,} bytes) does not have the published checksum: it is "
-                f"truncated, damaged or another file; get it again from {remote.urls[0]}"
-            )
-        return own
     cached = cache_folder(subfolder) / remote.name
     if remote.matches(cached):
         return cached
@@ -182,8 +176,9 @@ class _Bar:
 
 def read_members(archive: Path, names: Collection[str]) -> dict[str, bytes]:
     """The named members of a tar or zip file, in memory."""
-    with _reporting_damage(archive):
-        return {name: stream.read() for name, stream in _members(archive, names)}
+    buffers = {name: io.BytesIO() for name in names}
+    _copy_members(archive, buffers)
+    return {name: buffer.getvalue() for name, buffer in buffers.items()}
 
 
 def extract(archive: Path, targets: Mapping[str, Path]) -> None:
@@ -192,44 +187,33 @@ def extract(archive: Path, targets: Mapping[str, Path]) -> None:
     No path is ever taken from the archive, and links are not followed, so it cannot write
     anywhere else.
     """
-    with _reporting_damage(archive), contextlib.ExitStack() as stack:
-        for name, stream in _members(archive, targets):
-            partial = stack.enter_context(files.atomic(targets[name]))
-            with open(partial, "wb") as file:
-                shutil.copyfileobj(stream, file, 1 << 20)
+    with contextlib.ExitStack() as stack:
+        partials = {name: stack.enter_context(files.atomic(targets[name])) for name in targets}
+        sinks = {name: stack.enter_context(open(path, "wb")) for name, path in partials.items()}
+        _copy_members(archive, sinks)
 
 
-@contextlib.contextmanager
-def _reporting_damage(archive: Path) -> Iterator[None]:
+def _copy_members(archive: Path, sinks: Mapping[str, IO[bytes]]) -> None:
+    """Regular files only, in the archive's order, so that a compressed tar is read once."""
+    missing = dict(sinks)
     try:
-        yield
+        if archive.suffix == ".zip":
+            with ZipFile(archive) as zipped:
+                for name in zipped.namelist():
+                    if sink := missing.pop(name.removeprefix("./"), None):
+                        shutil.copyfileobj(zipped.open(name), sink)
+        else:
+            with tarfile.open(archive) as tar:
+                for member in tar:
+                    stream = member.isreg() and tar.extractfile(member)
+                    if stream and (sink := missing.pop(member.name.removeprefix("./"), None)):
+                        shutil.copyfileobj(stream, sink)
+                while tar.fileobj and tar.fileobj.read(1 << 20):  # gzip's own check is at the end
+                    pass
     except _DAMAGE:
         raise UsageError(
             f"{archive} ({archive.stat().st_size:,} bytes) is truncated, damaged or no archive; "
             "get it again"
         ) from None
-
-
-def _members(archive: Path, names: Collection[str]) -> Iterator[tuple[str, IO[bytes]]]:
-    """Regular files only, in the archive's order, so that a compressed tar is read once."""
-    missing = set(names)
-    with open(archive, "rb") as file:
-        is_zip = file.read(2) == b"PK"
-    if is_zip:
-        with ZipFile(archive) as zipped:
-            for info in zipped.infolist():
-                if (name := info.filename.removeprefix("./")) in missing:
-                    missing.remove(name)
-                    with zipped.open(info) as opened:
-                        yield name, opened
-    else:
-        with tarfile.open(archive) as tar:
-            for member in tar:
-                name = member.name.removeprefix("./")
-                if name in missing and member.isreg() and (stream := tar.extractfile(member)):
-                    missing.remove(name)
-                    yield name, stream
-            while tar.fileobj and tar.fileobj.read(1 << 20):  # gzip's own check is at the end
-                pass
     if missing:
         raise UsageError(f"{archive} holds no file {', '.join(sorted(missing))}")
