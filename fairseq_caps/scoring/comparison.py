@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from statistics import fmean
 
 import numpy as np
 
@@ -12,7 +13,6 @@ from fairseq_caps.scoring.formats import Comparison
 from fairseq_caps.scoring.inputs import Systems, Text, Texts
 from fairseq_caps.scoring.results import LengthBucket
 from fairseq_caps.scoring.scores import Scores, score
-from fairseq_caps.scoring.significance import mean
 
 
 def compare(
@@ -130,7 +130,7 @@ def _by_length(
         for system in systems:
             for metric, counts in system.counts.items():
                 seeds = metric.score(np.hstack(counts)[:, inside].sum(1))
-                scores.setdefault(metric.field(), {})[system.name] = mean(seeds)
+                scores.setdefault(metric.field(), {})[system.name] = fmean(seeds)
         yield LengthBucket._from_fields(
             low=int(bins[index - 1]) + 1 if index else 0,
             high=int(bins[index]) if index < len(bins) else None,

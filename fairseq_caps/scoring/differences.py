@@ -1,6 +1,7 @@
 """Each system's scores, its difference from the baseline, and which test that gets."""
 
 from collections.abc import Iterator, Sequence
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from fairseq_caps.scoring import significance
 from fairseq_caps.scoring.metrics._base import Metric
 from fairseq_caps.scoring.results import Notice, SystemResult, advise
 from fairseq_caps.scoring.scores import Scores
-from fairseq_caps.scoring.significance import Array, mean
+from fairseq_caps.scoring.significance import Array
 
 _FEW_SENTENCES = 50
 
@@ -41,7 +42,7 @@ def against_baseline(
         fields: dict[str, Any] = {}
         for metric, tests in tested.items():
             seeds = system.seed_scores(metric)
-            fields[metric.field()] = mean(seeds)
+            fields[metric.field()] = fmean(seeds)
             fields[metric.field("seeds")] = tuple(seeds.tolist())
             fields[metric.field("sd")] = float(seeds.std(ddof=1)) if len(seeds) > 1 else None
             for fact in ("delta", "ci", "p", "p_holm"):
@@ -66,7 +67,7 @@ def _test(
         if counts_seeds := test == "bootstrap" and min(len(before), len(after)) > 1:
             delta, ci, p = significance.seed_test(before, after, resampled - base_resampled)
         else:
-            delta = mean(after) - mean(before)
+            delta = fmean(after) - fmean(before)
             delta, ci, p = significance.sentence_test(delta, resampled - base_resampled)
         if test == "randomization":
             p = significance.two_sided_p(_shuffle(base, other, metric, resamples, seed), delta)

@@ -2,10 +2,12 @@
 
 Shapes: R runs (one system with one seed), N sentences, K statistics, B resamples. Resampling is a
 matrix product: (B, N) weights times (N, R·K) statistics gives every run's sums in every resample.
+Seeds are averaged by `fmean`, so that the same seeds in another order differ by exactly zero.
 """
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -29,11 +31,6 @@ class Difference(NamedTuple):
     delta: float
     ci: tuple[float, float]
     p: float
-
-
-def mean(values: Sequence[float] | Array) -> float:
-    """Independent of order, so that the same seeds in another order differ by exactly zero."""
-    return math.fsum(values) / len(values)
 
 
 def _weighted_sums(
@@ -102,7 +99,7 @@ def seed_test(base: Array, other: Array, resampled: Array) -> Difference:
     """
     from scipy.special import stdtr, stdtrit
 
-    delta = mean(other) - mean(base)
+    delta = fmean(other) - fmean(base)
     parts = [(float(side.var(ddof=1)) / len(side), len(side) - 1) for side in (base, other)]
     parts.append((float(resampled.var(ddof=1)), len(resampled) - 1))
     variance = sum(part for part, _ in parts)

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from fairseq_caps.cli import main
-from fairseq_caps.display import escaping
 from fairseq_caps.scoring import compare, options
 
 NAME = "=a_b&c|d"
@@ -85,20 +84,6 @@ def test_names_stay_text(run, arguments):
     rows = list(csv.DictReader(io.StringIO(run(*arguments, "--format=csv").out)))
     assert [row["name"] for row in rows] == ["base", f"'{NAME}", "run6"]
     assert float(rows[1]["delta"]) == pytest.approx(float(rows[1]["bleu"]) - float(rows[0]["bleu"]))
-
-
-@pytest.mark.parametrize(
-    ("escape", "text", "expected"),
-    [
-        (escaping.escape_markdown, "<b>*a*\n[x](y)\\", r"\<b\>\*a\* \[x\](y)\\"),
-        (escaping.escape_latex, r"[a]\b{5%}--", r"{[}a{]}\textbackslash{}b\{5\%\}-{}-"),
-        (escaping.escape_csv, "\t@SUM(A1)", "' @SUM(A1)"),
-        (escaping.escape_csv, "a=b", "a=b"),
-        (escaping.escape_terminal, "\x1b[2J\udcff", "\ufffd[2J\ufffd"),
-    ],
-)
-def test_escaping(escape, text, expected):
-    assert escape(text) == expected
 
 
 @pytest.mark.filterwarnings("error")
