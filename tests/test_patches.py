@@ -1,13 +1,13 @@
-"""The parts of other libraries that docs/patches.md lists are as they were when we last read them."""
+"""The parts of other libraries that docs/patches.md lists are as we last read them."""
 
 import hashlib
 import inspect
 import pkgutil
 import re
-import tomllib
 from pathlib import Path
 
 import pytest
+import tomllib
 from packaging.requirements import Requirement
 
 import fairseq_caps.models.repairs

@@ -35,7 +35,8 @@ class Option(NamedTuple):
                 value = self.type(value)
         if self.choices:
             check_choice(self.name, value, self.choices)
-        if not isinstance(value, self.type) or (self.type is float and not math.isfinite(value)):
+        infinite = isinstance(value, float) and not math.isfinite(value)
+        if infinite or not isinstance(value, self.type):
             raise OptionError(self.name, value, f"must be {_WANTED[self.type]}")
         return value
 

@@ -21,7 +21,7 @@ def find_fault(spec: MergerSpec) -> str | None:
             merger = spec.build().eval()
             merger.backend = "reference"
             for parameter in merger.parameters():  # a start at zero would hide a fault
-                parameter += 0.02 * torch.rand_like(parameter)
+                parameter.add_(0.02 * torch.rand_like(parameter))
             return _fault(merger)
     except Exception as error:
         return describe_fault(error, file_of(spec.kind))
@@ -56,7 +56,7 @@ def _fault(merger: Merger) -> str | None:
         with merger.uniform_couplings():
             _output(merger, inputs)
     for parameter in merger.projection.parameters():
-        parameter += torch.rand_like(parameter)
+        parameter.add_(torch.rand_like(parameter))
     if merger.keep_out_proj and torch.equal(_output(merger, inputs), output):
         return (
             "forward never uses self.projection, whose weights would count as the model's; set "

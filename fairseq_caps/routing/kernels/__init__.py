@@ -7,6 +7,7 @@ gradients, these make fewer passes over the votes and compile in less time. Vote
 """
 
 import os
+from collections.abc import Hashable
 from typing import Protocol
 
 from torch import Tensor
@@ -17,7 +18,7 @@ BACKENDS = ("tuned", "reference", "eager", "compiled")
 BACKEND_VARIABLE = "FAIRSEQ_CAPS_BACKEND"
 
 
-class Kernel(Protocol):
+class Kernel(Hashable, Protocol):
     """A routing algorithm. `betas` are its learned parameters, each `(l,)`."""
 
     def forward(self, votes: Tensor, *betas: Tensor) -> Tensor:
