@@ -1,17 +1,39 @@
 """A finished folder, opened wherever it now is. Neither torch nor fairseq is needed."""
 
+import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fairseq_caps.corpora import manifests
-from fairseq_caps.corpora.folder import digest, first_changed
+from pydantic import ValidationError
+
+from fairseq_caps.corpora.folder import FORMAT, MANIFEST, MARKER, digest, first_changed
 from fairseq_caps.corpora.settings import Settings
 from fairseq_caps.corpora.steps.cleaning import describe_dropped
 from fairseq_caps.corpora.steps.subwords import Codec
 from fairseq_caps.display import tables
-from fairseq_caps.errors import UsageError
+from fairseq_caps.errors import UsageError, check_format_version
+
+FORMAT_VERSION = 1
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    path = folder / MANIFEST
+    if not path.is_file():
+        if (folder / MARKER).exists():
+            raise UsageError(f"{folder} is not finished; run the same prepare command again")
+        raise UsageError(f"{folder} has no {MANIFEST}, so fairseq-caps prepare did not make it")
+    try:
+        manifest = json.loads(path.read_bytes())
+        if manifest["format"] == FORMAT:
+            check_format_version(path, manifest["format_version"], FORMAT_VERSION)
+            Settings.taken_from(manifest["settings"])
+            if {"corpus", "inputs", "train", "sets", "files", "warnings"} <= manifest.keys():
+                return manifest
+    except (json.JSONDecodeError, UnicodeError, KeyError, TypeError, ValidationError):
+        pass
+    raise UsageError(f"{path} is damaged, or is not from fairseq-caps prepare")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +61,7 @@ class Prepared:
     """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.manifest = manifests.read(Path(folder).expanduser())
+        self.manifest = read_manifest(Path(folder).expanduser())
         self.folder = Path(folder).expanduser().absolute()
         self.data_bin = self.folder / "data-bin"
         self._settings = settings = Settings.taken_from(self.manifest["settings"])

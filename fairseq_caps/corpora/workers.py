@@ -12,9 +12,7 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
-from multiprocessing import connection
+from concurrent import futures
 from typing import Any, TypeVar
 
 from fairseq_caps.errors import UsageError
@@ -38,7 +36,7 @@ def _start(function: Callable[[Any], Any]) -> None:
 
     def die_with_parent() -> None:
         if parent := multiprocessing.parent_process():
-            connection.wait([parent.sentinel])
+            parent.join()
             os._exit(1)
 
     threading.Thread(target=die_with_parent, daemon=True).start()
@@ -49,72 +47,53 @@ def _call(item: Any) -> Any:
 
 
 @contextlib.contextmanager
-def mapped(
-    function: Callable[[Item], Result], items: Iterable[Item], workers: int
-) -> Iterator[Iterator[Result]]:
-    """`map`, reading `items` only a little ahead. `function` may be a closure."""
-    items = iter(items)
-    head = list(itertools.islice(items, workers))
-    items = itertools.chain(head, items)
-    if len(head) < 2:
-        yield map(function, items)
-        return
-    pool = ProcessPoolExecutor(len(head), multiprocessing.get_context("fork"), _start, (function,))
-
-    def results() -> Iterator[Result]:
-        pending: collections.deque[Future[Result]] = collections.deque()
-        for item in items:
-            pending.append(pool.submit(_call, item))
-            if len(pending) > 2 * workers:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-
+def _pool(function: Callable[[Any], Any], size: int) -> Iterator[futures.Executor]:
+    """Workers in which `_call` is `function`. It is inherited, so it may be a closure."""
+    pool = futures.ProcessPoolExecutor(
+        size, multiprocessing.get_context("fork"), _start, (function,)
+    )
     try:
-        yield results()
-    except BrokenProcessPool:
+        yield pool
+    except (futures.BrokenExecutor, MemoryError):
         raise UsageError(_DIED) from None
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def run_in_own_processes(
-    jobs: Sequence[Callable[[], Result]], tick: Callable[[], None]
-) -> list[Result]:
-    """Run long jobs side by side, each in a process that Ctrl-C ends and whose memory goes back."""
-    context = multiprocessing.get_context("fork")
-    running = []
-    try:
-        for job in jobs:
-            reader, writer = context.Pipe(duplex=False)
-            process = context.Process(target=_run_and_send, args=(job, writer), daemon=True)
-            process.start()
-            running.append((process, reader))
-            writer.close()
-        results = []
-        for _, reader in running:
-            while not reader.poll(0.25):
-                tick()
-            try:
-                result = reader.recv()
-            except EOFError:
-                raise UsageError(_DIED) from None
-            if isinstance(result, BaseException):
-                raise result
-            results.append(result)
-        return results
-    finally:
-        for process, reader in running:
-            process.kill()
-            process.join()
-            reader.close()
+def mapped(
+    function: Callable[[Item], Result], items: Iterable[Item], workers: int
+) -> Iterator[Result]:
+    """`map` for short jobs, reading `items` only a little ahead."""
+    items = iter(items)
+    head = list(itertools.islice(items, workers))
+    if len(head) < 2:
+        yield from map(function, itertools.chain(head, items))
+        return
+    with _pool(function, len(head)) as pool:
+        pending = collections.deque(pool.submit(_call, item) for item in head)
+        for item in items:
+            pending.append(pool.submit(_call, item))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
 
 
-def _run_and_send(job: Callable[[], Any], writer: connection.Connection) -> None:
-    _start(lambda _: None)
-    try:
-        writer.send(job())
-    except MemoryError:
-        writer.send(UsageError(_DIED))
-    except Exception as error:
-        writer.send(error)
+def mapped_apart(
+    function: Callable[[Item], Result],
+    items: Sequence[Item],
+    workers: int,
+    tick: Callable[[], None],
+) -> Iterator[Result]:
+    """`map` for long jobs: in processes that Ctrl-C ends at once, and whose memory goes back."""
+    others = set(multiprocessing.active_children())
+    with _pool(function, min(workers, len(items))) as pool:
+        pending = [pool.submit(_call, item) for item in items]
+        ours = set(multiprocessing.active_children()) - others
+        try:
+            for future in pending:
+                while futures.wait([future], 0.25).not_done:
+                    tick()
+                yield future.result()
+        finally:
+            for process in ours:
+                process.kill()

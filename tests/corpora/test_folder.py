@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import multiprocessing
 import os
 import shutil
 import signal
@@ -102,10 +103,24 @@ def test_killed_worker_is_one_line():
     def die(*_):
         os.kill(os.getpid(), signal.SIGKILL)
 
-    with pytest.raises(UsageError, match="lack of memory"), workers.mapped(die, [1, 2], 2) as out:
-        list(out)
     with pytest.raises(UsageError, match="lack of memory"):
-        workers.run_in_own_processes([die], lambda: None)
+        list(workers.mapped(die, [1, 2], 2))
+    with pytest.raises(UsageError, match="lack of memory"):
+        list(workers.mapped_apart(die, [1], 2, lambda: None))
+
+
+@pytest.mark.parametrize("cores", [1, 2])
+def test_long_jobs_end_at_once_on_ctrl_c_or_a_failure(cores):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    start, others = time.monotonic(), multiprocessing.active_children()
+    with pytest.raises(KeyboardInterrupt):
+        list(workers.mapped_apart(time.sleep, [60, 60], cores, interrupt))
+    with pytest.raises(ValueError, match="negative"):
+        list(workers.mapped_apart(time.sleep, [-1, 60], cores, lambda: None))
+    assert time.monotonic() - start < 30
+    assert set(multiprocessing.active_children()) <= set(others)
 
 
 @pytest.mark.parametrize("subword", ["bpe", "sentencepiece"])

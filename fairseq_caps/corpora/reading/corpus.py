@@ -1,7 +1,7 @@
 """A corpus as the steps see it, whatever files it came in."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from fairseq_caps import files
@@ -45,3 +45,9 @@ class Corpus:
     set_inputs: dict[str, list[Input]]  # by the name of the set, validation first
     read_train: Callable[[Path], list[Bitext]]  # takes a folder to unpack into
     read_set: Callable[[str], Segments]
+
+    @property
+    def inputs(self) -> list[dict[str, str]]:
+        """As the manifest lists them."""
+        roles = [("training data", self.train_inputs), *self.set_inputs.items()]
+        return [{"for": role, **asdict(one)} for role, some in roles for one in some]

@@ -71,8 +71,6 @@ def split_prefix(data_bin: Path, split: str, lang: str, langs: tuple[str, str]) 
 def binarize_training(segmented: Path, data_bin: Path, pairs: int, job: PrepareJob) -> None:
     for lang in job.settings.langs:
         dictionary, text = Dictionary(segmented / f"dict.{lang}.txt"), segmented / f"train.{lang}"
-        with (
-            job.task(f"binarising {lang}", pairs) as show,
-            mapped_blocks(dictionary.encode, text, job.cores, show) as chunks,
-        ):
+        with job.task(f"binarising {lang}", pairs) as show:
+            chunks = mapped_blocks(dictionary.encode, text, job.cores, show)
             dictionary.write(split_prefix(data_bin, "train", lang, job.settings.langs), chunks)

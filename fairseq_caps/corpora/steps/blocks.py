@@ -1,6 +1,5 @@
 """The text files between the steps: UTF-8, with no white space but spaces and line feeds."""
 
-import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -19,26 +18,18 @@ def counted_block(lines: Iterable[str]) -> CountedBlock:
     return text.encode(), Counter(text.split())
 
 
-def read_blocks(path: Path) -> Iterator[bytes]:
-    with open(path, "rb") as file:
-        while block := file.read(BLOCK_BYTES) + file.readline():
-            yield block
-
-
-@contextlib.contextmanager
 def mapped_blocks(
     work: Callable[[list[str]], Result], path: Path, cores: int, show: Callable[[int], None]
-) -> Iterator[Iterator[Result]]:
+) -> Iterator[Result]:
     """`work` on the lines of each block, on several cores. `show` gets the lines done so far."""
 
     def counted_work(block: bytes) -> tuple[int, Result]:
         return block.count(b"\n"), work(block.decode().split("\n")[:-1])
 
-    def shown(results: Iterable[tuple[int, Result]]) -> Iterator[Result]:
-        done = 0
-        for count, result in results:
-            show(done := done + count)
+    done = 0
+    with open(path, "rb") as file:
+        blocks = iter(lambda: file.read(BLOCK_BYTES) + file.readline(), b"")
+        for count, result in workers.mapped(counted_work, blocks, cores):
+            done += count
+            show(done)
             yield result
-
-    with workers.mapped(counted_work, read_blocks(path), cores) as results:
-        yield shown(results)

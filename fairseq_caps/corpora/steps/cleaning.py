@@ -82,9 +82,8 @@ def tokenize_and_clean(bitexts: list[Bitext], folder: Path, job: PrepareJob) -> 
         job.task("tokenising and cleaning", total) as show,
         open(folder / f"train.{settings.source_lang}", "wb") as source,
         open(folder / f"train.{settings.target_lang}", "wb") as target,
-        workers.mapped(work, chunks, job.cores) as results,
     ):
-        for kept, some_fates in results:
+        for kept, some_fates in workers.mapped(work, chunks, job.cores):
             for output, counter, (text, counts) in zip((source, target), totals, kept, strict=True):
                 output.write(text)
                 counter.update(counts)

@@ -6,7 +6,6 @@ from typing import Any
 from fairseq_caps.corpora.job import PrepareJob
 from fairseq_caps.corpora.reading.corpus import Segments
 from fairseq_caps.corpora.steps.binary import split_prefix
-from fairseq_caps.corpora.steps.blocks import read_blocks
 from fairseq_caps.corpora.steps.subwords import Codec
 
 _FAIRSEQ_POSITIONS = 1024
@@ -19,10 +18,11 @@ def write_sets(
     source_lang, target_lang = langs = job.settings.langs
     split_source = codecs[source_lang].words.split
     sources = {
-        name: [" ".join(split_source(line)) for line in segments.source]
+        name: [(" ".join(split_source(line)) + "\n").encode() for line in segments.source]
         for name, segments in sets.items()
     }
-    seen = _seen_in_training(tokenized / f"train.{source_lang}", set().union(*sources.values()))
+    with open(tokenized / f"train.{source_lang}", "rb") as training:
+        seen = set().union(*sources.values()).intersection(training)
     entries = []
     for index, (name, segments) in enumerate(sets.items()):
         source, *references = _write_raw(name, segments, out, langs)
@@ -83,11 +83,3 @@ def _warn_if_empty(name: str, segments: Segments, job: PrepareJob) -> None:
             f"{name}: {len(empty):,} of {len(segments.source):,} segments have an empty source or "
             f"no reference, first segment {empty[0]:,}; they are kept"
         )
-
-
-def _seen_in_training(tokenized: Path, sentences: set[str]) -> set[str]:
-    wanted = {sentence.encode() for sentence in sentences if sentence}
-    seen: set[bytes] = set()
-    for block in read_blocks(tokenized):
-        seen |= wanted.intersection(block.split(b"\n"))
-    return {sentence.decode() for sentence in seen}

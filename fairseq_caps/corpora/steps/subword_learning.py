@@ -17,12 +17,11 @@ from fairseq_caps.corpora.steps.subwords import merges_in, models
 from fairseq_caps.errors import OptionError, UsageError
 
 
-def learn_models(tokenized: Path, folder: Path, job: PrepareJob) -> dict[str, int]:
+def learn_models(tokenized: Path, job: PrepareJob, folder: Path) -> dict[str, int]:
     """Write the subword models. Returns the merges or pieces of each."""
     settings, wanted = job.settings, models(job.settings)
-    learners = [functools.partial(_learn, tokenized, folder / name, settings) for name in wanted]
+    learn = functools.partial(_learn, tokenized, folder, settings)
     bpe = settings.subword == "bpe"
-    sizes = []
     with job.task("learning subwords", settings.vocab_size * len(wanted) if bpe else None) as show:
 
         def tick() -> None:
@@ -31,8 +30,7 @@ def learn_models(tokenized: Path, folder: Path, job: PrepareJob) -> dict[str, in
             else:
                 show(detail="sentencepiece is at work")
 
-        for start in range(0, len(learners), job.cores):
-            sizes += workers.run_in_own_processes(learners[start : start + job.cores], tick)
+        sizes = list(workers.mapped_apart(learn, list(wanted), job.cores, tick))
     for langs, size in zip(wanted.values(), sizes, strict=True):
         if size < settings.vocab_size:
             job.warn(
@@ -42,13 +40,11 @@ def learn_models(tokenized: Path, folder: Path, job: PrepareJob) -> dict[str, in
     return dict(zip(wanted, sizes, strict=True))
 
 
-def _learn(tokenized: Path, model: Path, settings: Settings) -> int:
+def _learn(tokenized: Path, folder: Path, settings: Settings, name: str) -> int:
     """It stops the garbage collector, so it wants a process of its own."""
     gc.disable()  # subword-nmt makes millions of objects, and no cycles
-    langs = models(settings)[model.name]
-    with fileinput.FileInput(
-        [tokenized / f"counts.{x}" for x in langs], encoding="utf-8"
-    ) as counts:
+    model, langs = folder / name, models(settings)[name]
+    with fileinput.input([tokenized / f"counts.{x}" for x in langs], encoding="utf-8") as counts:
         if settings.subword == "sentencepiece":
             entries = (line.rstrip("\n").replace(" ", "\t") for line in counts)
             return _learn_pieces(entries, model, settings.vocab_size, any(map(is_chinese, langs)))

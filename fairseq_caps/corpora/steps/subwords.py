@@ -3,7 +3,7 @@
 import functools
 import io
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,8 @@ from fairseq_caps.corpora.settings import Settings
 from fairseq_caps.corpora.steps import binary
 from fairseq_caps.corpora.steps.blocks import CountedBlock, counted_block, mapped_blocks
 from fairseq_caps.corpora.steps.words import Words
+
+Splitter = Callable[[list[str]], str]  # words to a line of subwords
 
 _CACHED_WORDS = 200_000
 
@@ -32,37 +34,20 @@ def merges_in(codes: Path) -> int:
     return max(0, codes.read_bytes().count(b"\n") - 1) if codes.exists() else 0
 
 
-class Splitter:
-    """Words to subwords. With `known`, BPE undoes merges whose result is not among them."""
+def load_splitter(kind: str, model: Path, known: Collection[str] | None = None) -> Splitter:
+    """With `known`, BPE undoes merges whose result is not among them."""
+    if kind == "sentencepiece":
+        import sentencepiece
 
-    def __init__(self, kind: str, model: Path, known: Collection[str] | None = None) -> None:
-        self._bpe = self._pieces = None
-        self._cache: dict[str, str] = {}
-        if kind == "bpe":
-            from subword_nmt.apply_bpe import BPE
+        pieces = sentencepiece.SentencePieceProcessor(model_proto=model.read_bytes())
+        return lambda words: " ".join(pieces.encode(" ".join(words), out_type=str))
+    from subword_nmt.apply_bpe import BPE
 
-            # subword-nmt refuses a file with no merges. No word holds a tab.
-            codes = model.read_text(encoding="utf-8") + ("" if merges_in(model) else "\t \t\n")
-            self._bpe = BPE(io.StringIO(codes), vocab=known)
-        else:
-            import sentencepiece
-
-            self._pieces = sentencepiece.SentencePieceProcessor(model_proto=model.read_bytes())
-
-    def __call__(self, words: list[str]) -> str:
-        if self._pieces is not None:
-            return " ".join(self._pieces.encode(" ".join(words), out_type=str))
-        cached = self._cache.get
-        return " ".join([cached(word) or self._split(word) for word in words])
-
-    def split_block(self, lines: list[str]) -> CountedBlock:
-        return counted_block(self(line.split()) for line in lines)
-
-    def _split(self, word: str) -> str:
-        if len(self._cache) >= _CACHED_WORDS:  # the common words come back at once
-            self._cache.clear()
-        self._cache[word] = split = _segment_uncached(self._bpe, word)
-        return split
+    # subword-nmt refuses a file with no merges. No word holds a tab.
+    codes = model.read_text(encoding="utf-8") + ("" if merges_in(model) else "\t \t\n")
+    bpe = BPE(io.StringIO(codes), vocab=known)
+    split = functools.lru_cache(_CACHED_WORDS)(functools.partial(_segment_uncached, bpe))
+    return lambda words: " ".join(map(split, words))
 
 
 def _segment_uncached(bpe: Any, word: str) -> str:
@@ -87,7 +72,7 @@ class Codec:
 
     @functools.cached_property
     def splitter(self) -> Splitter:
-        return Splitter(self._kind, self._model, self.dictionary.ids)
+        return load_splitter(self._kind, self._model, self.dictionary.ids)
 
     def encode(self, line: str) -> str:
         return self.splitter(self.words.split(line))
@@ -100,21 +85,24 @@ class Codec:
         return self.words.join(text.split())
 
 
+def _split_block(splitter: Splitter, lines: list[str]) -> CountedBlock:
+    return counted_block(splitter(line.split()) for line in lines)
+
+
 def segment(
-    tokenized: Path, learned: Path, folder: Path, pairs: int, job: PrepareJob
+    tokenized: Path, learned: Path, pairs: int, job: PrepareJob, folder: Path
 ) -> dict[str, int]:
     """Write train.LANG in subwords, and dict.LANG.txt. Returns the subwords of each language."""
     settings = job.settings
     totals: dict[str, Counter[str]] = {lang: Counter() for lang in settings.langs}
     for lang in settings.langs:
-        splitter = Splitter(settings.subword, learned / model_name(settings, lang))
-        words = tokenized / f"train.{lang}"
+        splitter = load_splitter(settings.subword, learned / model_name(settings, lang))
+        work, name = functools.partial(_split_block, splitter), f"train.{lang}"
         with (
             job.task(f"applying subwords to {lang}", pairs) as show,
-            open(folder / f"train.{lang}", "wb") as output,
-            mapped_blocks(splitter.split_block, words, job.cores, show) as results,
+            open(folder / name, "wb") as output,
         ):
-            for text, counts in results:
+            for text, counts in mapped_blocks(work, tokenized / name, job.cores, show):
                 output.write(text)
                 totals[lang].update(counts)
     both = totals[settings.source_lang] + totals[settings.target_lang]
