@@ -66,10 +66,9 @@ def first_changed(folder: Path, listed: Mapping[str, Mapping[str, Any]]) -> Path
 
 def check_ours(out: Path) -> None:
     """Refuse a folder that holds anything and was not made here."""
+    files.refuse_file(out, "--out")
     if not out.exists() or (out / MARKER).exists():
         return
-    if not out.is_dir():
-        raise UsageError(f"--out {out} is a file, not a folder")
     with contextlib.suppress(OSError, ValueError, AttributeError):  # copied without hidden files
         if json.loads((out / MANIFEST).read_bytes()).get("format") == FORMAT:
             return
@@ -80,22 +79,19 @@ def check_ours(out: Path) -> None:
         )
 
 
-@contextlib.contextmanager
-def claimed(out: Path) -> Iterator[None]:
+def claimed(out: Path) -> contextlib.AbstractContextManager[None]:
     check_ours(out)
     out.mkdir(parents=True, exist_ok=True)
     (out / MARKER).touch()
-    with files.exclusive(out):
-        (out / WORK).mkdir(exist_ok=True)
-        yield
+    return files.exclusive(out)
 
 
 @contextlib.contextmanager
 def scratch(out: Path, name: str) -> Iterator[Path]:
     """An empty folder, removed afterwards. What a kill leaves, the next attempt removes."""
     folder = out / WORK / f".{name}{files.PARTIAL}"
-    _remove(folder)
-    folder.mkdir()
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
     try:
         yield folder
     except OSError as error:  # a full disk names no file
@@ -131,7 +127,7 @@ def stage(
         warnings = job.warnings[earlier:]
         record = {"key": digest(key), "result": result, "warnings": warnings, "files": listed}
         files.write_json(partial / _RECORD, record)
-        _remove(folder)
+        shutil.rmtree(folder, ignore_errors=True)
         partial.rename(folder)
     return Stage(folder, result, digest(listed))
 
@@ -167,8 +163,3 @@ def _listed(out: Path) -> set[str]:
         return set(json.loads((out / MANIFEST).read_bytes())["files"])
     except (OSError, ValueError, KeyError, TypeError):
         return set()
-
-
-def _remove(folder: Path) -> None:
-    if folder.exists():
-        shutil.rmtree(folder)

@@ -45,38 +45,31 @@ TEXT_SHA256 = {
 
 
 def locate(job: PrepareJob) -> Corpus:
-    def own(name: str) -> Path | None:
-        return download.find([f"{name}.gz", name], job.corpus, data_dir=job.data_dir)
+    own = {
+        name: download.find([f"{name}.gz", name], job.corpus, data_dir=job.data_dir)
+        for name in GZIP_SHA256
+    }
+    wanted = [f"{name}.gz" for name, path in own.items() if not path]
 
     def describe(name: str) -> Input:
         packed, plain = f"sha256:{GZIP_SHA256[name]}", f"sha256:{TEXT_SHA256[name]}"
-        if not (path := own(name)):
+        if not (path := own[name]):
             return Input(f"{ADDRESS}{name}.gz", packed)
         found = Input.of(path)
         if found.checksum not in (packed, plain):
             job.warn(f"{path} is not the published file; scores may not be comparable")
         return found
 
-    def paths(stem: str) -> list[Path]:
-        return [
-            own(name)
-            or download.fetch(
-                download.Remote(f"{name}.gz", (f"{ADDRESS}{name}.gz",), sha256=GZIP_SHA256[name]),
-                job.corpus,
-                data_dir=job.data_dir,
-                wanted=[f"{other}.gz" for other in GZIP_SHA256 if not own(other)],
-            )
-            for name in (f"{stem}.en", f"{stem}.de")
-        ]
+    def fetch(name: str) -> Path:
+        remote = download.Remote(f"{name}.gz", (f"{ADDRESS}{name}.gz",), sha256=GZIP_SHA256[name])
+        return own[name] or download.fetch(remote, job.corpus, data_dir=job.data_dir, wanted=wanted)
 
-    def inputs(stem: str) -> list[Input]:
-        return [describe(f"{stem}.en"), describe(f"{stem}.de")]
-
+    sets = {name: (f"{stem}.en", f"{stem}.de") for name, stem in STEMS.items()}
     return Corpus(
-        train_inputs=inputs("train"),
-        set_inputs={name: inputs(stem) for name, stem in STEMS.items()},
-        read_train=lambda _: [read_bitext(paths("train"), job)],
-        read_set=lambda name: read_segments(paths(STEMS[name]), job),
+        train_inputs=[describe("train.en"), describe("train.de")],
+        set_inputs={name: list(map(describe, sides)) for name, sides in sets.items()},
+        read_train=lambda _: [read_bitext([fetch("train.en"), fetch("train.de")], job)],
+        read_set=lambda name: read_segments(list(map(fetch, sets[name])), job),
     )
 
 

@@ -65,7 +65,7 @@ class _ArchiveFiles:
     """An archive's two files, wherever they are to come from."""
 
     def __init__(self, archive: Archive, job: PrepareJob, plain: str = "") -> None:
-        self._archive, self._job = archive, job
+        self.archive, self._job = archive, job
         self._packed = self._find(archive.name)
         self._unpacked = [] if self._packed else self._find_unpacked(plain)
         if self._packed:
@@ -74,26 +74,23 @@ class _ArchiveFiles:
             self.inputs = [Input.of(path) for path in self._unpacked]
         else:
             self.inputs = [Input(HOSTS[0] + archive.path, archive.checksum)]
+        self.is_absent = not self._packed and not self._unpacked
         self.published = self.inputs[0].checksum == archive.checksum
 
     def _find(self, *names: str) -> Path | None:
         return download.find(names, self._job.corpus, data_dir=self._job.data_dir)
 
     def _find_unpacked(self, plain: str) -> list[Path]:
-        members = self._archive.members
+        members = self.archive.members
         layouts = [members, tuple(member.rpartition("/")[2] for member in members)]
         for names in layouts + ([(f"{plain}.en", f"{plain}.de")] if plain else []):
             if all(found := [self._find(name, f"{name}.gz") for name in names]):
                 return [path for path in found if path]
         return []
 
-    @property
-    def wanted(self) -> list[str]:
-        return [] if self._packed or self._unpacked else [self._archive.name]
-
     def fetch(self, wanted: list[str]) -> None:
-        if self.wanted:
-            archive, job = self._archive, self._job
+        if self.is_absent:
+            archive, job = self.archive, self._job
             algorithm, digest = archive.checksum.split(":")
             urls = tuple(host + archive.path for host in HOSTS)
             remote = download.Remote(archive.name, urls, **{algorithm: digest})
@@ -103,7 +100,7 @@ class _ArchiveFiles:
         if not self._packed:
             return self._unpacked
         self._job.say(f"unpacking {self._packed.name}")
-        targets = {name: scratch / name.rpartition("/")[2] for name in self._archive.members}
+        targets = {name: scratch / name.rpartition("/")[2] for name in self.archive.members}
         download.extract(self._packed, targets)
         if not self.published:
             self._job.warn(
@@ -115,7 +112,7 @@ class _ArchiveFiles:
 def locate(job: PrepareJob) -> Corpus:
     parts = [_ArchiveFiles(archive, job) for archive in TRAINING]
     sets = {name: _ArchiveFiles(archive, job, plain=name) for name, archive in SETS.items()}
-    wanted = [name for part in (*parts, *sets.values()) for name in part.wanted]
+    wanted = [part.archive.name for part in (*parts, *sets.values()) if part.is_absent]
 
     def read_train(scratch: Path) -> list[Bitext]:
         for part in parts:

@@ -17,10 +17,6 @@ MAX_LINE_BYTES = 1_000_000
 _HAN = re.compile("[\u3000-\u303f\u4e00-\u9fff\uff00-\uffef\u2010-\u2027]")
 
 
-class UndecodableError(UsageError):
-    """No encoding that may be tried fits the file."""
-
-
 @dataclass(frozen=True)
 class TextFile:
     """A file that has been decoded once, and may be streamed again."""
@@ -40,7 +36,7 @@ def read_whole(path: Path, job: PrepareJob, *langs: str) -> list[str]:
     """Like `scan`, for a small file. If it is XML, it may name its own encoding."""
     try:
         return list(scan(path, job, *langs))
-    except (EncodingError, UndecodableError):
+    except EncodingError:
         with contextlib.suppress(UsageError):
             if next(_lines(path, "latin-1")).startswith("<?xml"):
                 return read_with_fallback(path)
@@ -63,7 +59,7 @@ def scan(path: Path, job: PrepareJob, *langs: str) -> TextFile:
         if not given and not chinese:
             raise
         if non_ascii >= 8:  # another encoding would garble the sound lines
-            raise UndecodableError(
+            raise EncodingError(
                 f"{path}, line {count + 1:,}: not Unicode, though the lines before it are; the "
                 "file is damaged or mixes encodings, and --encoding cannot mend that"
             ) from None
@@ -80,13 +76,11 @@ def _scan_gb18030(path: Path, bad_line: int, job: PrepareJob) -> TextFile:
         for _ in _lines(path, "gb18030"):
             count += 1
     except EncodingError:
-        raise UndecodableError(
-            f"{place}, and line {count + 1:,} is not GB18030; {advice}"
-        ) from None
+        raise EncodingError(f"{place}, and line {count + 1:,} is not GB18030; {advice}") from None
     # Big5 decodes as GB18030 too, but to kana, Greek and private characters.
     sample = "".join(itertools.islice(_lines(path, "gb18030"), 2000))
     if len(_HAN.findall(sample)) < 0.9 * _count_non_ascii(sample):
-        raise UndecodableError(f"{place}, and as GB18030 it does not look like Chinese; {advice}")
+        raise EncodingError(f"{place}, and as GB18030 it does not look like Chinese; {advice}")
     job.say(f"{path} is not UTF-8; reading it as GB18030")
     return TextFile(path, "gb18030", count)
 
