@@ -59,28 +59,30 @@ def scan(path: Path, job: PrepareJob, *langs: str) -> TextFile:
         if not given and not chinese:
             raise
         if non_ascii >= 8:  # another encoding would garble the sound lines
-            raise EncodingError(
-                f"{path}, line {count + 1:,}: not Unicode, though the lines before it are; the "
-                "file is damaged or mixes encodings, and --encoding cannot mend that"
-            ) from None
+            problem = (
+                "not Unicode, though the lines before it are; the file is damaged or mixes "
+                "encodings, and --encoding cannot mend that"
+            )
+            raise EncodingError(problem, str(path), count + 1) from None
         if not given or (chinese and _is_single_byte(given)):  # meant for the other language
             return _scan_gb18030(path, count + 1, job)
     return TextFile(path, given, sum(1 for _ in _lines(path, given)))
 
 
 def _scan_gb18030(path: Path, bad_line: int, job: PrepareJob) -> TextFile:
-    place = f"{path}, line {bad_line:,}: not UTF-8"
     advice = "name the file's encoding with --encoding (big5, for example)"
     count = 0
     try:
         for _ in _lines(path, "gb18030"):
             count += 1
     except EncodingError:
-        raise EncodingError(f"{place}, and line {count + 1:,} is not GB18030; {advice}") from None
+        problem = f"not UTF-8, and line {count + 1:,} is not GB18030; {advice}"
+        raise EncodingError(problem, str(path), bad_line) from None
     # Big5 decodes as GB18030 too, but to kana, Greek and private characters.
     sample = "".join(itertools.islice(_lines(path, "gb18030"), 2000))
     if len(_HAN.findall(sample)) < 0.9 * _count_non_ascii(sample):
-        raise EncodingError(f"{place}, and as GB18030 it does not look like Chinese; {advice}")
+        problem = f"not UTF-8, and as GB18030 it does not look like Chinese; {advice}"
+        raise EncodingError(problem, str(path), bad_line)
     job.say(f"{path} is not UTF-8; reading it as GB18030")
     return TextFile(path, "gb18030", count)
 

@@ -44,7 +44,8 @@ def _learn(tokenized: Path, folder: Path, settings: Settings, name: str) -> int:
     """It stops the garbage collector, so it wants a process of its own."""
     gc.disable()  # subword-nmt makes millions of objects, and no cycles
     model, langs = folder / name, models(settings)[name]
-    with fileinput.input([tokenized / f"counts.{x}" for x in langs], encoding="utf-8") as counts:
+    paths = [tokenized / f"counts.{lang}" for lang in langs]
+    with fileinput.FileInput(paths, encoding="utf-8") as counts:
         if settings.subword == "sentencepiece":
             entries = (line.rstrip("\n").replace(" ", "\t") for line in counts)
             return _learn_pieces(entries, model, settings.vocab_size, any(map(is_chinese, langs)))

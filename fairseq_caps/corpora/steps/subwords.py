@@ -74,6 +74,10 @@ class Codec:
     def splitter(self) -> Splitter:
         return load_splitter(self._kind, self._model, self.dictionary.ids)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The splitter cannot be pickled, so a copy in another process loads its own."""
+        return {name: value for name, value in vars(self).items() if name != "splitter"}
+
     def encode(self, line: str) -> str:
         return self.splitter(self.words.split(line))
 

@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import pickle
 
 import pytest
 
@@ -162,6 +163,7 @@ def test_mteval_set_in_other_languages_and_forms_too(small):
     assert texts == [["src en.xml"], ["ref de.xml"]]
 
 
+@pytest.mark.slow
 def test_mteval_set_among_wmts_four_files(small, shared_data):
     wmt = shared_data / "wmt14_ende"
     (news,) = small(test=wmt / "test-full" / "newstest2014-deen").tests
@@ -177,6 +179,7 @@ def test_subwords_undo(small, subword, vocab):
     assert list(map(prepared.decode, segmented)) == [pair[1] for pair in small.pairs["train"]]
     segmented = read_lines(small.out / "work" / "segmented" / "train.en")
     assert [prepared.encode(pair[0]) for pair in small.pairs["train"]] == segmented
+    assert pickle.loads(pickle.dumps(prepared)).encode(small.pairs["train"][0][0]) == segmented[0]
     assert prepared.encode(" ") == prepared.decode("") == ""
     english, german = ((prepared.data_bin / f"dict.{x}.txt").read_bytes() for x in ("en", "de"))
     assert (english == german) == prepared.joint == (vocab == "joint")
