@@ -75,13 +75,11 @@ def measure_decoding(spec: Benchmark) -> list[Measurement]:
         [_batch(dictionary, spec.sentences, length) for length in _lengths(spec)],
         device=spec.device,
     )
-    if spec.device != "cpu":
-        return table  # a GPU runs behind the clock, so a module's time would only be its launches'
-    # A busy machine slows a block and the rest of its batch alike, so this share stays steady.
-    return [
-        dataclasses.replace(row, block_share=sum(watches[row.system].laps[1:]) / sum(row.seconds))
-        for row in table
-    ]
+    if spec.device == "cpu":  # a GPU runs behind the clock, which would time only the launches
+        for row in table:
+            # A busy machine slows a block and the rest of its batch alike, so this stays steady.
+            row.block_share = sum(watches[row.system].laps[1:]) / sum(row.seconds)
+    return table
 
 
 def _systems(spec: Benchmark, dictionary: Dictionary) -> Iterator[tuple[str, Any, Any, Any]]:

@@ -13,9 +13,12 @@ from pathlib import Path
 import torch
 
 from fairseq_caps.bench import block, capsnet
-from fairseq_caps.bench.spec import FAIRSEQ_PARTS, Benchmark, Measurement
-from fairseq_caps.errors import UsageError
+from fairseq_caps.bench.spec import FAIRSEQ_PARTS, SIZES, Benchmark, Measurement
+from fairseq_caps.errors import OptionError, UsageError
+from fairseq_caps.routing.attach import MergerSpec
 from fairseq_caps.routing.kernels import BACKEND_VARIABLE
+from fairseq_caps.routing.registry import merger_named
+from fairseq_caps.routing.trial import find_fault
 
 
 def check(spec: Benchmark) -> Benchmark:
@@ -33,6 +36,12 @@ def check(spec: Benchmark) -> Benchmark:
         raise UsageError("--device cuda: torch sees no GPU")
     if spec.fp16 and spec.device != "cuda":
         raise UsageError("--fp16 needs a GPU")
+    try:
+        for name in spec.routing:
+            if fault := find_fault(MergerSpec.of(merger_named(name), *SIZES[spec.size], {})):
+                raise OptionError("routing", name, fault)
+    except OptionError as error:
+        raise error.renamed("--routing" if error.option == "routing" else error.option) from None
     return spec
 
 

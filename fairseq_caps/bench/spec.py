@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 PARTS = ("routing", "train", "decode", "capsnet")
+BACKENDS = ("reference", "tuned", "eager", "compiled")
 FAIRSEQ_PARTS = frozenset({"train", "decode"})
 # Width and heads of each architecture, for the part that runs without fairseq.
 SIZES = {"base": (512, 8), "big": (1024, 16), "tiny": (128, 4)}
@@ -24,7 +25,7 @@ class Benchmark:
     images: int = 128
 
     def systems(self) -> dict[str, tuple[str, str]]:
-        """The routing and back end of each capsule system, by name."""
+        """The merger and back end of each system but stock, by name."""
         return {
             f"{routing} {backend}": (routing, backend)
             for routing in self.routing
@@ -32,7 +33,7 @@ class Benchmark:
         }
 
 
-@dataclass(frozen=True)
+@dataclass
 class Measurement:
     task: str
     system: str

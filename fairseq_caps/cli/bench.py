@@ -3,26 +3,22 @@
 import dataclasses
 import json
 from argparse import ArgumentParser, Namespace
+from typing import Any
 
-from fairseq_caps.bench.spec import PARTS, SIZES, Benchmark, Measurement
+from fairseq_caps.bench.spec import BACKENDS, PARTS, SIZES, Benchmark, Measurement
 from fairseq_caps.cli.arguments import at_least
 from fairseq_caps.display.tables import Table, terminal
 
 
 def configure(parser: ArgumentParser) -> None:
-    def add(flag: str, text: str, **options: object) -> None:
+    def add(flag: str, text: str, **options: Any) -> None:
         default = getattr(Benchmark, flag.removeprefix("--").replace("-", "_"))
         shown = " ".join(default) if isinstance(default, tuple) else default
-        parser.add_argument(flag, default=default, help=f"{text} (default: {shown})", **options)  # type: ignore[arg-type]
+        parser.add_argument(flag, default=default, help=f"{text} (default: {shown})", **options)
 
     add("--part", "what to time; routing and capsnet need torch alone", nargs="+", choices=PARTS)
-    add("--routing", "which routings", nargs="+", choices=("dynamic", "em", "uniform"))
-    add(
-        "--backend",
-        "which back ends of the capsule block",
-        nargs="+",
-        choices=("reference", "tuned", "eager", "compiled"),
-    )
+    add("--routing", "which mergers: ours, or from FAIRSEQ_CAPS_PLUGINS", nargs="+", metavar="NAME")
+    add("--backend", "which back ends of the capsule block", nargs="+", choices=BACKENDS)
     add("--size", "the model", choices=tuple(SIZES))
     add("--device", "auto takes a GPU if there is one", choices=("auto", "cpu", "cuda"))
     add("--fp16", "time in half precision, on a GPU", action="store_true")

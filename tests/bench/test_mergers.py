@@ -1,0 +1,78 @@
+import json
+
+import pytest
+
+from fairseq_caps.cli import main
+
+QUICK = "--size tiny --tokens 64 --sentences 1 --vocab-size 50 --rounds 2 --device cpu"
+PLUGIN = """
+import torch
+from fairseq_caps.routing import Merger, register_merger
+
+@register_merger("my-reference")
+class Odd(Merger):
+    def build(self):
+        self.unused = torch.nn.Parameter(torch.ones(1))
+        self.frozen = torch.nn.Parameter(torch.ones(1), requires_grad=False)
+
+    def forward(self, heads, query):
+        return self.frozen * self.projection(heads)
+
+@register_merger("cut")
+class Cut(Merger):
+    def forward(self, heads, query):
+        return heads[..., 1:]
+"""
+
+
+@pytest.fixture
+def bench(capsys):
+    def systems(flags):
+        main(["bench", *f"{flags} {QUICK} --format json".split()])
+        return [row["system"] for row in json.loads(capsys.readouterr().out)["results"]]
+
+    return systems
+
+
+@pytest.fixture
+def odd_plugin(registry, tmp_path, monkeypatch):
+    (tmp_path / "odd.py").write_text(PLUGIN)
+    monkeypatch.setenv("FAIRSEQ_CAPS_PLUGINS", str(tmp_path / "odd.py"))
+
+
+def test_a_plugin_is_timed_only_if_it_is_named(bench, plugins):
+    flags = "--part routing --backend eager"
+    assert bench(flags) == ["stock", "dynamic eager", "em eager"] * 2
+    named = ["stock", "halved eager", "weighted eager", "uniform eager"]
+    assert bench(f"{flags} --routing halved weighted uniform") == named * 2
+
+
+@pytest.mark.slow
+def test_a_plugin_is_timed_in_whole_models(fairseq, plugins):
+    flags = f"--part train decode --routing weighted --backend eager {QUICK} --format json"
+    done = fairseq.python("from fairseq_caps.cli import main; main()", "bench", *flags.split())
+    results = json.loads(done.stdout)["results"]
+    assert [row["system"] for row in results] == ["stock", "weighted eager"] * 2
+    assert 0 < results[-1]["block_share"] < 1
+
+
+def test_neither_its_name_nor_idle_weights_keep_a_merger_out(bench, odd_plugin):
+    found = bench("--part routing --routing my-reference --backend reference eager")
+    lean = ["stock", "my-reference eager"]
+    assert found == ["stock", "my-reference reference", "my-reference eager", *lean]
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("absent", "must be one of cut, .*FAIRSEQ_CAPS_PLUGINS"), ("cut", "forward must return")],
+)
+def test_an_unknown_or_faulty_merger_is_refused_first(bench, odd_plugin, capsys, name, message):
+    with pytest.raises(SystemExit, match=f"--routing {name}: {message}"):
+        bench(f"--routing em {name}")
+    assert capsys.readouterr() == ("", "")
+
+
+def test_a_missing_plugin_is_named(bench, registry, tmp_path, monkeypatch):
+    monkeypatch.setenv("FAIRSEQ_CAPS_PLUGINS", str(tmp_path / "absent.py"))
+    with pytest.raises(SystemExit, match=r"FAIRSEQ_CAPS_PLUGINS=.*absent\.py: no such file"):
+        bench("--part routing")
