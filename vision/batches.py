@@ -5,7 +5,10 @@ would have. The generator is numpy's `RandomState`, whose stream is the same in 
 """
 
 import functools
+import hashlib
+import itertools
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +18,29 @@ from numpy.random import RandomState
 from torch import Tensor
 
 from fairseq_caps.errors import UsageError
-from fairseq_caps.vision.images import Images
 from fairseq_caps.vision.presets import Task
 
 # Independent streams. Changing one of these, or FIXED_BATCH, changes the test sets.
 SPLIT, ORDER, TRAINING, EVALUATION, AFFINE = range(5)
 FIXED_BATCH = 100
+
+
+@dataclass(frozen=True)
+class Images:
+    pixels: np.ndarray  # uint8 (n, channels, height, width)
+    labels: np.ndarray  # int64 (n,)
+    custom: bool = False  # not the published set
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, indices: np.ndarray) -> "Images":
+        return Images(self.pixels[indices], self.labels[indices], self.custom)
+
+    def digest(self) -> str:
+        digest = hashlib.sha256(np.ascontiguousarray(self.pixels).data)
+        digest.update(self.labels.astype("<i8").tobytes())
+        return digest.hexdigest()[:16]
 
 
 class Batch(NamedTuple):
@@ -47,29 +67,20 @@ def training_batch(task: Task, images: Images, size: int, seed: int, step: int) 
 
 def fixed_batches(task: Task, images: Images, repeats: int = 1) -> Iterator[Batch]:
     """An evaluation set: each image in order, `repeats` times, and the same on every call."""
-    for repeat, indices in _batch_indices(images, repeats):
-        random = RandomState([EVALUATION, repeat, indices[0]]) if task.scattered else None
-        yield _compose(task, images, indices, random)
-
-
-def affine_batches(images: Images, repeats: int = 1, size: int = 40) -> Iterator[Batch]:
-    """Digits turned, sheared, stretched and moved at random, with all their ink kept in view."""
-    for repeat, indices in _batch_indices(images, repeats):
-        random = RandomState([AFFINE, repeat, indices[0]])
-        digits = torch.from_numpy(images.pixels[indices]) / 255
-        moved = _distort(digits, random, size)
-        yield Batch(moved, torch.from_numpy(images.labels[indices, None]), moved[:, None])
+    for repeat, start in itertools.product(range(repeats), range(0, len(images), FIXED_BATCH)):
+        indices = np.arange(start, min(start + FIXED_BATCH, len(images)))
+        if task.distorted:
+            digits = torch.from_numpy(images.pixels[indices]) / 255
+            moved = _distort(digits, RandomState([AFFINE, repeat, start]), task.size)
+            yield Batch(moved, torch.from_numpy(images.labels[indices, None]), moved[:, None])
+        else:
+            random = RandomState([EVALUATION, repeat, start]) if task.scattered else None
+            yield _compose(task, images, indices, random)
 
 
 @functools.lru_cache(maxsize=2)
 def _epoch_order(count: int, seed: int, epoch: int) -> np.ndarray:
     return RandomState([ORDER, seed, epoch]).permutation(count)
-
-
-def _batch_indices(images: Images, repeats: int) -> Iterator[tuple[int, np.ndarray]]:
-    for repeat in range(repeats):
-        for start in range(0, len(images), FIXED_BATCH):
-            yield repeat, np.arange(start, min(start + FIXED_BATCH, len(images)))
 
 
 def _compose(task: Task, images: Images, indices: np.ndarray, random: RandomState | None) -> Batch:
@@ -106,6 +117,7 @@ def window(task: Task, pixels: np.ndarray, random: RandomState | None = None) ->
 
 
 def _distort(digits: Tensor, random: RandomState, size: int) -> Tensor:
+    """Turned, sheared, stretched and moved at random, with all their ink kept in view."""
     count, side = len(digits), digits.shape[-1]
     angle = np.radians(random.uniform(-20, 20, count))
     shear, stretch = random.uniform(-0.2, 0.2, count), random.uniform(0.8, 1.2, (count, 2, 1))

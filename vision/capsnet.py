@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from fairseq_caps.errors import OptionError, UsageError
 from fairseq_caps.routing import squash
-from fairseq_caps.vision.convolution import convolve
+from fairseq_caps.vision import convolution
 from fairseq_caps.vision.routing import route, route_votes
 
 KERNEL = 9
@@ -125,9 +125,10 @@ class CapsNet(nn.Module):
         features = self.conv(standardized(images) if self.standardize else images).relu_()
         if self._margin:
             features = F.pad(features, (self._margin,) * 4)
-        if self.backend == "tuned":
-            assert self.primary.bias is not None
-            maps = convolve(features, self.primary.weight, self.primary.bias, STRIDE)
+        weight, bias = self.primary.weight, self.primary.bias
+        if self.backend == "tuned" and convolution.fourier_is_faster(features, weight, STRIDE):
+            assert bias is not None
+            maps = convolution.fourier_conv2d(features, weight, STRIDE) + bias[:, None, None]
         else:
             maps = self.primary(features)
         # As in the authors' code, where each type's share of the input is one in `types`.

@@ -3,7 +3,6 @@
 import dataclasses
 import io
 import os
-import warnings
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,7 @@ import torch
 
 from fairseq_caps import files
 from fairseq_caps.errors import UsageError, check_format_version
+from fairseq_caps.vision.formats import decoding
 from fairseq_caps.vision.networks import KINDS, Network
 from fairseq_caps.vision.presets import TASKS
 from fairseq_caps.vision.settings import Settings
@@ -100,9 +100,14 @@ def load(path: Path) -> Checkpoint:
         path /= BEST
     if not path.exists():
         raise UsageError(f"{path}: no such checkpoint or run folder")
-    state = _read(path)
+    fault = f"{path} is truncated, damaged or not a checkpoint of {FORMAT}"
+    with open(path, "rb") as file, decoding(fault):
+        if zipfile.ZipFile(file).testzip():  # torch itself loads flipped bits without a word
+            raise UsageError(fault)
+        file.seek(0)
+        state = torch.load(file, map_location="cpu", weights_only=True)
     if not isinstance(state, dict) or state.get("format") != FORMAT:
-        raise UsageError(f"{path} is not a checkpoint of fairseq-caps vision")
+        raise UsageError(f"{path} is not a checkpoint of {FORMAT}")
     check_format_version(path, state.get("format_version"), FORMAT_VERSION)
     try:
         settings, progress = Settings(**state["settings"]), Progress(**state["progress"])
@@ -114,18 +119,3 @@ def load(path: Path) -> Checkpoint:
     except (KeyError, TypeError, ValueError, RuntimeError):
         raise UsageError(f"{path} is damaged: its settings and weights do not fit") from None
     raise UsageError(f"{path} is for the task {settings.task}; upgrade fairseq-caps")
-
-
-def _read(path: Path) -> Any:
-    with open(path, "rb") as file:
-        try:
-            with zipfile.ZipFile(file) as archive, warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                if archive.testzip() is None:  # torch itself loads flipped bits without a word
-                    file.seek(0)
-                    return torch.load(file, map_location="cpu", weights_only=True)
-        except MemoryError:
-            raise
-        except Exception:  # each way to be broken has its own kind
-            pass
-    raise UsageError(f"{path} is truncated, damaged or not a checkpoint of fairseq-caps vision")

@@ -9,7 +9,6 @@ products too. Nothing is approximated: the result is `conv2d`'s, up to rounding.
 import functools
 import itertools
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -22,13 +21,6 @@ PIECE = 5 << 20
 WORTHWHILE = 0.6
 # Moving a float through memory takes about as long as this many multiplications.
 TRAFFIC = 24
-
-
-def convolve(images: Tensor, weight: Tensor, bias: Tensor, stride: int) -> Tensor:
-    """`conv2d` without padding, by whichever way is faster."""
-    if fourier_is_faster(images, weight, stride):
-        return fourier_conv2d(images, weight, stride) + bias[:, None, None]
-    return F.conv2d(images, weight, bias, stride)
 
 
 def fourier_is_faster(images: Tensor, weight: Tensor, stride: int) -> bool:
@@ -48,12 +40,19 @@ def fourier_is_faster(images: Tensor, weight: Tensor, stride: int) -> bool:
 def fourier_conv2d(images: Tensor, weight: Tensor, stride: int) -> Tensor:
     """`conv2d(images, weight, stride=stride)` for a square kernel no smaller than the stride."""
     kernel = weight.shape[-1]
+    taps = math.ceil(kernel / stride)
     # Every phase gets the same grid: drop what no window reaches, or add what only zeros meet.
-    places = [(side - kernel) // stride + 1 for side in images.shape[2:]]
-    height, width = ((count - 1 + math.ceil(kernel / stride)) * stride for count in places)
-    if images.shape[2:] != (height, width):
-        images = F.pad(images, (0, width - images.shape[3], 0, height - images.shape[2]))
-    return _Convolution.apply(images, weight, stride)
+    rows, columns = ((side - kernel) // stride + taps for side in images.shape[2:])
+    lower, right = rows * stride - images.shape[2], columns * stride - images.shape[3]
+    if lower or right:
+        images = F.pad(images, (0, right, 0, lower))
+    transforms = _transforms(rows, columns, taps, images.dtype)
+    step = max(16, PIECE // (len(transforms[0]) * max(len(images), len(weight))) // 16 * 16)
+    channels = [slice(start, start + step) for start in range(0, images.shape[1], step)]
+    phases = [slice(start, None, stride) for start in range(stride)]
+    # Indices of one phase of some channels, which fit the images and the weight alike.
+    pieces = list(itertools.product([slice(None)], channels, phases, phases))
+    return _Convolution.apply(images, weight, transforms, pieces)
 
 
 @functools.lru_cache(maxsize=16)
@@ -80,21 +79,6 @@ def _transforms(rows: int, columns: int, taps: int, dtype: torch.dtype) -> tuple
     return image, kernel[:, :taps, :taps], output
 
 
-def _transforms_for(images: Tensor, weight: Tensor, stride: int) -> tuple[Tensor, ...]:
-    rows, columns = (side // stride for side in images.shape[2:])
-    return _transforms(rows, columns, math.ceil(weight.shape[-1] / stride), images.dtype)
-
-
-def _pieces(images: Tensor, weight: Tensor, stride: int) -> Iterator[tuple[slice, ...]]:
-    """Indices of one phase of some channels, which fit the images and the weight alike."""
-    products = len(_transforms_for(images, weight, stride)[0])
-    step = max(16, PIECE // (products * max(len(images), len(weight))) // 16 * 16)
-    for start in range(0, images.shape[1], step):
-        for row, column in itertools.product(range(stride), repeat=2):
-            phase = slice(row, None, stride), slice(column, None, stride)
-            yield slice(None), slice(start, start + step), *phase
-
-
 def _transform(matrix: Tensor, piece: Tensor) -> Tensor:
     """`(n, channels, rows, columns)` to `(products, n, channels)`."""
     count, channels, rows, columns = piece.shape
@@ -112,26 +96,26 @@ class _Convolution(torch.autograd.Function):
     """Keeps only its inputs: the transformed kernel is seven times the kernel's size."""
 
     @staticmethod
-    def forward(ctx: Any, images: Tensor, weight: Tensor, stride: int) -> Tensor:
+    def forward(ctx: Any, images: Tensor, weight: Tensor, transforms: Any, pieces: Any) -> Tensor:
         ctx.save_for_backward(images, weight)
-        ctx.stride = stride
-        for_images, for_kernel, for_output = _transforms_for(images, weight, stride)
+        ctx.transforms, ctx.pieces = transforms, pieces
+        for_images, for_kernel, for_output = transforms
         total = images.new_zeros(len(for_images), len(images), len(weight))
-        for piece in _pieces(images, weight, stride):
+        for piece in pieces:
             kernel = _transform(for_kernel, weight[piece])
             total.baddbmm_(_transform(for_images, images[piece]), kernel.mT)
         return _adjoint(for_output, total, *for_output.shape[1:])
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None]:
         images, weight = ctx.saved_tensors
-        for_images, for_kernel, for_output = _transforms_for(images, weight, ctx.stride)
+        for_images, for_kernel, for_output = ctx.transforms
         total = _transform(for_output, grad)
         grad_images, grad_weight = torch.empty_like(images), torch.empty_like(weight)
-        for piece in _pieces(images, weight, ctx.stride):
+        for piece in ctx.pieces:
             spectrum = total @ _transform(for_kernel, weight[piece])
             grad_images[piece] = _adjoint(for_images, spectrum, *images[piece].shape[2:])
             spectrum = total.mT @ _transform(for_images, images[piece])
             grad_weight[piece] = _adjoint(for_kernel, spectrum, *weight[piece].shape[2:])
-        return grad_images, grad_weight, None
+        return grad_images, grad_weight, None, None

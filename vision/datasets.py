@@ -1,17 +1,16 @@
 """The published image sets: where they are, and whether a file is the real one."""
 
 import hashlib
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
-import torch.nn.functional as F
 
 from fairseq_caps import download
 from fairseq_caps.download import Folder, Remote
 from fairseq_caps.errors import UsageError
 from fairseq_caps.vision import formats
-from fairseq_caps.vision.images import Images
+from fairseq_caps.vision.batches import Images
 
 MNIST_MIRRORS = (
     "https://ossci-datasets.s3.amazonaws.com/mnist/",
@@ -19,22 +18,14 @@ MNIST_MIRRORS = (
 )
 # The md5 of the official .gz, and of its contents: people gzip these files anew.
 MNIST = {
-    "train-images-idx3-ubyte": (
-        "f68b3c2dcbeaaa9fbdd348bbdeb94873",
-        "6bbc9ace898e44ae57da46a324031adb",
-    ),
-    "train-labels-idx1-ubyte": (
-        "d53e105ee54ea40749a09fcbcd1e9432",
-        "a25bea736e30d166cdddb491f175f624",
-    ),
-    "t10k-images-idx3-ubyte": (
-        "9fb629c4189551a2d022fa330f9573f3",
-        "2646ac647ad5339dbf082846283269ea",
-    ),
-    "t10k-labels-idx1-ubyte": (
-        "ec29112dd5afa0611ce80d1b7f02629c",
-        "27ae3e4e09519cfbb04c329615203637",
-    ),
+    "train-images-idx3-ubyte.gz": "f68b3c2dcbeaaa9fbdd348bbdeb94873",
+    "train-images-idx3-ubyte": "6bbc9ace898e44ae57da46a324031adb",
+    "train-labels-idx1-ubyte.gz": "d53e105ee54ea40749a09fcbcd1e9432",
+    "train-labels-idx1-ubyte": "a25bea736e30d166cdddb491f175f624",
+    "t10k-images-idx3-ubyte.gz": "9fb629c4189551a2d022fa330f9573f3",
+    "t10k-images-idx3-ubyte": "2646ac647ad5339dbf082846283269ea",
+    "t10k-labels-idx1-ubyte.gz": "ec29112dd5afa0611ce80d1b7f02629c",
+    "t10k-labels-idx1-ubyte": "27ae3e4e09519cfbb04c329615203637",
 }
 CIFAR10 = Remote(
     "cifar-10-binary.tar.gz",
@@ -65,135 +56,129 @@ AFFNIST = Remote(
 )
 
 
-def load(dataset: str, split: str, *, data_dir: Folder = None, custom_data: bool = False) -> Images:
-    """The `train` or `test` split. With `custom_data`, any files in its format will do."""
-    source = _Source(dataset, data_dir, custom_data)
-    if custom_data and download.data_folder(data_dir) is None:
-        raise UsageError("--custom-data needs --data-dir, the folder of your files")
-    pixels, labels = _READERS[dataset](source, split)
-    if len(pixels) != len(labels) or not len(labels):
-        raise UsageError(f"{source.names()}: {len(pixels):,} images and {len(labels):,} labels")
-    return Images(pixels, labels, source.differs)
+@dataclass(frozen=True)
+class Source:
+    """Where images come from. With `custom`, any files in a set's format will do."""
+
+    folder: Folder = None
+    custom: bool = False
+
+    def load(self, dataset: str, split: str) -> Images:
+        if self.custom and download.data_folder(self.folder) is None:
+            raise UsageError("--custom-data needs --data-dir, the folder of your files")
+        files = _Files(dataset, self)
+        pixels, labels = _READERS[dataset](files, split)
+        if len(pixels) != len(labels) or not len(labels):
+            raise UsageError(f"{files.names()}: {len(pixels):,} images and {len(labels):,} labels")
+        return Images(pixels, labels, files.differs)
+
+    def has_affnist(self) -> bool:
+        own = download.find(("test.mat", AFFNIST.name), "affnist", data_dir=self.folder)
+        return own is not None or (download.cache_folder("affnist") / AFFNIST.name).is_file()
 
 
-def has_affnist(data_dir: Folder = None) -> bool:
-    own = download.find(("test.mat", AFFNIST.name), "affnist", data_dir=data_dir)
-    return own is not None or (download.cache_folder("affnist") / AFFNIST.name).is_file()
-
-
-class _Source:
+class _Files:
     """Finds the files of one split, and notes whether they are the published ones."""
 
-    def __init__(self, dataset: str, data_dir: Folder, custom_data: bool) -> None:
-        self.dataset, self.data_dir, self.custom_data = dataset, data_dir, custom_data
+    def __init__(self, dataset: str, source: Source) -> None:
+        self.dataset, self.folder, self.custom = dataset, source.folder, source.custom
         self.paths: list[Path] = []
         self.differs = False
 
     def get(self, remote: Remote, *other_names: str) -> Path:
-        path = download.find((remote.name, *other_names), self.dataset, data_dir=self.data_dir)
-        if path is None and self.custom_data:  # never mix the user's files with downloaded ones
-            raise UsageError(f"{download.data_folder(self.data_dir)} holds no {remote.name}")
-        self.paths.append(path or download.fetch(remote, self.dataset, data_dir=self.data_dir))
+        path = download.find((remote.name, *other_names), self.dataset, data_dir=self.folder)
+        if path is None and self.custom:  # never mix the user's files with downloaded ones
+            raise UsageError(f"{download.data_folder(self.folder)} holds no {remote.name}")
+        self.paths.append(path or download.fetch(remote, self.dataset, data_dir=self.folder))
         return self.paths[-1]
 
-    def require(self, published: bool, fault: str, name: object) -> None:
-        if not published and not self.custom_data:
+    def require(self, published: bool, name: object, fault: str = "the checksum differs") -> None:
+        if not published and not self.custom:
             raise UsageError(
                 f"{name} is not the published {self.dataset}: {fault}; get it again, or pass "
                 "--custom-data to use it under another name"
             )
         self.differs |= not published
 
-    def require_checksum(self, remote: Remote, path: Path) -> None:
-        self.require(remote.matches(path), "the checksum differs", path)
-
     def require_counts(self, labels: np.ndarray, classes: int, each: int) -> None:
         """For unpacked files, whose checksums nobody has published."""
-        self.require(
-            np.bincount(labels).tolist() == [each] * classes,
-            f"it has {len(labels):,} labels, and should have {each:,} of each of {classes} classes",
-            self.names(),
-        )
+        wanted = f"{each:,} of each of {classes} classes"
+        fault = f"it has {len(labels):,} labels, and should have {wanted}"
+        self.require(np.bincount(labels).tolist() == [each] * classes, self.names(), fault)
 
     def names(self) -> str:
         return " + ".join([str(self.paths[0]), *(path.name for path in self.paths[1:])])
 
 
-def _mnist(source: _Source, split: str) -> tuple[np.ndarray, np.ndarray]:
+def _mnist(files: _Files, split: str) -> tuple[np.ndarray, np.ndarray]:
     arrays = []
-    for kind, parse in ("images-idx3", formats.idx_images), ("labels-idx1", formats.idx_labels):
+    for kind, layout in ("images-idx3", formats.IDX_IMAGES), ("labels-idx1", formats.IDX_LABELS):
         name = f"{'train' if split == 'train' else 't10k'}-{kind}-ubyte"
-        packed, plain = MNIST[name]
         urls = tuple(f"{mirror}{name}.gz" for mirror in MNIST_MIRRORS)
         dotted = name.replace("-idx", ".idx")
         names = [name, f"{name}.gz", dotted, f"{dotted}.gz"]
         names += [f"MNIST/raw/{name}" for name in names]  # where torchvision keeps them
-        path = source.get(Remote(f"{name}.gz", urls, md5=packed), *names)
+        path = files.get(Remote(f"{name}.gz", urls, md5=MNIST[f"{name}.gz"]), *names)
         data = formats.read_bytes(path)
-        arrays.append(parse(data, str(path)))
-        digest = hashlib.md5(data, usedforsecurity=False).hexdigest()
-        source.require(digest == plain, "the checksum differs", path)
-    return arrays[0], arrays[1]
+        arrays.append(layout.parse(data, str(path)))
+        files.require(hashlib.md5(data, usedforsecurity=False).hexdigest() == MNIST[name], path)
+    return arrays[0][:, None], arrays[1]
 
 
-def _cifar10(source: _Source, split: str) -> tuple[np.ndarray, np.ndarray]:
+def _cifar10(files: _Files, split: str) -> tuple[np.ndarray, np.ndarray]:
     stem, each = ("data_batch", 5000) if split == "train" else ("test_batch", 1000)
-    root = download.data_folder(source.data_dir)
+    root = download.data_folder(files.folder)
     for folder in (root / "cifar10", root) if root else ():
         for place in folder / CIFAR10_FOLDER, folder:
-            source.paths = source.paths or sorted(place.glob(f"{stem}*.bin"))
-    if source.paths:
-        parts = [formats.cifar(path.read_bytes(), str(path)) for path in source.paths]
+            files.paths = files.paths or sorted(place.glob(f"{stem}*.bin"))
+    if files.paths:
+        parts = [formats.cifar(path.read_bytes(), str(path)) for path in files.paths]
     else:
-        archive = source.get(CIFAR10)
+        archive = files.get(CIFAR10)
         numbers = [f"_{number}" for number in range(1, 6)] if split == "train" else [""]
         names = [f"{CIFAR10_FOLDER}/{stem}{number}.bin" for number in numbers]
         members = download.read_members(archive, names)
-        source.require_checksum(CIFAR10, archive)
+        files.require(CIFAR10.matches(archive), archive)
         parts = [formats.cifar(members[name], f"{archive}: {name}") for name in names]
     pixels, labels = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-    source.require_counts(labels, 10, each)
+    files.require_counts(labels, 10, each)
     return pixels, labels
 
 
-def _smallnorb(source: _Source, split: str) -> tuple[np.ndarray, np.ndarray]:
+def _smallnorb(files: _Files, split: str) -> tuple[np.ndarray, np.ndarray]:
     stem, *checksums = NORB[split]
-    kinds = ("dat", formats.norb_images), ("cat", formats.norb_labels)
+    kinds = ("dat", formats.NORB_IMAGES), ("cat", formats.NORB_LABELS)
     arrays = []
-    for (kind, parse), sha256 in zip(kinds, checksums, strict=True):
+    for (kind, layout), sha256 in zip(kinds, checksums, strict=True):
         name = f"{stem}-{kind}.mat"
         remote = Remote(f"{name}.gz", (f"{NORB_SITE}{name}.gz",), sha256=sha256)
-        path = source.get(remote, name)
-        arrays.append(parse(formats.read_bytes(path), str(path)))
-        if path.suffix == ".gz":
-            source.require_checksum(remote, path)
-    pixels, labels = arrays
-    source.require_counts(labels, 5, 4860)
-    halved = np.empty((len(pixels), 2, 48, 48), np.uint8)
-    for start in range(0, len(pixels), 512):
-        piece = torch.tensor(pixels[start : start + 512], dtype=torch.float32)
-        halved[start : start + 512] = F.avg_pool2d(piece, 2).round().numpy()
-    return halved, labels
+        path = files.get(remote, name)
+        arrays.append(layout.parse(formats.read_bytes(path), str(path)))
+        files.require(path.suffix != ".gz" or remote.matches(path), path)
+    pairs, labels = arrays
+    files.require_counts(labels, 5, 4860)
+    halved = pairs.reshape(-1, 2, 48, 2, 48, 2).mean((3, 5), np.float32)
+    return halved.round(out=halved).astype(np.uint8), labels
 
 
-def _svhn(source: _Source, split: str) -> tuple[np.ndarray, np.ndarray]:
+def _svhn(files: _Files, split: str) -> tuple[np.ndarray, np.ndarray]:
     name = f"{split}_32x32.mat"
     remote = Remote(name, (SVHN_SITE + name,), sha256=SVHN[split])
-    path = source.get(remote)
+    path = files.get(remote)
     arrays = formats.svhn(path.read_bytes(), str(path))
-    source.require_checksum(remote, path)
+    files.require(remote.matches(path), path)
     return arrays
 
 
-def _affnist(source: _Source, split: str) -> tuple[np.ndarray, np.ndarray]:
-    path = source.get(AFFNIST, "test.mat")
+def _affnist(files: _Files, split: str) -> tuple[np.ndarray, np.ndarray]:
+    path = files.get(AFFNIST, "test.mat")
     if path.suffix == ".zip":
         data = download.read_members(path, ["test.mat"])["test.mat"]
     else:
         data = path.read_bytes()
     pixels, labels = formats.affnist(data, str(path))
     # No checksum is published. The test set is 32 transforms of each of MNIST's test digits.
-    source.require(len(labels) == 320_000, f"it has {len(labels):,} images, not 320,000", path)
+    files.require(len(labels) == 320_000, path, f"it has {len(labels):,} images, not 320,000")
     return pixels, labels
 
 

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fairseq_caps.display import progress
-from fairseq_caps.download import Folder
 from fairseq_caps.errors import UsageError
-from fairseq_caps.vision import batches, checkpoints, datasets, networks
+from fairseq_caps.vision import batches, checkpoints, networks
 from fairseq_caps.vision.checkpoints import Checkpoint
+from fairseq_caps.vision.datasets import Source
 from fairseq_caps.vision.presets import CUSTOM, TASKS, TRANSFER_SETS, Task
 from fairseq_caps.vision.settings import Settings
 
 AFFNIST_COPIES = 32  # of each digit
+_TestSet = tuple[str, Task, batches.Images]  # with its name, and how the images are shown
 
 
 @dataclass(frozen=True)
@@ -27,23 +28,13 @@ class Result:
     interval: tuple[float, float]  # 95%, in percent
 
 
-@dataclass(frozen=True)
-class _TestSet:
-    name: str
-    batches: Iterator[batches.Batch]
-    images: int
-    originals: int  # the independent images that it was made from
-
-
 def evaluate(
     paths: Sequence[Path],
-    *,
-    on: Sequence[str] | None = None,
-    ensemble: bool = False,
-    repeats: int = 1,
-    data_dir: Folder = None,
-    custom_data: bool = False,
-    device: str = "auto",
+    source: Source,
+    device: str,
+    on: Sequence[str] | None,
+    ensemble: bool,
+    repeats: int,
 ) -> list[Result]:
     """One result for each set and model. All models see the same images."""
     chosen = networks.pick_device(device)
@@ -52,14 +43,14 @@ def evaluate(
     if on is None:
         on = ["test"]
         if settings.task == "mnist-placed":
-            on += TRANSFER_SETS if datasets.has_affnist(data_dir) else TRANSFER_SETS[:1]
+            on += TRANSFER_SETS if source.has_affnist() else ["mnist-affine"]
     _check_request(models, on, ensemble, repeats)
-    sets = [_load_set(name, settings, repeats, data_dir, custom_data) for name in dict.fromkeys(on)]
+    sets = [_load_set(name, settings, source) for name in dict.fromkeys(on)]
     for model in models:
         model.network.to(chosen)
         if miss := model.progress.describe_miss(model.settings.stop_at):
             progress.say(f"warning: {model.path} {miss}")
-    return [result for each in sets for result in _measure(models, each, ensemble)]
+    return [result for each in sets for result in _measure(models, each, repeats, ensemble)]
 
 
 def wilson(share: float, count: int) -> tuple[float, float]:
@@ -93,46 +84,39 @@ def _check_request(
         raise UsageError(f"--repeats is for sets that are made on the fly, and {task} is not")
 
 
-def _load_set(
-    name: str, settings: Settings, repeats: int, data_dir: Folder, custom: bool
-) -> _TestSet:
-    task = TASKS[settings.task]
-    dataset = "affnist" if name == "affnist" else task.dataset
-    split = "train" if name == "validation" else "test"
-    images = datasets.load(dataset, split, data_dir=data_dir, custom_data=custom)
+def _load_set(name: str, settings: Settings, source: Source) -> _TestSet:
+    task = TRANSFER_SETS.get(name, TASKS[settings.task])
+    images = source.load(task.dataset, "train" if name == "validation" else "test")
     if name == "validation":
         if images.digest() != settings.data:
             raise UsageError(
-                f"these {dataset} training images are not the ones that the model was trained on, "
-                "so they do not hold its validation images; check --data-dir"
+                f"these {task.dataset} training images are not the ones that the model was trained "
+                "on, so they do not hold its validation images; check --data-dir"
             )
         images = batches.split(images, settings.validation_size)[1]
     label = name if name in TRANSFER_SETS else f"{settings.task} {name}"
-    label += CUSTOM * images.custom
-    count = len(images)
-    if name == "affnist":
-        whole = batches.fixed_batches(Task(dataset, task.size), images)
-        return _TestSet(label, whole, count, math.ceil(count / AFFNIST_COPIES))
-    if name == "mnist-affine":
-        return _TestSet(label, batches.affine_batches(images, repeats), count * repeats, count)
-    return _TestSet(label, batches.fixed_batches(task, images, repeats), count * repeats, count)
+    return label + CUSTOM * images.custom, task, images
 
 
-def _measure(models: Sequence[Checkpoint], data: _TestSet, ensemble: bool) -> Iterator[Result]:
-    errors, done = [0] * (len(models) + 1), 0
-    with progress.task(data.name, data.images) as show:
-        for images, labels, _ in data.batches:
-            found = [networks.scores(model.network, images, labels.shape[1]) for model in models]
+def _measure(
+    models: Sequence[Checkpoint], test_set: _TestSet, repeats: int, ensemble: bool
+) -> Iterator[Result]:
+    name, task, images = test_set
+    repeats = repeats if task.scattered else 1
+    errors, done, total = [0] * (len(models) + 1), 0, len(images) * repeats
+    with progress.task(name, total) as show:
+        for shown, labels, _ in batches.fixed_batches(task, images, repeats):
+            found = [networks.scores(model.network, shown, task.objects) for model in models]
             for index, each in enumerate([*found, sum(found[1:], found[0])]):
                 errors[index] += networks.count_errors(each, labels)
-            show(done := done + len(images))
+            show(done := done + len(shown))
     rows: list[tuple[str, int | None]] = [
         (f"{each.path}{CUSTOM * each.settings.custom_data}", each.progress.step) for each in models
     ]
     if ensemble:
         custom = any(each.settings.custom_data for each in models)
         rows.append((f"ensemble of {len(models)}{CUSTOM * custom}", None))
-    for (name, step), count in zip(rows, errors, strict=False):
-        low, high = wilson(count / data.images, data.originals)
-        percent = 100 * count / data.images
-        yield Result(name, step, data.name, data.images, count, percent, (100 * low, 100 * high))
+    originals = math.ceil(len(images) / (AFFNIST_COPIES if task.dataset == "affnist" else 1))
+    for (model, step), count in zip(rows, errors, strict=False):
+        low, high = wilson(count / total, originals)
+        yield Result(model, step, name, total, count, 100 * count / total, (100 * low, 100 * high))

@@ -1,6 +1,6 @@
 """The paper's figures 3 to 5, from test images."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +9,11 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from fairseq_caps import files
-from fairseq_caps.download import Folder
 from fairseq_caps.errors import UsageError
-from fairseq_caps.vision import batches, checkpoints, datasets, networks
+from fairseq_caps.vision import batches, checkpoints, networks
 from fairseq_caps.vision.batches import Batch
 from fairseq_caps.vision.capsnet import CapsNet
+from fairseq_caps.vision.datasets import Source
 from fairseq_caps.vision.presets import TASKS, Task
 
 SAMPLE = 500  # test images to choose from
@@ -22,15 +22,7 @@ CHANGES = tuple(step / 20 for step in range(-5, 6))
 CELL = 0.56  # inches
 
 
-def draw(
-    paths: Sequence[Path],
-    folder: Path,
-    *,
-    seed: int = 1,
-    data_dir: Folder = None,
-    custom_data: bool = False,
-    device: str = "auto",
-) -> list[Path]:
+def draw(paths: Sequence[Path], folder: Path, source: Source, device: str, seed: int) -> list[Path]:
     """Write the figures that these models can give."""
     files.refuse_file(folder, "--out")
     chosen = networks.pick_device(device)
@@ -40,14 +32,14 @@ def draw(
         network, task = model.network, TASKS[model.settings.task]
         if not isinstance(network, CapsNet) or network.decoder is None:
             raise UsageError(f"{model.path} has no decoder, so there is nothing to draw")
-        images = datasets.load(task.dataset, "test", data_dir=data_dir, custom_data=custom_data)
+        images = source.load(task.dataset, "test")
         sample = images.take(np.random.RandomState(seed).permutation(len(images))[:SAMPLE])
         pieces = list(batches.fixed_batches(task, sample))
         with torch.no_grad():
             network.to(chosen)
             capsules = torch.cat([network(each.images.to(chosen)).capsules for each in pieces])
             batch = Batch(*map(torch.cat, zip(*pieces, strict=True)))
-            for name, make in (_SINGLE if task.objects == 1 else _OVERLAPPING).items():
+            for name, make in _FIGURES[task.objects].items():
                 if (target := folder / f"capsnet-{name}.png") in figures:
                     raise UsageError(f"two of these runs would draw {target}; use one --out each")
                 figures[target] = make(network.cpu(), task, batch, capsules.cpu())
@@ -127,6 +119,7 @@ def _grid(rows: Sequence[Tensor], names: Sequence[str], titles: Sequence[str]) -
     return figure
 
 
-_Maker = Callable[[CapsNet, Task, Batch, Tensor], Figure]
-_SINGLE: dict[str, _Maker] = {"reconstructions": reconstructions, "perturbations": perturbations}
-_OVERLAPPING: dict[str, _Maker] = {"overlaps": overlaps}
+_FIGURES = {  # by the number of objects in an image
+    1: {"reconstructions": reconstructions, "perturbations": perturbations},
+    2: {"overlaps": overlaps},
+}

@@ -1,13 +1,14 @@
-"""Readers of the image sets' files. Images come back as uint8 `(n, channels, height, width)`."""
+"""Readers of the image sets' files. Images come back as uint8 `(n, [channels,] height, width)`."""
 
+import contextlib
 import gzip
 import io
 import math
 import struct
 import warnings
-import zlib
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,27 +17,58 @@ from fairseq_caps.errors import UsageError
 CIFAR_RECORD = 1 + 3 * 32 * 32
 
 
+@contextlib.contextmanager
+def decoding(fault: str) -> Iterator[None]:
+    """Any failure means `fault`: libraries raise another kind for each place a file can end."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    except (MemoryError, UsageError):
+        raise
+    except Exception:
+        raise UsageError(fault) from None
+
+
 def read_bytes(path: Path) -> bytes:
     """The contents, unzipped if they are gzipped, whatever the name says."""
     data = path.read_bytes()
-    if not data.startswith(b"\x1f\x8b"):
-        return data
-    try:
-        return gzip.decompress(data)
-    except (EOFError, OSError, zlib.error):
-        raise UsageError(f"{path} is a truncated or damaged gzip file; get it again") from None
+    with decoding(f"{path} is a truncated or damaged gzip file; get it again"):
+        return gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
 
 
-def idx_images(data: bytes, name: str) -> np.ndarray:
-    count, *sides = _header(data, ">4I", (2051,), name, "an MNIST image file")
-    if sides != [28, 28]:
-        raise UsageError(f"{name} holds images of {sides[0]}x{sides[1]}, not 28x28")
-    return _body(data, 16, "u1", (count, 1, 28, 28), name)
+class ArrayFormat(NamedTuple):
+    """A header of magic numbers and sizes, then the images or the labels."""
+
+    kind: str
+    header: str  # as for `struct`
+    magic: tuple[int, ...]
+    image: tuple[int, ...] = ()  # the shape of each
+    classes: int = 0
+    dtype: str = "u1"
+
+    def parse(self, data: bytes, name: str) -> np.ndarray:
+        start = struct.calcsize(self.header)
+        fields = struct.unpack_from(self.header, data) if len(data) >= start else ()
+        if fields[: len(self.magic)] != self.magic:
+            found = f"it begins with {data[:8]!r}" if data else "it is empty"
+            raise UsageError(f"{name} is not {self.kind}: {found}")
+        shape = fields[len(self.magic) :]
+        if shape[1:] != self.image:
+            raise UsageError(f"{name} holds images of shape {shape[1:]}, not {self.image}")
+        size = start + math.prod(shape) * np.dtype(self.dtype).itemsize
+        if len(data) != size:
+            fault = f"{'truncated' if len(data) < size else 'too long'}: {len(data):,} bytes"
+            raise UsageError(f"{name} is {fault}, and its header says {size:,}")
+        array = np.frombuffer(data, self.dtype, offset=start).reshape(shape)
+        return _labels(array, range(self.classes), name) if self.classes else array
 
 
-def idx_labels(data: bytes, name: str) -> np.ndarray:
-    shape = _header(data, ">2I", (2049,), name, "an MNIST label file")
-    return _labels(_body(data, 8, "u1", shape, name), range(10), name)
+IDX_IMAGES = ArrayFormat("an MNIST image file", ">4I", (2051,), image=(28, 28))
+IDX_LABELS = ArrayFormat("an MNIST label file", ">2I", (2049,), classes=10)
+NORB_IMAGES = ArrayFormat("a smallNORB image (dat) file", "<6I", (0x1E3D4C55, 4), (2, 96, 96))
+# The header has room for three sizes even when there is one dimension.
+NORB_LABELS = ArrayFormat("a smallNORB label (cat) file", "<3I8x", (0x1E3D4C54, 1), (), 5, "<i4")
 
 
 def cifar(data: bytes, name: str) -> tuple[np.ndarray, np.ndarray]:
@@ -47,19 +79,6 @@ def cifar(data: bytes, name: str) -> tuple[np.ndarray, np.ndarray]:
         )
     records = np.frombuffer(data, "u1").reshape(-1, CIFAR_RECORD)
     return records[:, 1:].reshape(-1, 3, 32, 32), _labels(records[:, 0], range(10), name)
-
-
-def norb_images(data: bytes, name: str) -> np.ndarray:
-    count, *rest = _header(data, "<6I", (0x1E3D4C55, 4), name, "a smallNORB image (dat) file")
-    if rest != [2, 96, 96]:
-        raise UsageError(f"{name} holds images of shape {tuple(rest)}, not pairs of 96x96")
-    return _body(data, 24, "u1", (count, *rest), name)
-
-
-def norb_labels(data: bytes, name: str) -> np.ndarray:
-    # The header has room for three sizes even when there is one dimension.
-    count, _, _ = _header(data, "<5I", (0x1E3D4C54, 1), name, "a smallNORB label (cat) file")
-    return _labels(_body(data, 20, "<i4", (count,), name), range(5), name)
 
 
 def svhn(data: bytes, name: str) -> tuple[np.ndarray, np.ndarray]:
@@ -73,32 +92,12 @@ def svhn(data: bytes, name: str) -> tuple[np.ndarray, np.ndarray]:
 
 def affnist(data: bytes, name: str) -> tuple[np.ndarray, np.ndarray]:
     found = _matlab(data, name)
-    try:
+    with decoding(f"{name} is not affNIST: no affNISTdata with image and label_int"):
         record = found["affNISTdata"][0, 0]
         images, labels = record["image"], record["label_int"]
-    except (KeyError, IndexError, ValueError):
-        raise UsageError(
-            f"{name} is not affNIST: no affNISTdata with image and label_int"
-        ) from None
     if images.ndim != 2 or len(images) != 1600:
         raise UsageError(f"{name} holds images of shape {images.shape}, not affNIST's (1600, n)")
     return _pixels(images.T.reshape(-1, 1, 40, 40), name), _labels(labels, range(10), name)
-
-
-def _header(data: bytes, layout: str, magic: tuple[int, ...], name: str, kind: str) -> list[int]:
-    fields = struct.unpack_from(layout, data) if len(data) >= struct.calcsize(layout) else ()
-    if fields[: len(magic)] != magic:
-        start = f"it begins with {data[:8]!r}" if data else "it is empty"
-        raise UsageError(f"{name} is not {kind}: {start}")
-    return list(fields[len(magic) :])
-
-
-def _body(data: bytes, start: int, dtype: str, shape: Any, name: str) -> np.ndarray:
-    wanted = start + math.prod(shape) * np.dtype(dtype).itemsize
-    if len(data) != wanted:
-        fault = "truncated" if len(data) < wanted else "too long"
-        raise UsageError(f"{name} is {fault}: {len(data):,} bytes, and its header says {wanted:,}")
-    return np.frombuffer(data, dtype, offset=start).reshape(shape)
 
 
 def _labels(labels: np.ndarray, known: range, name: str) -> np.ndarray:
@@ -120,11 +119,5 @@ def _pixels(images: np.ndarray, name: str) -> np.ndarray:
 def _matlab(data: bytes, name: str) -> dict[str, Any]:
     import scipy.io
 
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return scipy.io.loadmat(io.BytesIO(data))
-    except MemoryError:
-        raise
-    except Exception:  # scipy raises a different kind for each place where a file can end
-        raise UsageError(f"{name} is truncated, or not a MATLAB file of version 5 to 7") from None
+    with decoding(f"{name} is truncated, or not a MATLAB file of version 5 to 7"):
+        return scipy.io.loadmat(io.BytesIO(data))

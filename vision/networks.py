@@ -1,8 +1,7 @@
 """What training and evaluation need of a model, whichever kind it is."""
 
-import contextlib
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -86,16 +85,6 @@ def count_errors(found: Tensor, labels: Tensor) -> int:
     """How many images' highest scores are not exactly their labels, in either order."""
     best = found.topk(labels.shape[1]).indices
     return int((best.sort().values != labels.sort().values).any(1).sum())
-
-
-@contextlib.contextmanager
-def reporting_out_of_memory() -> Iterator[None]:
-    try:
-        yield
-    except RuntimeError as error:  # on a CPU, torch has no type for it
-        if isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error):
-            raise UsageError("out of memory; lower --batch-size, or the model's sizes") from None
-        raise
 
 
 def pick_device(name: str) -> torch.device:

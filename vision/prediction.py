@@ -1,7 +1,6 @@
 """Users' own image files, made to look like the training images, and classified."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ from PIL import Image, ImageOps
 from scipy import ndimage
 
 from fairseq_caps.errors import UsageError
-from fairseq_caps.vision import batches, checkpoints, networks
+from fairseq_caps.vision import batches, checkpoints, formats, networks
 from fairseq_caps.vision.presets import TASKS, Task
 
 WORKING_SIDE = 1024  # larger images are first shrunk to this
@@ -30,9 +29,7 @@ class Prediction:
     scores: dict[str, float]  # of every class
 
 
-def predict(
-    checkpoint: Path, paths: Sequence[Path], *, ink: str = "auto", device: str = "auto"
-) -> list[Prediction]:
+def predict(checkpoint: Path, paths: Sequence[Path], ink: str, device: str) -> list[Prediction]:
     model = checkpoints.load(checkpoint)
     task = TASKS[model.settings.task]
     if ink != "auto" and task.dataset != "mnist":
@@ -73,19 +70,14 @@ def prepare(path: Path, task: Task, ink: str = "auto") -> np.ndarray:
 
 def _read(path: Path) -> np.ndarray:
     """Upright and opaque, as `(height, width, 3)`."""
-    with open(path, "rb") as file, warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    fault = f"{path} is truncated, or not an image (PNG, JPEG, TIFF, BMP, GIF or WebP)"
+    with open(path, "rb") as file, formats.decoding(fault):
         try:
             image = ImageOps.exif_transpose(Image.open(file))
-            assert image is not None
-            deep = image.mode.startswith(("I", "F"))  # converting these would clip them at 255
-            image = image.convert("F" if deep else "RGBA")
         except Image.DecompressionBombError:
             raise UsageError(f"{path} has too many pixels; shrink it first") from None
-        except (OSError, ValueError, SyntaxError, EOFError):
-            raise UsageError(
-                f"{path} is truncated, or not an image (PNG, JPEG, TIFF, BMP, GIF or WebP)"
-            ) from None
+        deep = image.mode.startswith(("I", "F"))  # converting these would clip them at 255
+        image = image.convert("F" if deep else "RGBA")
     if (factor := math.ceil(max(image.size) / WORKING_SIDE)) > 1:
         image = image.reduce(factor)
     pixels = np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0)

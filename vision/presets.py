@@ -19,6 +19,7 @@ class Task:
     classes: tuple[str, ...] = DIGITS
     objects: int = 1  # in each image
     scattered: bool = False  # evaluation, too, takes any window, by a fixed seed
+    distorted: bool = False  # evaluation takes affine transforms in place of windows
 
 
 TASKS = {
@@ -40,7 +41,10 @@ TASKS = {
     "svhn": Task("svhn", 32, channels=3),
 }
 # What a model of the task `mnist-placed` is also tested on.
-TRANSFER_SETS = ("mnist-affine", "affnist")
+TRANSFER_SETS = {
+    "mnist-affine": Task("mnist", 40, scattered=True, distorted=True),
+    "affnist": Task("affnist", 40),
+}
 
 MULTIMNIST_CNN: dict[str, Any] = {
     "conv_channels": (512, 256),

@@ -8,7 +8,6 @@ The vote of `i` for `j` is `W_ij u_i`. Routing needs the votes only in two sums,
 taken in another order: `Σ_i W_ij (c_ij u_i)` and `u_i · (W_ijᵀ v_j)`.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -40,19 +39,16 @@ def route(inputs: Tensor, weight: Tensor, iterations: int, none_of_the_above: bo
         capsules = squash(sums.transpose(0, 1) / (classes + none_of_the_above))  # (j, b, d)
         logits = None
         for _ in range(iterations - 1):
-            agreement = _Agreement.apply(capsules, inputs, weight)  # (j, b, i)
+            agreement = _SumOverVotes.apply(None, capsules, inputs, weight)  # (j, b, i)
             logits = agreement if logits is None else logits + agreement
-            if none_of_the_above:
-                couplings = F.pad(logits, (0, 0, 0, 0, 0, 1)).softmax(0)[:classes]
-            else:
-                couplings = logits.softmax(0)
-            capsules = squash(_WeightedSum.apply(couplings, inputs, weight))
+            couplings = F.pad(logits, (0, 0, 0, 0, 0, int(none_of_the_above))).softmax(0)[:classes]
+            capsules = squash(_SumOverVotes.apply(couplings, None, inputs, weight))
     return capsules.transpose(0, 1)
 
 
-def _pieces(inputs: Tensor, weight: Tensor) -> Iterator[slice]:
+def _pieces(inputs: Tensor, weight: Tensor) -> list[slice]:
     step = max(1, PIECE // max(1, inputs.numel())) if inputs.is_cpu else len(weight)
-    return (slice(start, start + step) for start in range(0, len(weight), step))
+    return [slice(start, start + step) for start in range(0, len(weight), step)]
 
 
 def _scale(couplings: Tensor, inputs: Tensor) -> Tensor:
@@ -65,50 +61,37 @@ def _pull_back(capsules: Tensor, weight: Tensor) -> Tensor:
     return (capsules @ weight.flatten(2)).unflatten(2, weight.shape[2:])
 
 
-def _add_scaled(total: Tensor, couplings: Tensor, pulled: Tensor) -> None:
-    for coupling, pull in zip(couplings, pulled, strict=True):
-        total.addcmul_(coupling[:, None], pull)
+class _SumOverVotes(torch.autograd.Function):
+    """The derivative of `Σ_ij c_ij v_j · W_ij u_i` by whichever of `c` and `v` is None.
 
+    By the capsules `v`, it is the votes' weighted sum; by the couplings `c`, their agreement. In
+    the backward pass the result's gradient takes the empty place, so one rule serves both.
+    """
 
-class _WeightedSum(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, couplings: Tensor, inputs: Tensor, weight: Tensor) -> Tensor:
-        ctx.save_for_backward(couplings, inputs, weight)
+    def forward(ctx: Any, couplings: Any, capsules: Any, inputs: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(couplings, capsules, inputs, weight)
         pieces = _pieces(inputs, weight)
-        return torch.cat([_scale(couplings[j], inputs) @ weight[j].flatten(2).mT for j in pieces])
+        if couplings is None:
+            sums = [_pull_back(capsules[j], weight[j]).mul_(inputs).sum(2) for j in pieces]
+        else:
+            sums = [_scale(couplings[j], inputs) @ weight[j].flatten(2).mT for j in pieces]
+        return torch.cat(sums)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
-        couplings, inputs, weight = ctx.saved_tensors
-        grad_couplings, grad_inputs = torch.empty_like(couplings), torch.zeros_like(inputs)
-        grad_weight = weight.new_empty(weight.shape)
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        *given, inputs, weight = ctx.saved_tensors
+        couplings, capsules = (grad if each is None else each for each in given)
+        grad_couplings, grad_capsules = (g if g is None else torch.empty_like(g) for g in given)
+        grad_inputs, grad_weight = torch.zeros_like(inputs), weight.new_empty(weight.shape)
         for j in _pieces(inputs, weight):
-            torch.bmm(grad[j].mT, _scale(couplings[j], inputs), out=grad_weight[j].flatten(2))
-            pulled = _pull_back(grad[j], weight[j])
-            _add_scaled(grad_inputs, couplings[j], pulled)
-            torch.sum(pulled.mul_(inputs), 2, out=grad_couplings[j])
-        return grad_couplings, grad_inputs, grad_weight
-
-
-class _Agreement(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, capsules: Tensor, inputs: Tensor, weight: Tensor) -> Tensor:
-        ctx.save_for_backward(capsules, inputs, weight)
-        agreement = inputs.new_empty(len(weight), len(inputs), inputs.shape[2])
-        for j in _pieces(inputs, weight):
-            torch.sum(_pull_back(capsules[j], weight[j]).mul_(inputs), 2, out=agreement[j])
-        return agreement
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
-        capsules, inputs, weight = ctx.saved_tensors
-        grad_capsules, grad_inputs = torch.empty_like(capsules), torch.zeros_like(inputs)
-        grad_weight = weight.new_empty(weight.shape)
-        for j in _pieces(inputs, weight):
-            scaled = _scale(grad[j], inputs)
-            grad_capsules[j] = scaled @ weight[j].flatten(2).mT
+            scaled, pulled = _scale(couplings[j], inputs), _pull_back(capsules[j], weight[j])
             torch.bmm(capsules[j].mT, scaled, out=grad_weight[j].flatten(2))
-            _add_scaled(grad_inputs, grad[j], _pull_back(capsules[j], weight[j]))
-        return grad_capsules, grad_inputs, grad_weight
+            for coupling, pull in zip(couplings[j], pulled, strict=True):
+                grad_inputs.addcmul_(coupling[:, None], pull)
+            if grad_couplings is not None:
+                torch.sum(pulled.mul_(inputs), 2, out=grad_couplings[j])
+            if grad_capsules is not None:
+                grad_capsules[j] = scaled @ weight[j].flatten(2).mT
+        return grad_couplings, grad_capsules, grad_inputs, grad_weight

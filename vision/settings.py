@@ -7,7 +7,7 @@ from typing import Any
 
 from fairseq_caps.errors import UsageError
 from fairseq_caps.vision import networks
-from fairseq_caps.vision.images import Images
+from fairseq_caps.vision.batches import Images
 from fairseq_caps.vision.presets import PRESETS, TASKS
 
 VALIDATION_SIZE = 5000

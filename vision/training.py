@@ -12,11 +12,11 @@ import torch
 
 from fairseq_caps import files
 from fairseq_caps.display.progress import task
-from fairseq_caps.download import Folder
 from fairseq_caps.errors import UsageError
-from fairseq_caps.vision import batches, checkpoints, datasets, networks
+from fairseq_caps.vision import batches, checkpoints, networks
+from fairseq_caps.vision.batches import Images
 from fairseq_caps.vision.checkpoints import BEST, LAST, Progress, Validation, accuracy_percent
-from fairseq_caps.vision.images import Images
+from fairseq_caps.vision.datasets import Source
 from fairseq_caps.vision.presets import PRESETS, TASKS
 from fairseq_caps.vision.settings import Settings
 
@@ -26,23 +26,21 @@ SAVE_SECONDS = 120.0
 
 @contextlib.contextmanager
 def open_run(
-    folder: Path,
-    preset: str,
-    *,
-    data_dir: Folder = None,
-    custom_data: bool = False,
-    device: str = "auto",
-    **changes: Any,
+    folder: Path, preset: str, source: Source, device: str, **changes: Any
 ) -> Iterator["Run"]:
     """The new or stopped run in `folder`, locked. `changes` go to `Settings.from_preset`."""
     files.refuse_file(folder, "--out")
     chosen = networks.pick_device(device)
-    dataset = TASKS[changes.get("task", PRESETS[preset].task)].dataset
-    images = datasets.load(dataset, "train", data_dir=data_dir, custom_data=custom_data)
+    images = source.load(TASKS[changes.get("task", PRESETS[preset].task)].dataset, "train")
     settings = Settings.from_preset(preset, images, **changes)
     folder.mkdir(parents=True, exist_ok=True)
-    with files.exclusive(folder), networks.reporting_out_of_memory():
-        yield Run(folder, settings, images, chosen)
+    try:
+        with files.exclusive(folder):
+            yield Run(folder, settings, images, chosen)
+    except RuntimeError as error:  # on a CPU, torch has no type for it
+        if isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+            raise UsageError("out of memory; lower --batch-size, or the model's sizes") from None
+        raise
 
 
 class Run:

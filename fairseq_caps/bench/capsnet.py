@@ -17,15 +17,16 @@ def measure(spec: Benchmark) -> list[Measurement]:
     first, second = copy.deepcopy((models["tuned"].conv, models["tuned"].primary))
     convolutions = nn.Sequential(first, nn.ReLU(inplace=True), second)  # channels last, as there
     labels = torch.randint(10, (spec.images,), device=spec.device)
+    precision = torch.autocast(spec.device, torch.float16, enabled=spec.fp16)
 
     def stock(images: Tensor) -> None:
-        with _precision(spec):
+        with precision:
             maps = convolutions(images)
         # Any tensor of the right shape will do for the output's gradient.
         torch.autograd.grad(maps, list(convolutions.parameters()), maps.detach())
 
     def step(model: CapsNet, images: Tensor) -> None:
-        with _precision(spec):
+        with precision:
             lengths, _, drawn = model(images, labels)
             error = (drawn - images).square().sum() / len(images)
             loss = margin_loss(lengths, labels) + 0.0005 * error
@@ -37,7 +38,3 @@ def measure(spec: Benchmark) -> list[Measurement]:
         list(torch.rand(spec.rounds + 1, spec.images, 1, 28, 28, device=spec.device)),
         device=spec.device,
     )
-
-
-def _precision(spec: Benchmark) -> torch.autocast:
-    return torch.autocast(spec.device, torch.float16, enabled=spec.fp16)

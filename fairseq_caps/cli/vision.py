@@ -19,7 +19,6 @@ VALIDATION = (
     "step {step:,} (epoch {epoch:.2f}): training loss {training_loss:.4f}, "
     "validation error {error_percent:.2f}% ({errors:,} of {images:,})"
 )
-DATA_OPTIONS = ("data_dir", "custom_data", "device")
 TRAINING_OPTIONS = (
     *("task", "model", "seed", "steps", "epochs", "batch_size", "lr", "schedule", "warmup"),
     *("reconstruction_weight", "validation_size", "validate_every", "stop_at"),
@@ -175,10 +174,11 @@ def _train(args: Namespace) -> None:
     if network and args.model == "cnn":
         raise UsageError(f"{_flag(next(iter(network)))} is for the CapsNet, not --model cnn")
 
-    from fairseq_caps.vision import networks, training
+    from fairseq_caps.vision import datasets, networks, training
 
-    options = _given(args, *TRAINING_OPTIONS, *DATA_OPTIONS)
-    with training.open_run(args.out, args.preset, network=network, **options) as run:
+    source = datasets.Source(args.data_dir, args.custom_data)
+    changes = {"network": network, **_given(args, *TRAINING_OPTIONS)}
+    with training.open_run(args.out, args.preset, source, args.device, **changes) as run:
         settings = run.settings
         print(
             f"{settings.model} of {networks.count_parameters(run.network):,} parameters on "
@@ -198,9 +198,11 @@ def _train(args: Namespace) -> None:
 
 def _evaluate(args: Namespace) -> None:
     """Measure the error of models, or of their ensemble, on the test set."""
+    from fairseq_caps.vision.datasets import Source
     from fairseq_caps.vision.evaluation import evaluate
 
-    results = evaluate(args.runs, **_given(args, "on", "ensemble", "repeats", *DATA_OPTIONS))
+    source = Source(args.data_dir, args.custom_data)
+    results = evaluate(args.runs, source, args.device, args.on, args.ensemble, args.repeats)
     rows = []
     for each in results:
         step = "" if each.step is None else f"{each.step:,}"
@@ -216,7 +218,7 @@ def _predict(args: Namespace) -> None:
     """Classify your own image files."""
     from fairseq_caps.vision.prediction import predict
 
-    results = predict(args.checkpoint, args.images, ink=args.ink, device=args.device)
+    results = predict(args.checkpoint, args.images, args.ink, args.device)
     rows = []
     for each in results:
         scores = " ".join(f"{each.scores[name]:.3f}" for name in each.classes)
@@ -227,9 +229,10 @@ def _predict(args: Namespace) -> None:
 
 def _figures(args: Namespace) -> None:
     """Draw reconstructions and perturbations, or for a MultiMNIST model, digits pulled apart."""
-    from fairseq_caps.vision.figures import draw
+    from fairseq_caps.vision import datasets, figures
 
-    print(*draw(args.runs, args.out, **_given(args, "seed", *DATA_OPTIONS)), sep="\n")
+    source = datasets.Source(args.data_dir, args.custom_data)
+    print(*figures.draw(args.runs, args.out, source, args.device, args.seed), sep="\n")
 
 
 def _json(results: list[Any]) -> str:

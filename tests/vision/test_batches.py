@@ -4,8 +4,8 @@ import torch
 
 from fairseq_caps.errors import UsageError
 from fairseq_caps.vision import batches
-from fairseq_caps.vision.images import Images
-from fairseq_caps.vision.presets import TASKS
+from fairseq_caps.vision.batches import Images
+from fairseq_caps.vision.presets import TASKS, TRANSFER_SETS
 
 
 def dots(count, side=28):
@@ -79,7 +79,8 @@ def test_more_repeats_extend_a_test_set():
 def test_affine_transforms_stay_in_their_ranges_and_keep_the_ink_in_view():
     pixels = np.zeros((300, 1, 28, 28), np.uint8)
     pixels[:, 0, 4:24, 12:16] = 255
-    images = joined(batches.affine_batches(Images(pixels, np.zeros(300, int)))).images[:, 0]
+    bars = Images(pixels, np.zeros(300, int))
+    images = joined(batches.fixed_batches(TRANSFER_SETS["mnist-affine"], bars)).images[:, 0]
     mass = images.sum((1, 2))
     assert 0.8**2 - 0.03 < mass.min() / 80 < 0.75
     assert 1.3 < mass.max() / 80 < 1.2**2 + 0.03

@@ -8,8 +8,8 @@ import torch
 
 from fairseq_caps.errors import UsageError
 from fairseq_caps.vision import batches, checkpoints, load_model
-from fairseq_caps.vision.images import Images
-from fairseq_caps.vision.presets import PRESETS, TASKS
+from fairseq_caps.vision.batches import Images
+from fairseq_caps.vision.presets import PRESETS, TASKS, TRANSFER_SETS
 
 FORMAT1 = pathlib.Path(__file__).parents[1] / "fixtures" / "vision1"
 EXPECTED = FORMAT1 / "expected.json"
@@ -33,7 +33,7 @@ def fixed_sets():
         name: batches.fixed_batches(TASKS[name], stripes())
         for name in ("multimnist", "mnist-placed")
     }
-    sets["mnist-affine"] = batches.affine_batches(stripes())
+    sets["mnist-affine"] = batches.fixed_batches(TRANSFER_SETS["mnist-affine"], stripes())
     images = {name: next(each).images for name, each in sets.items()}
     moments = {
         name: each.mean((0, 1, 3))[::6] + each.mean((0, 1, 2))[::6] for name, each in images.items()

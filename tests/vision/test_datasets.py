@@ -24,7 +24,7 @@ TEST_FILES = [
 
 
 def load(dataset, folder, split="test"):
-    return datasets.load(dataset, split, data_dir=folder, custom_data=True)
+    return datasets.Source(folder, custom=True).load(dataset, split)
 
 
 def noise(*shape):
@@ -61,6 +61,12 @@ def test_cifar_loose_or_in_its_archive(write, tmp_path, packed):
     assert found.labels.tolist() == [9, 8, 7, 6, 5]
 
 
+def test_an_image_of_another_size_is_refused(write, tmp_path):
+    write.mnist(tmp_path, "t10k", noise(3, 28, 27), np.array([7, 0, 9]))
+    with pytest.raises(UsageError, match=r"shape \(28, 27\), not \(28, 28\)"):
+        load("mnist", tmp_path)
+
+
 def test_svhn_calls_zero_ten(write, tmp_path):
     photos = noise(32, 32, 3, 2)
     (tmp_path / "test_32x32.mat").write_bytes(write.matlab(X=photos, y=[[10], [3]]))
@@ -85,12 +91,12 @@ def test_affnist_has_an_image_in_each_column(write, tmp_path, packed, dtype):
     digits = noise(3, 40, 40)
     columns = np.stack([digit.ravel() for digit in digits], 1).astype(dtype)
     content = write.matlab(affNISTdata={"image": columns, "label_int": [[5, 0, 1]]})
-    assert not datasets.has_affnist(tmp_path)
+    assert not datasets.Source(tmp_path).has_affnist()
     if packed:
         write.archive(tmp_path / "test.mat.zip", {"test.mat": content})
     else:
         (tmp_path / "test.mat").write_bytes(content)
-    assert datasets.has_affnist(tmp_path)
+    assert datasets.Source(tmp_path).has_affnist()
     found = load("affnist", tmp_path)
     assert np.array_equal(found.pixels[:, 0], digits)
     assert found.labels.tolist() == [5, 0, 1]
@@ -111,7 +117,7 @@ def test_a_damaged_file_is_named_in_one_line(data, tmp_path, dataset, name):
 @pytest.mark.parametrize("dataset", ["mnist", "cifar10", "svhn", "smallnorb"])
 def test_other_images_do_not_pass_for_the_published_ones(data, dataset):
     with pytest.raises(UsageError, match=f"not the published {dataset}.*--custom-data"):
-        datasets.load(dataset, "test", data_dir=data)
+        datasets.Source(data).load(dataset, "test")
     assert load(dataset, data).custom
 
 
@@ -151,15 +157,13 @@ def site(tmp_path):
 def test_mnist_is_downloaded_once_from_the_first_mirror_that_has_it(write, site, monkeypatch):
     folder, address = site
     write.mnist(folder, "t10k", noise(3, 28, 28), np.array([7, 0, 9]), packed=True)
-    packed = {path.stem: path.read_bytes() for path in folder.iterdir()}
-    checksums = {
-        name: [hashlib.md5(each).hexdigest() for each in (content, gzip.decompress(content))]
-        for name, content in packed.items()
-    }
+    contents = {path.name: path.read_bytes() for path in folder.iterdir()}
+    contents |= {name.removesuffix(".gz"): gzip.decompress(each) for name, each in contents.items()}
+    checksums = {name: hashlib.md5(each).hexdigest() for name, each in contents.items()}
     monkeypatch.setattr(datasets, "MNIST", checksums)
     monkeypatch.setattr(datasets, "MNIST_MIRRORS", (f"{address}gone/", address))
     for _ in range(2):
-        found = datasets.load("mnist", "test")
+        found = datasets.Source().load("mnist", "test")
         assert (found.labels.tolist(), found.custom) == ([7, 0, 9], False)
         shutil.rmtree(folder, ignore_errors=True)
 
@@ -176,14 +180,15 @@ def test_cifar_is_read_from_its_downloaded_archive(write, site, monkeypatch):
     monkeypatch.setattr(
         datasets, "CIFAR10", Remote(archive.name, (address + archive.name,), digest)
     )
-    found = datasets.load("cifar10", "test")
+    found = datasets.Source().load("cifar10", "test")
     assert (found.labels.tolist(), found.custom) == (labels.tolist(), False)
 
 
 def test_the_real_files(shared_data):
-    mnist = datasets.load("mnist", "test", data_dir=shared_data)
+    mnist = datasets.Source(shared_data).load("mnist", "test")
     assert (len(mnist), mnist.labels[:5].tolist(), mnist.custom) == (10_000, [7, 2, 1, 0, 4], False)
     cifar = load("cifar10", shared_data / "cifar10_slice")
     assert (len(cifar), cifar.labels[:4].tolist(), cifar.custom) == (1000, [3, 8, 8, 0], True)
     (path,) = (shared_data / "smallnorb").glob("*-cat.mat")
-    assert np.bincount(formats.norb_labels(path.read_bytes(), path.name)).tolist() == [4860] * 5
+    labels = formats.NORB_LABELS.parse(path.read_bytes(), path.name)
+    assert np.bincount(labels).tolist() == [4860] * 5

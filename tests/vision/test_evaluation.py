@@ -19,7 +19,7 @@ def test_an_ensemble_sums_the_lengths(vision, data, tmp_path):
     runs = [tmp_path / str(seed) for seed in range(3)]
     for run in runs:
         vision.train(run, "--no-reconstruction --steps 8 --lr 0.02 --seed", run.name)
-    test = datasets.load("mnist", "test", data_dir=data, custom_data=True)
+    test = datasets.Source(data, custom=True).load("mnist", "test")
     lengths = [load_model(run)(torch.tensor(test.pixels) / 255).lengths for run in runs]
     wanted = [(each.argmax(1).numpy() != test.labels).sum() for each in [*lengths, sum(lengths)]]
     assert [row["errors"] for row in vision.json("eval", *runs, "--ensemble")] == wanted

@@ -65,7 +65,7 @@ def test_the_ink_can_be_named(write, tmp_path):
 
 
 def test_real_digits_come_through_almost_unchanged(shared_data, tmp_path):
-    for digit in datasets.load("mnist", "test", data_dir=shared_data).pixels[:30, 0]:
+    for digit in datasets.Source(shared_data).load("mnist", "test").pixels[:30, 0]:
         Image.fromarray(255 - digit).save(path := tmp_path / "digit.png")
         found = prediction.prepare(path, TASKS["mnist"])
         assert np.corrcoef(found.ravel(), digit.ravel())[0, 1] > 0.9
@@ -75,7 +75,7 @@ def test_real_digits_come_through_almost_unchanged(shared_data, tmp_path):
 @pytest.mark.slow
 def test_a_test_image_in_a_file_gets_the_scores_of_evaluation(task, vision, data, tmp_path):
     vision.train(tmp_path, "--no-reconstruction --task", task)
-    images = datasets.load(TASKS[task].dataset, "test", data_dir=data, custom_data=True)
+    images = datasets.Source(data, custom=True).load(TASKS[task].dataset, "test")
     shown = next(batches.fixed_batches(TASKS[task], images)).images[:1]
     stored = (shown[0] * 255).byte().numpy() if task == "multimnist" else images.pixels[0]
     planes = [np.moveaxis(stored, 0, 2)] if task == "cifar10" else stored

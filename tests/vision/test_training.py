@@ -144,7 +144,7 @@ def test_running_out_of_memory_is_one_line(vision, tmp_path, monkeypatch):
 
 
 def test_the_schedules(data):
-    images = datasets.load("mnist", "train", data_dir=data, custom_data=True)
+    images = datasets.Source(data, custom=True).load("mnist", "train")
     paper = Settings.from_preset("mnist", images)
     assert (paper.steps, paper.batch_size, paper.reconstruction_weight) == (300_000, 128, 0.0005)
     rates = [paper.learning_rate(step) for step in (0, 4000)]
