@@ -73,7 +73,6 @@ def test_what_cannot_be_measured_or_drawn_is_refused(vision, trained, tmp_path):
             vision(*words)
 
 
-@pytest.mark.slow
 def test_the_three_figures(vision, trained, tmp_path):
     vision.train(tmp_path / "pairs", "--preset multimnist")
     paths = vision("figures", trained, tmp_path / "pairs", "--out", tmp_path / "new").splitlines()

@@ -88,7 +88,6 @@ def test_a_test_image_in_a_file_gets_the_scores_of_evaluation(task, vision, data
     assert len(row["classes"]) == TASKS[task].objects
 
 
-@pytest.mark.slow
 def test_a_file_without_a_digit_is_named(vision, trained, write, tmp_path):
     write.shape(2, (5, 5, 50, 50), (64, 64), 4).save(good := tmp_path / "[red]good.png")
     assert str(good) in vision("predict", trained, good)

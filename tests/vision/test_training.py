@@ -12,8 +12,6 @@ from fairseq_caps.vision import checkpoints, datasets, load_model, networks, tra
 from fairseq_caps.vision.presets import PRESETS, TASKS
 from fairseq_caps.vision.settings import Settings
 
-pytestmark = pytest.mark.slow
-
 
 def assert_same_weights(first, second):
     torch.testing.assert_close(
@@ -33,6 +31,7 @@ def test_it_learns_and_says_what_it_did(trained, vision):
 
 
 @pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.slow
 def test_every_preset_trains_and_is_tested(preset, vision, tmp_path):
     metrics = vision.train(tmp_path, "--preset", preset, "--steps 1")
     network, task = metrics["settings"]["network"], PRESETS[preset].task
@@ -43,6 +42,7 @@ def test_every_preset_trains_and_is_tested(preset, vision, tmp_path):
     assert (test["set"], test["images"]) == (f"{task} test (custom data)", count)
 
 
+@pytest.mark.slow
 def test_training_never_opens_the_test_set(vision, data, tmp_path):
     folder = shutil.copytree(data, tmp_path / "data", ignore=shutil.ignore_patterns("t10k*"))
     assert vision.train(tmp_path / "run", "--data-dir", folder)["finished"]
@@ -52,6 +52,7 @@ def test_training_never_opens_the_test_set(vision, data, tmp_path):
     "model",
     ["--task multimnist --conv-channels 4 --primary-types 1 --no-reconstruction", "--model cnn"],
 )
+@pytest.mark.slow
 def test_a_run_that_dies_at_any_write_ends_as_an_unbroken_one(model, vision, tmp_path, monkeypatch):
     monkeypatch.setattr(training, "SAVE_SECONDS", 0)
     flags = f"--preset narrow {model} --steps 3 --validate-every 2 --batch-size 2 --out"
@@ -100,6 +101,7 @@ def test_a_run_goes_on_only_with_its_own_settings_and_images(vision, write, tmp_
     assert (run / "last.pt").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_an_exponential_run_can_be_lengthened_and_a_cosine_one_cannot(vision, tmp_path):
     vision.train(tmp_path / "a")
     for name in "ab":
@@ -110,6 +112,7 @@ def test_an_exponential_run_can_be_lengthened_and_a_cosine_one_cannot(vision, tm
         vision.train(tmp_path / "c", "--schedule cosine --steps 4")
 
 
+@pytest.mark.slow
 def test_seeds_differ_and_share_one_validation_split(vision, tmp_path):
     runs = [tmp_path / "1", tmp_path / "2"]
     for run in runs:
@@ -118,6 +121,7 @@ def test_seeds_differ_and_share_one_validation_split(vision, tmp_path):
     assert len(vision.json("eval", *runs, "--on validation")) == 2
 
 
+@pytest.mark.slow
 def test_the_best_validation_is_kept_and_a_good_one_stops_the_run(vision, tmp_path, monkeypatch):
     errors = iter([9, 3, 7, 9, 3, 7])
     monkeypatch.setattr(networks, "count_errors", lambda *_: next(errors))
@@ -129,6 +133,7 @@ def test_the_best_validation_is_kept_and_a_good_one_stops_the_run(vision, tmp_pa
     assert vision.train(tmp_path / "b", flags, "--stop-at 90")["step"] == 3
 
 
+@pytest.mark.slow
 def test_a_missed_stop_is_told_by_train_and_eval(data, tmp_path, capsys):
     common = ["--custom-data", "--data-dir", str(data), "--device", "cpu"]
     flags = ["--preset", "narrow", "--steps", "1", "--batch-size", "2", "--stop-at", "99"]
@@ -155,6 +160,7 @@ def test_the_schedules(data):
     assert Settings.from_preset("mnist", images, epochs=2.5, batch_size=10).steps == 27
 
 
+@pytest.mark.slow
 def test_a_diverging_run_stops_with_its_checkpoint_whole(vision, tmp_path):
     with pytest.raises(UsageError, match=r"the loss is (nan|inf) at step 2.*--lr"):
         vision.train(tmp_path, "--lr 1e30")

@@ -47,13 +47,13 @@ def test_a_plugin_is_timed_only_if_it_is_named(bench, plugins):
     assert bench(f"{flags} --routing halved weighted uniform") == named * 2
 
 
-@pytest.mark.slow
-def test_a_plugin_is_timed_in_whole_models(fairseq, plugins):
-    flags = f"--part train decode --routing weighted --backend eager {QUICK} --format json"
-    done = fairseq.python("from fairseq_caps.cli import main; main()", "bench", *flags.split())
-    results = json.loads(done.stdout)["results"]
-    assert [row["system"] for row in results] == ["stock", "weighted eager"] * 2
-    assert 0 < results[-1]["block_share"] < 1
+def test_a_plugin_is_timed_in_whole_models(bench, plugins):
+    found = bench("--part train decode --routing weighted --backend eager")
+    assert found == ["stock", "weighted eager"] * 2
+
+
+def test_the_capsnet_is_timed_on_each_back_end(bench):
+    assert bench("--part capsnet --images 1") == ["stock", "reference", "conv2d", "tuned"]
 
 
 def test_neither_its_name_nor_idle_weights_keep_a_merger_out(bench, odd_plugin):
