@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import torch
+import torch.nn.functional as F
 
 from fairseq_caps import download
 from fairseq_caps.download import Folder, Remote
@@ -157,8 +159,11 @@ def _smallnorb(files: _Files, split: str) -> tuple[np.ndarray, np.ndarray]:
         files.require(path.suffix != ".gz" or remote.matches(path), path)
     pairs, labels = arrays
     files.require_counts(labels, 5, 4860)
-    halved = pairs.reshape(-1, 2, 48, 2, 48, 2).mean((3, 5), np.float32)
-    return halved.round(out=halved).astype(np.uint8), labels
+    halved = np.empty((len(pairs), 2, 48, 48), np.uint8)
+    for start in range(0, len(pairs), 512):
+        piece = torch.tensor(pairs[start : start + 512], dtype=torch.float32)
+        halved[start : start + 512] = F.avg_pool2d(piece, 2).round().numpy()
+    return halved, labels
 
 
 def _svhn(files: _Files, split: str) -> tuple[np.ndarray, np.ndarray]:

@@ -41,7 +41,10 @@ def route(inputs: Tensor, weight: Tensor, iterations: int, none_of_the_above: bo
         for _ in range(iterations - 1):
             agreement = _SumOverVotes.apply(None, capsules, inputs, weight)  # (j, b, i)
             logits = agreement if logits is None else logits + agreement
-            couplings = F.pad(logits, (0, 0, 0, 0, 0, int(none_of_the_above))).softmax(0)[:classes]
+            if none_of_the_above:
+                couplings = F.pad(logits, (0, 0, 0, 0, 0, 1)).softmax(0)[:classes]
+            else:
+                couplings = logits.softmax(0)
             capsules = squash(_SumOverVotes.apply(couplings, None, inputs, weight))
     return capsules.transpose(0, 1)
 
@@ -86,12 +89,14 @@ class _SumOverVotes(torch.autograd.Function):
         grad_couplings, grad_capsules = (g if g is None else torch.empty_like(g) for g in given)
         grad_inputs, grad_weight = torch.zeros_like(inputs), weight.new_empty(weight.shape)
         for j in _pieces(inputs, weight):
-            scaled, pulled = _scale(couplings[j], inputs), _pull_back(capsules[j], weight[j])
+            scaled = _scale(couplings[j], inputs)
             torch.bmm(capsules[j].mT, scaled, out=grad_weight[j].flatten(2))
+            if grad_capsules is not None:
+                grad_capsules[j] = scaled @ weight[j].flatten(2).mT
+            del scaled  # so that the next tensor takes its place in the cache
+            pulled = _pull_back(capsules[j], weight[j])
             for coupling, pull in zip(couplings[j], pulled, strict=True):
                 grad_inputs.addcmul_(coupling[:, None], pull)
             if grad_couplings is not None:
                 torch.sum(pulled.mul_(inputs), 2, out=grad_couplings[j])
-            if grad_capsules is not None:
-                grad_capsules[j] = scaled @ weight[j].flatten(2).mT
         return grad_couplings, grad_capsules, grad_inputs, grad_weight
