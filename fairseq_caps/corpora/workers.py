@@ -78,7 +78,7 @@ def mapped(
         yield from (future.result() for future in pending)
 
 
-def mapped_apart(
+def mapped_in_own_processes(
     function: Callable[[Item], Result],
     items: Sequence[Item],
     workers: int,

@@ -106,7 +106,7 @@ def test_killed_worker_is_one_line():
     with pytest.raises(UsageError, match="lack of memory"):
         list(workers.mapped(die, [1, 2], 2))
     with pytest.raises(UsageError, match="lack of memory"):
-        list(workers.mapped_apart(die, [1], 2, lambda: None))
+        list(workers.mapped_in_own_processes(die, [1], 2, lambda: None))
 
 
 @pytest.mark.parametrize("cores", [1, 2])
@@ -116,9 +116,9 @@ def test_long_jobs_end_at_once_on_ctrl_c_or_a_failure(cores):
 
     start, others = time.monotonic(), multiprocessing.active_children()
     with pytest.raises(KeyboardInterrupt):
-        list(workers.mapped_apart(time.sleep, [60, 60], cores, interrupt))
+        list(workers.mapped_in_own_processes(time.sleep, [60, 60], cores, interrupt))
     with pytest.raises(ValueError, match="negative"):
-        list(workers.mapped_apart(time.sleep, [-1, 60], cores, lambda: None))
+        list(workers.mapped_in_own_processes(time.sleep, [-1, 60], cores, lambda: None))
     assert time.monotonic() - start < 30
     assert set(multiprocessing.active_children()) <= set(others)
 

@@ -3,9 +3,12 @@
 To translate it, a model must learn gender, number and case, put the verb second in a main clause
 and last in a subordinate one, and send participles to the end. Many sentences have several right
 translations, of which the reference is one, so no model scores 100.
+
+    python -m fairseq_caps.corpora.known.toy FOLDER
 """
 
 import random
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -135,3 +138,7 @@ def _noun_phrase(rng: random.Random, case: str, plural: bool) -> tuple[str, str]
     adjective, *translations = _common(rng, _ADJECTIVES)
     german = f"{article} {_common(rng, translations)}{ending} {noun}"
     return f"{determiner} {adjective} {row[plural]}", german
+
+
+if __name__ == "__main__":
+    write_corpus(Path(sys.argv[1]))

@@ -30,7 +30,7 @@ def learn_models(tokenized: Path, job: PrepareJob, folder: Path) -> dict[str, in
             else:
                 show(detail="sentencepiece is at work")
 
-        sizes = list(workers.mapped_apart(learn, list(wanted), job.cores, tick))
+        sizes = list(workers.mapped_in_own_processes(learn, list(wanted), job.cores, tick))
     for langs, size in zip(wanted.values(), sizes, strict=True):
         if size < settings.vocab_size:
             job.warn(

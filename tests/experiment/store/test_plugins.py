@@ -13,7 +13,6 @@ import pytest
 from fairseq_caps.cli import main
 from fairseq_caps.experiment import Translator
 
-pytestmark = pytest.mark.usefixtures("registry")
 slow = pytest.mark.slow
 
 SHORT = ("--", "--max-update", "4", "--save-interval-updates", "2", "--log-interval", "1")
@@ -62,11 +61,16 @@ def _trained(tmp_path_factory, tutorial, new_lab):
     return lab
 
 
-@pytest.fixture
-def trained(_trained, tmp_path, registry):
-    """A run of stock, halved and weighted, moved, in a process that has seen neither plugin."""
-    yield type(_trained)(shutil.copytree(_trained.root, tmp_path / "moved"))
+@pytest.fixture(autouse=True)
+def _no_plugin_stays(registry):
+    yield
     forget_plugins(registry)
+
+
+@pytest.fixture
+def trained(_trained, tmp_path):
+    """A run of stock, halved and weighted, moved, in a process that has seen neither plugin."""
+    return type(_trained)(shutil.copytree(_trained.root, tmp_path / "moved"))
 
 
 @slow
@@ -106,11 +110,12 @@ def test_a_changed_plugin_is_refused_and_its_copy_stays(trained):
 
 
 @slow
-def test_a_changed_copy_is_neither_run_nor_overwritten(trained):
+def test_a_changed_copy_is_neither_run_nor_overwritten(trained, registry):
     copy = trained.out / "plugins" / "mine.py"
     copy.write_text("# my only draft")
     words = ("--seeds", "2", "--systems", "halved", *SHORT)
     assert "is not the plugin that the run copied" in trained.refused(*words)
+    forget_plugins(registry)
     with pytest.raises(ValueError, match="is not the plugin that the run copied"):
         Translator(trained.out, system="halved", trust_plugins=True)
     assert copy.read_text() == "# my only draft"
@@ -181,12 +186,12 @@ def test_inspect_takes_the_merger_with_couplings_and_names_the_rest(trained, cap
     (found,) = trained.report()["inspections"]
     assert found["system"] == "weighted"
     assert [len(row) for row in found["positions"]["ED1"]["mean_coupling"]] == [2] * 4
-    assert found["uniform_loss"]["delta"] != 0
+    assert found["uniform_loss"]["change"] != 0
 
 
-def test_a_stored_recipe_cannot_run_code_through_fairseqs_overrides(tmp_path):
-    folder = shutil.copytree(Path(__file__).parents[2] / "fixtures" / "run1", tmp_path / "run")
-    (record,) = folder.rglob("run.json")
+@slow
+def test_a_stored_recipe_cannot_run_code_through_fairseqs_overrides(finished, tmp_path):
+    record = finished.out / "run.json"
     stored = json.loads(record.read_text())
     stored["recipe"]["decode"]["flags"] = f"--model-overrides \"open('{tmp_path}/ran', 'w')\""
     record.write_text(json.dumps(stored))
