@@ -24,6 +24,7 @@ def count(model):
         ("tiny", 4, 128, 256, 4, 0.3),
     ],
 )
+@pytest.mark.slow
 def test_sizes(build, size, layers, width, ffn, heads, dropout):
     model = build(f"--arch caps_transformer_{size}", as_command=True)
     for stack in (model.encoder, model.decoder):

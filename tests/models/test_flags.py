@@ -50,6 +50,7 @@ def test_a_wrong_value_is_named_with_what_is_allowed(parse, flag, value, allowed
     assert allowed in str(raised.value)
 
 
+@pytest.mark.slow
 def test_a_wrong_value_ends_the_command_with_one_line(fairseq):
     done = fairseq("train", "data --arch caps_transformer_base --caps-positions Dec7", check=False)
     assert done.returncode == 1

@@ -17,6 +17,8 @@ from fairseq_caps.models.recording import mergers_of
 from fairseq_caps.models.stock import Stock, build_without_data
 from fairseq_caps.routing.registry import merger_named
 
+pytestmark = pytest.mark.slow
+
 PRE_NORM = "--encoder-normalize-before --decoder-normalize-before"
 
 

@@ -30,6 +30,7 @@ def test_batches_hold_every_sentence_once_and_keep_their_limits(count, vectorise
             assert max_tokens is None or len(batch) * sizes[batch].max() <= max_tokens
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", ["transformer", "caps_transformer_tiny --caps-backend eager"])
 def test_no_command_drops_a_sentence(fairseq, data_bin, tmp_path, arch):
     # With room for a whole split in one batch, the remainder after the eights is the last batch.
@@ -59,6 +60,7 @@ def test_numpy_values_load_safely(tmp_path):
     assert [value.tolist() for value in loaded] == [[0, 1, 2], 0.5, [0, 0]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "code",
     [
@@ -81,6 +83,7 @@ print(*sorted(name for name in fairseq.models.ARCH_MODEL_REGISTRY if "caps" in n
     assert last == "caps_transformer_base caps_transformer_big caps_transformer_tiny"
 
 
+@pytest.mark.slow
 def test_importing_the_plugin_leaves_logging_alone(fairseq):
     code = "import logging, fairseq_caps.models; print(logging.root.level, logging.root.handlers)"
     done = fairseq.python(code)

@@ -80,6 +80,7 @@ def test_the_environment_overrides_the_back_end(monkeypatch):
     assert CapsuleBlock(24, 4, backend="compiled").backend == "reference"
 
 
+@pytest.mark.slow
 def test_it_needs_no_fairseq(fairseq):
     code = """
 import sys

@@ -12,7 +12,7 @@ from fairseq_caps.routing import CapsuleBlock
 from fairseq_caps.routing.kernels import chunked, compiler
 
 needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="no C++ compiler")
-COMPILED = pytest.param("compiled", marks=needs_compiler)
+COMPILED = pytest.param("compiled", marks=[needs_compiler, pytest.mark.slow])
 
 
 @pytest.fixture(autouse=True)
@@ -64,6 +64,7 @@ def test_eager_equals_reference(routing, temperature, iterations, tokens, device
     assert_equals_reference(block.to(batch), batch, 1e-8)
 
 
+@pytest.mark.slow
 @needs_compiler
 @pytest.mark.parametrize("routing", ["em", "dynamic"])
 def test_tuned_equals_reference_and_compiles_once_for_all_shapes(routing, device):
@@ -134,6 +135,7 @@ def test_a_compiled_kernel_that_is_wrong_is_not_used(monkeypatch, caplog):
     compiler._gave_up = False
 
 
+@pytest.mark.slow
 def test_without_a_compiler_it_says_so_once_and_goes_on(fairseq, tmp_path):
     code = """
 import torch
