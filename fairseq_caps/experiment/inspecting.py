@@ -28,9 +28,10 @@ def of_checkpoint(path: Path, data: Path, out: Path, sentence: str | None, *, cp
 def of_run(run: Run, chosen: list[Training], sentence: str | None, cpu: bool, trust: bool) -> str:
     """Inspect each of these models that has couplings, and write the report again."""
     left_out = {one: reason for one in chosen if (reason := _why_left_out(one, trust))}
+    reasons = dict.fromkeys(left_out.values())
     if not (routed := [one for one in chosen if one not in left_out]):
-        raise UsageError(f"there is no routing to inspect: {'; '.join(left_out.values())}")
-    for reason in left_out.values():
+        raise UsageError(f"there is no routing to inspect: {'; '.join(reasons)}")
+    for reason in reasons:
         say(f"left out: {reason}")
     data = run.open_data()
     found: dict[str, list[stored.Inspection]] = {}
@@ -50,7 +51,7 @@ def _why_left_out(training: Training, trust: bool) -> str | None:
     if not training.model.is_file():
         raise UsageError(f"{training.model} is missing")
     reason = why_not_inspectable(training.model)
-    return reason and f"{training} {reason}"
+    return reason and f"{training.system} {reason}"
 
 
 def _inspect(

@@ -96,7 +96,7 @@ def test_training_logs_the_entropy_and_the_report_warns_of_the_extremes(finished
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        ("RUN --system stock", "stock seed 1 has no capsule block"),
+        ("RUN --system stock", "stock has no capsule block"),
         ("RUN --seed 9", "has no such model"),
         ("RUN --out OUT", "--out goes with a checkpoint"),
         ("RUN --sentence LONG", "the model takes 1 to 95"),

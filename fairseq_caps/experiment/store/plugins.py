@@ -99,8 +99,8 @@ def import_for(training: Training, *, trusted: bool) -> None:
         return
     if not trusted:
         raise UntrustedPluginError(
-            f"{training} needs {', '.join(used)} in {training.root / FOLDER}, which is code; if "
-            "you trust it, add --trust-plugins (in Python, trust_plugins=True)"
+            f"{training.system} needs {', '.join(used)} in {training.root / FOLDER}, which is "
+            "code; if you trust it, add --trust-plugins (in Python, trust_plugins=True)"
         )
     import_plugins(verified(training.root, used))
 
