@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import fairseq_caps
-from fairseq_caps.corpora.known.toy import sentence_pairs
+from fairseq_caps.corpora.toy import sentence_pairs
 
 SMALL = (
     "--encoder-layers 2 --decoder-layers 2 --encoder-embed-dim 24 --encoder-ffn-embed-dim 32 "

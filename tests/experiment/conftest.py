@@ -7,7 +7,7 @@ import filelock
 import pytest
 
 from fairseq_caps.cli import main
-from fairseq_caps.corpora.known.toy import sentence_pairs
+from fairseq_caps.corpora.toy import sentence_pairs
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.launch import process
 

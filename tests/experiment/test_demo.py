@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from fairseq_caps.corpora.known import toy
+from fairseq_caps.corpora import toy
 from fairseq_caps.experiment.store import recipe_files
 
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from fairseq_caps.corpora.known import toy
+from fairseq_caps.corpora import toy
 from fairseq_caps.corpora.settings import flag
 from fairseq_caps.experiment.launch import commands
 from fairseq_caps.experiment.launch.process import Command

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_caps import corpora
-from fairseq_caps.corpora import Prepared, known, options
+from fairseq_caps.corpora import Prepared, known, options, toy
 from fairseq_caps.corpora.folder import PreparedOtherwiseError
-from fairseq_caps.corpora.known import toy
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.spec.setup import Setup
 from fairseq_caps.experiment.store.copying import link_or_copy

@@ -4,7 +4,7 @@ To translate it, a model must learn gender, number and case, put the verb second
 and last in a subordinate one, and send participles to the end. Many sentences have several right
 translations, of which the reference is one, so no model scores 100.
 
-    python -m fairseq_caps.corpora.known.toy FOLDER
+    python -m fairseq_caps.corpora.toy FOLDER
 """
 
 import random
