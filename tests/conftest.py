@@ -37,8 +37,7 @@ def registry():
     yield registry
     registry._mergers = before
     registry._import_files.cache_clear()
-    for name in [name for name in sys.modules if name.startswith("fairseq_caps_plugin_")]:
-        del sys.modules[name]
+    registry._plugins.clear()
 
 
 @pytest.fixture(scope="session")

@@ -26,11 +26,15 @@ class Benchmark:
 
     def systems(self) -> dict[str, tuple[str, str]]:
         """The merger and back end of each system but stock, by name."""
-        return {
-            f"{routing} {backend}": (routing, backend)
-            for routing in self.routing
-            for backend in self.backend
-        }
+        from fairseq_caps.routing import CapsuleBlock, registry
+
+        found: dict[str, tuple[str, str]] = {}
+        for name in self.routing:
+            if issubclass(registry.merger_named(name), CapsuleBlock):
+                found |= {f"{name} {backend}": (name, backend) for backend in self.backend}
+            else:  # it runs the same code on every back end
+                found[name] = (name, "eager")
+        return found
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """Add mergers to a trained Transformer; it translates as before until it is trained on."""
 
 import logging
+import os
 import shlex
 import sys
 from argparse import ArgumentParser, Namespace
@@ -56,7 +57,7 @@ def run(args: Namespace) -> None:
     from fairseq_caps.models import finetuning, graft
     from fairseq_caps.models.parsing import FlagsError
     from fairseq_caps.models.stock import Stock
-    from fairseq_caps.routing.registry import DEFAULT_MERGER
+    from fairseq_caps.routing.registry import DEFAULT_MERGER, PLUGINS_VARIABLE, plugin_paths
 
     logging.basicConfig(format="warning: %(message)s", level=logging.WARNING)
     stock = Stock.load(args.stock)
@@ -92,4 +93,6 @@ def run(args: Namespace) -> None:
         "Add --caps-freeze-base to train the blocks alone. The rate and length are suggestions:"
     ]
     print("\n".join(notes), file=sys.stderr)
-    print(shlex.join([*line, *finetuning.training_flags(stock, max(1, torch.cuda.device_count()))]))
+    line += finetuning.training_flags(stock, max(1, torch.cuda.device_count()))
+    plugins = os.pathsep.join(str(path.absolute()) for path in plugin_paths())
+    print(f"{PLUGINS_VARIABLE}={shlex.quote(plugins)} " * bool(plugins) + shlex.join(line))

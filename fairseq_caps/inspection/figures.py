@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
 from fairseq_caps.display import plotting
-from fairseq_caps.inspection.stored import Inspection
+from fairseq_caps.inspection.stored import AtPosition, Inspection, Sentence
 
 _MOST_NUMBERED = 6  # rows or columns; beyond that, numbers do not fit in the cells
 _MOST_LABELLED = 120  # tokens
@@ -32,7 +32,7 @@ def draw(inspection: Inspection, suffixes: tuple[str, ...]) -> dict[str, bytes]:
     return drawn
 
 
-def _overview(position: str, block: dict[str, Any]) -> Figure:
+def _overview(position: str, block: AtPosition) -> Figure:
     figure = Figure((8.5, 5.6), layout="constrained")
     change = block["uniform_loss"]["change"]
     figure.suptitle(
@@ -82,7 +82,7 @@ def _by_iteration(axes: Axes, values: list[float], title: str, form: str) -> Non
     axes.set(xlim=(0.5, len(values) + 0.5), ylim=(-0.04, 1.04))
 
 
-def _sentence(position: str, sentence: dict[str, Any]) -> Figure:
+def _sentence(position: str, sentence: Sentence) -> Figure:
     couplings = np.array(sentence["couplings"][position])  # (n, h, l)
     count, heads, outputs = couplings.shape
     encoder = position.startswith("Enc")

@@ -12,7 +12,7 @@ from torch import Tensor
 from fairseq_caps.errors import UsageError
 from fairseq_caps.inspection.loaded import Batch, LoadedModel
 from fairseq_caps.inspection.statistics import EMPTY_BELOW, Tally, loss_change
-from fairseq_caps.inspection.stored import FORMAT_VERSION, Inspection
+from fairseq_caps.inspection.stored import FORMAT_VERSION, Inspection, Sentence
 from fairseq_caps.models.positions import Position
 from fairseq_caps.models.recording import record_tokens
 from fairseq_caps.routing.attach import Inputs
@@ -85,7 +85,7 @@ def _sentence_losses(model: Any, batch: Batch) -> Tensor:
     return nats.view_as(target).double().sum(1) / math.log(2)
 
 
-def _token_by_token(loaded: LoadedModel, sentence: str) -> dict[str, Any]:
+def _token_by_token(loaded: LoadedModel, sentence: str) -> Sentence:
     batch, source, translation = loaded.translate(sentence)
     with _recorded(loaded, batch) as seen:
         loaded.model(**batch["net_input"])

@@ -1,11 +1,11 @@
 """Statistics of one block's routing, summed batch by batch."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor
 
+from fairseq_caps.inspection.stored import Cka, LossChange, Statistics
 from fairseq_caps.routing.merger import Trace, entropy_share
 
 # A capsule gets nothing from a token if its couplings sum to less than this share of an even split.
@@ -30,7 +30,7 @@ class Similarity:
         self._sum = self._sum + flat.sum(0)
         self._products = self._products + flat.T @ flat
 
-    def result(self) -> dict[str, Any]:
+    def result(self) -> Cka:
         """The matrix, and its mean off the diagonal. A part that never varies has None."""
         if self._origin is None:  # of the capsules of a merger that has none
             return {"mean": None, "matrix": []}
@@ -71,7 +71,7 @@ class Tally:
             if part is not None:
                 similarity.add(part)
 
-    def result(self) -> dict[str, Any]:
+    def result(self) -> Statistics:
         means = {name: (total / self._tokens).tolist() for name, total in self._sums.items()}
         return {
             "tokens": self._tokens,
@@ -81,7 +81,7 @@ class Tally:
         }
 
 
-def loss_change(before: Tensor, after: Tensor, lengths: Tensor) -> dict[str, Any]:
+def loss_change(before: Tensor, after: Tensor, lengths: Tensor) -> LossChange:
     """From each sentence's summed loss: the change a token, and its 95% interval."""
     change = ((after - before).sum() / lengths.sum()).item()
     if len(lengths) < 2:

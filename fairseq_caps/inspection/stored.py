@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from typing_extensions import TypedDict  # before Python 3.12, pydantic takes no other
+
 from fairseq_caps import files
 from fairseq_caps.errors import UsageError, check_format_version
 
@@ -11,7 +13,47 @@ FORMAT_VERSION = 1
 RECORD = "inspection.json"
 _FIGURES = ("Enc[0-9]*", "Dec[0-9]*", "ED[0-9]*")
 
-Inspection = dict[str, Any]
+
+class LossChange(TypedDict):
+    change: float  # bits a token
+    ci: list[float] | None
+
+
+class Cka(TypedDict):
+    mean: float | None
+    matrix: list[list[float | None]]
+
+
+class Statistics(TypedDict):
+    tokens: int
+    mean_coupling: list[list[float]]  # head by capsule
+    by_iteration: dict[str, list[float]]
+    cka: dict[str, Cka]
+
+
+class AtPosition(Statistics):
+    settings: dict[str, Any]
+    uniform_loss: LossChange
+
+
+class Sentence(TypedDict):
+    text: str
+    source: list[str]
+    translation: list[str]
+    couplings: dict[str, list[list[list[float]]]]  # by position: token, head, capsule
+
+
+class Inspection(TypedDict):
+    """inspection.json; docs/inspect.md explains the measures."""
+
+    format_version: int
+    sentences: int
+    sentences_too_long: int
+    valid_loss: float
+    uniform_loss: LossChange
+    empty_below: float
+    positions: dict[str, AtPosition]
+    sentence: Sentence | None
 
 
 def check_ours(folder: Path) -> None:

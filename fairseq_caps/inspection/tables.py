@@ -1,10 +1,10 @@
 """Inspections as a table, for the terminal and for a run's report."""
 
 import statistics
-from typing import Any
+from collections.abc import Sequence
 
 from fairseq_caps.display.tables import Table
-from fairseq_caps.inspection.stored import Inspection
+from fairseq_caps.inspection.stored import AtPosition, Inspection
 
 _HEADER = [
     *("Block", "Seeds", "Entropy", "Empty"),
@@ -50,7 +50,7 @@ def _mean(values: list[float | None]) -> str:
     return f"{statistics.fmean(known):.2f}" if known else ""
 
 
-def _loss(holders: list[dict[str, Any]]) -> str:
+def _loss(holders: Sequence[AtPosition | Inspection]) -> str:
     changes = [one["uniform_loss"]["change"] for one in holders]
     if len(changes) > 1:
         return f"{statistics.fmean(changes):+.4f} ± {statistics.stdev(changes):.4f}"

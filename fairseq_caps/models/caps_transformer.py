@@ -21,6 +21,7 @@ from fairseq_caps.models.checkpoints import FORMAT_VERSION, stored_layout
 from fairseq_caps.models.positions import Position
 from fairseq_caps.models.training import AuxiliaryLoss, EntropyLog
 from fairseq_caps.routing.attach import MergerSpec, attach
+from fairseq_caps.routing.registry import built_in_mergers
 from fairseq_caps.routing.trial import find_fault
 
 logger = logging.getLogger(__name__)
@@ -38,7 +39,7 @@ def complete_args(args: Namespace, **sizes: object) -> None:
         flags.read_spec(args, "decoder")  # a mistyped flag is an error even where it is unused
     flags.check_freezing(args, layout)
     for spec in layout.values():
-        if fault := find_fault(spec):
+        if spec.kind not in built_in_mergers().values() and (fault := find_fault(spec)):
             raise OptionError("--caps-routing", args.caps_routing, fault)
 
 

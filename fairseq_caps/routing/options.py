@@ -12,7 +12,7 @@ from fairseq_caps.errors import OptionError, UsageError
 
 _WANTED = {bool: "True or False", int: "a whole number", float: "a finite number", str: "text"}
 # Settings of every merger, which share the `--caps-` flags or the constructor with its options.
-COMMON = {
+_TAKEN = {
     *("routing", "positions", "backend", "keep_out_proj", "loss_weight", "allow_change"),
     *("freeze_base", "format_version", "embed_dim", "num_heads", "projection"),
 }
@@ -60,7 +60,7 @@ def _option(field: dataclasses.Field[Any], hint: Any, where: str) -> Option:
         raise UsageError(
             f"{where} must be a bool, int, float, str or Literal, with None or without"
         )
-    if field.name in COMMON:
+    if field.name in _TAKEN:
         raise UsageError(f"{where}: every merger has a setting of that name; choose another")
     if field.default is dataclasses.MISSING:
         raise UsageError(f"{where} needs a default")

@@ -20,7 +20,7 @@ DEFAULT_MERGER = "em"
 
 _Class = TypeVar("_Class", bound=type[Merger])
 _mergers: dict[str, type[Merger]] = {}
-_modules: dict[str, str] = {}  # the name under which each plugin file was last imported
+_plugins: dict[str, list[type[Merger]]] = {}  # what each imported file registered, by its SHA-256
 
 
 def register_merger(name: str) -> Callable[[_Class], _Class]:
@@ -107,19 +107,26 @@ def merger_named(name: str) -> type[Merger]:
 def import_plugin(path: Path) -> None:
     """Run a user's file once, however many copies of it are named. It leaves no bytecode."""
     source = path.read_bytes()
-    name = f"fairseq_caps_plugin_{hashlib.sha256(source).hexdigest()[:16]}"
-    if name in sys.modules:
+    checksum = hashlib.sha256(source).hexdigest()
+    if checksum in _plugins and _plugins[checksum] == mergers_from(checksum):
         return
+    name, before = f"fairseq_caps_plugin_{checksum[:16]}", list(_mergers.values())
     module = sys.modules[name] = types.ModuleType(name)
     module.__file__ = file = os.path.realpath(path)
+    _plugins[checksum] = []  # the file may ask for the mergers, and so come here again
     try:
         exec(compile(source, file, "exec", dont_inherit=True), vars(module))
     except Exception as error:
-        del sys.modules[name]
-        raise UsageError(describe_fault(error, file)) from error
-    if (earlier := _modules.get(file, name)) != name:  # so that its text can be imported again
-        sys.modules.pop(earlier, None)
-    _modules[file] = name
+        del _plugins[checksum]
+        is_beside = isinstance(error, ImportError) and (path.parent / f"{error.name}.py").exists()
+        hint = "; a plugin of several files must be a folder" * is_beside
+        raise UsageError(describe_fault(error, file) + hint) from error
+    _plugins[checksum] = [kind for kind in _mergers.values() if kind not in before]
+
+
+def mergers_from(checksum: str) -> list[type[Merger]]:
+    """Those that the imported file with this SHA-256 registered, and that still hold."""
+    return [kind for kind in _plugins.get(checksum, ()) if kind in _mergers.values()]
 
 
 def describe_fault(error: Exception, plugin: str) -> str:

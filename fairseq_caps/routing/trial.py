@@ -1,5 +1,6 @@
 """A trial of a merger on a few tokens, for the faults that training would not show."""
 
+import copy
 import functools
 
 import torch
@@ -16,34 +17,63 @@ _TOKENS = (5, 3)  # time and batch
 def find_fault(spec: MergerSpec) -> str | None:
     """How the merger breaks its contract, if it does. The caller's random state stays as it was."""
     try:
-        with torch.random.fork_rng(devices=[]), torch.device("cpu"), torch.no_grad():
+        with torch.random.fork_rng(devices=[]), torch.device("cpu"), torch.inference_mode(False):
             torch.default_generator.manual_seed(0)
-            merger = spec.build().eval()
-            merger.backend = "reference"
-            for parameter in merger.parameters():  # a start at zero would hide a fault
-                parameter.add_(0.02 * torch.rand_like(parameter))
-            return _fault(merger)
+            merger, twin = (spec.build().eval() for _ in range(2))
+            merger.backend = twin.backend = "reference"
+            inputs = torch.randn(2, *_TOKENS, merger.embed_dim)  # the heads and the query
+            with torch.no_grad():
+                for parameter in merger.parameters():  # a start at zero would hide a fault
+                    parameter.add_(0.02 * torch.rand_like(parameter))
+                twin.load_state_dict(merger.state_dict())
+                fault = _in_forward(merger, twin, inputs) or _in_offers(merger, inputs)
+            with torch.enable_grad():
+                return fault or _in_gradients(twin.train(), inputs)
     except Exception as error:
         return describe_fault(error, file_of(spec.kind))
 
 
-def _fault(merger: Merger) -> str | None:
-    inputs = torch.randn(2, *_TOKENS, merger.embed_dim)  # the heads and the query
+def _in_forward(merger: Merger, twin: Merger, inputs: Tensor) -> str | None:
+    """`twin` was built from other random numbers, and then given the merger's saved weights."""
     given = inputs.clone()
     output = _output(merger, given)
     if not isinstance(output, Tensor) or output.shape != inputs[0].shape:
         return "forward must return a tensor of the heads' shape"
     if not torch.equal(given, inputs):
         return "forward changes its inputs in place, and the layer still needs them"
-    given = inputs.clone()  # the output may be a view of the last
-    given[:, 2, 1] = torch.randn_like(given[:, 2, 1])
-    others = _output(merger, given)
-    others[2, 1] = output[2, 1]
-    if not _same(others, output):
+    if not output.isfinite().all():
+        return "forward gives values that are not finite"
+    if not _same(_output(merger, inputs, seed=2), output):
+        return "forward is random even when decoding; give dropout training=self.training"
+    if not _same(_output(twin, inputs), output):
+        return (
+            "it has weights that would be neither trained nor saved; use nn.Parameter, "
+            "nn.ModuleList or register_buffer"
+        )
+    if any(_mixes_tokens(copy.deepcopy(merger).train(mode), inputs) for mode in (False, True)):
         return (
             "a token's output depends on other tokens, so training would see padding and later "
             "words; work on the last axis alone"
         )
+    for parameter in merger.projection.parameters():
+        parameter.add_(torch.rand_like(parameter))
+    if merger.keep_out_proj and torch.equal(_output(merger, inputs), output):
+        return (
+            "forward never uses self.projection, whose weights would count as the model's; set "
+            "keeps_projection = False, and leave out --caps-keep-out-proj"
+        )
+    return None
+
+
+def _mixes_tokens(merger: Merger, inputs: Tensor) -> bool:
+    changed = inputs.clone()
+    changed[:, 2, 1] = torch.randn_like(changed[:, 2, 1])
+    after, before = _output(copy.deepcopy(merger), changed), _output(merger, inputs)
+    after[2, 1] = before[2, 1]
+    return not _same(after, before)
+
+
+def _in_offers(merger: Merger, inputs: Tensor) -> str | None:
     flat = inputs.flatten(1, 2)  # (2, n, d)
     if merger.offers("auxiliary_loss") and merger.auxiliary_loss(*flat).shape != flat.shape[1:2]:
         return "auxiliary_loss must return one number for each token, and not their sum or mean"
@@ -55,21 +85,27 @@ def _fault(merger: Merger) -> str | None:
             return "couplings must be shares, which sum to 1 over the last axis"
         with merger.uniform_couplings():
             _output(merger, inputs)
-    for parameter in merger.projection.parameters():
-        parameter.add_(torch.rand_like(parameter))
-    if merger.keep_out_proj and torch.equal(_output(merger, inputs), output):
-        return (
-            "forward never uses self.projection, whose weights would count as the model's; set "
-            "keeps_projection = False, and leave out --caps-keep-out-proj"
-        )
     return None
 
 
-def _output(merger: Merger, inputs: Tensor) -> Tensor:
-    with torch.random.fork_rng(devices=[]):  # a merger that samples gets the same numbers again
-        torch.default_generator.manual_seed(1)
+def _in_gradients(merger: Merger, inputs: Tensor) -> str | None:
+    """What would stop a backward pass raises here."""
+    inputs = inputs.clone().requires_grad_()
+    total = _output(merger, inputs).sum()
+    if merger.offers("auxiliary_loss"):
+        loss = merger.auxiliary_loss(*inputs.flatten(1, 2))
+        if not loss.requires_grad:
+            return "auxiliary_loss has no gradient, so it would train nothing"
+        total = total + loss.sum()
+    total.backward()
+    return None
+
+
+def _output(merger: Merger, inputs: Tensor, seed: int = 1) -> Tensor:
+    with torch.random.fork_rng(devices=[]):  # dropout gets the same numbers again
+        torch.default_generator.manual_seed(seed)
         return merger(*inputs)
 
 
 def _same(one: Tensor, other: Tensor) -> bool:
-    return torch.allclose(one, other, rtol=1e-5, atol=1e-6, equal_nan=True)
+    return torch.allclose(one, other, rtol=1e-5, atol=1e-6)

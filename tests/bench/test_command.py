@@ -43,13 +43,13 @@ def odd_plugin(registry, tmp_path, monkeypatch):
 def test_a_plugin_is_timed_only_if_it_is_named(bench, plugins):
     flags = "--part routing --backend eager"
     assert bench(flags) == ["stock", "dynamic eager", "em eager"] * 2
-    named = ["stock", "halved eager", "weighted eager", "uniform eager"]
+    named = ["stock", "halved", "weighted", "uniform eager"]
     assert bench(f"{flags} --routing halved weighted uniform") == named * 2
 
 
 def test_a_plugin_is_timed_in_whole_models(bench, plugins):
     found = bench("--part train decode --routing weighted --backend eager")
-    assert found == ["stock", "weighted eager"] * 2
+    assert found == ["stock", "weighted"] * 2
 
 
 def test_the_capsnet_is_timed_on_each_back_end(bench):
@@ -58,8 +58,7 @@ def test_the_capsnet_is_timed_on_each_back_end(bench):
 
 def test_neither_its_name_nor_idle_weights_keep_a_merger_out(bench, odd_plugin):
     found = bench("--part routing --routing my-reference --backend reference eager")
-    lean = ["stock", "my-reference eager"]
-    assert found == ["stock", "my-reference reference", "my-reference eager", *lean]
+    assert found == ["stock", "my-reference"] * 2
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ BELOW = {"spec": [], "store": ["spec"], "launch": ["store", "spec"], "report": [
 PURE = (
     *("collections", "dataclasses", "json", "math", "pydantic", "re", "shlex", "typing"),
     *("fairseq_caps.errors", "fairseq_caps.validation"),
-    *("fairseq_caps.routing.options", "fairseq_caps.routing.registry"),  # about our own mergers
+    "fairseq_caps.routing.registry",  # about our own mergers
 )
 
 

@@ -1,5 +1,6 @@
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 from fairseq_caps.routing import Merger
@@ -35,6 +36,24 @@ def starts_at_zero(self):
             },
             "other tokens",
         ),
+        ({"forward": lambda s, h, q: s.projection(h.log())}, "not finite"),
+        ({"forward": lambda s, h, q: s.projection(F.dropout(h))}, "random even when decoding"),
+        (
+            {
+                "build": lambda s: setattr(s, "experts", [nn.Linear(8, 8)]),
+                "forward": lambda s, h, q: s.projection(s.experts[0](h)),
+            },
+            "neither trained nor saved",
+        ),
+        (
+            {
+                "build": lambda s: setattr(s, "norm", nn.BatchNorm1d(8)),
+                "forward": lambda s, h, q: s.projection(s.norm(h.reshape(-1, 8)).view_as(h)),
+            },
+            "other tokens",
+        ),
+        ({"forward": lambda s, h, q: s.projection(h.sigmoid().mul_(2))}, "inplace operation"),
+        ({"auxiliary_loss": lambda s, h, q: h.detach().mean(-1)}, "has no gradient"),
         ({"forward": lambda s, h, q: h}, "never uses self.projection"),
         ({"forward": lambda s, h, q: h.nothing}, "AttributeError"),
         ({"forward": lambda s, h: h}, "takes 2 positional arguments"),
@@ -51,8 +70,10 @@ def test_a_broken_contract_is_named(members, cause):
 
 def test_sound_mergers_pass_and_no_random_number_is_used(registry, plugins):
     before = torch.get_rng_state()
-    assert fault(forward=lambda s, h, q: s.projection(h + torch.randn_like(h))) is None
+    assert fault(forward=lambda s, h, q: s.projection(F.dropout(h, 0.5, s.training))) is None
     assert fault(forward=lambda s, h, q: h, keeps_projection=False) is None
+    with torch.inference_mode():
+        assert fault() is None
     for kind in registry.registered_mergers().values():
         for keep in (False, True):
             assert find_fault(MergerSpec.of(kind, 8, 2, {}, keep)) is None

@@ -80,10 +80,10 @@ def _cause(log: Path, start: int, status: int) -> str:
         return "the disk is full"
     if refused := re.search(r"Disk quota exceeded|File too large", tail):
         return f"a checkpoint could not be written: {refused[0].lower()}"
-    if status < 0:
+    matches = filter(None, map(_CAUSE.match, reversed(tail.split("\n"))))
+    cause = next((match.string[match.end() :].strip()[:400] for match in matches), None)
+    # torch may abort while Python is leaving because of an error.
+    if status < 0 and not (cause and status == -signal.SIGABRT):
         hint = ", as happens when memory runs out" if status == -signal.SIGKILL else ""
         return f"it was ended by signal {-status} ({signal.strsignal(-status)}){hint}"
-    for line in reversed(tail.split("\n")):
-        if match := _CAUSE.match(line):
-            return line[match.end() :].strip()[:400]
-    return f"it ended with status {status}"
+    return cause or f"it ended with status {status}"

@@ -64,7 +64,7 @@ class Stages:
         if (updates and done >= updates) or (log.finished and done >= max(log.valid, default=1)):
             return
         log.updates = log.out_of_memory = 0
-        plugins.verified(training.root, training.plugins)
+        plugins.verified(training.root, plugins.needed_by(training))
         _record_launch(training, slot, resumed=bool(done))
         if not done:
             self._graft(training)
@@ -111,7 +111,7 @@ class Stages:
         say(f"{training}: trained for {summary.updates:,} updates{loss}")
 
     def _translate(self, training: Training, slot: Slot, chosen: EvalSet) -> None:
-        plugins.verified(training.root, training.plugins)
+        plugins.verified(training.root, plugins.needed_by(training))
         log = training.output(chosen.name, "log")
         log.parent.mkdir(exist_ok=True)
         log.unlink(missing_ok=True)
@@ -134,7 +134,7 @@ def _record_launch(training: Training, slot: Slot, *, resumed: bool) -> None:
         max_tokens=training.setup.batch.max_tokens,
         hardware=slot.with_gpu_name(),
         versions=earlier if now in earlier else [*earlier, now],
-        plugins=training.plugins,
+        plugins=plugins.needed_by(training),
     ).write(training.launch_file)
 
 

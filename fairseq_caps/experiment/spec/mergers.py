@@ -22,16 +22,6 @@ def control_of(flags: Flags) -> str | None:
     return getattr(built_in_mergers().get(name_in(flags)), "control", None)
 
 
-def need_plugins(flags: Flags) -> bool:
-    """Whether they name a merger, or an option, that is not one of ours."""
-    from fairseq_caps.routing import options, registry
-
-    ours = registry.built_in_mergers()
-    known = options.COMMON.union(*(options.declared(one.Options) for one in ours.values()))
-    given = {flag.removeprefix(_PREFIX).replace("-", "_") for flag in graft_flags(flags)}
-    return name_in(flags) not in ours or not given <= known
-
-
 def graft_flags(flags: Flags) -> Flags:
     """Those that say which mergers to graft."""
     return {k: v for k, v in flags.items() if k.startswith(_PREFIX) and k not in _NOT_FOR_GRAFT}

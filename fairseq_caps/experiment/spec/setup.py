@@ -37,13 +37,6 @@ class Setup:
         added = mergers.GRAFTED if self.is_grafted(system) else {}
         return {**self.shared_flags(start=start), **self.recipe.systems[system].flags, **added}
 
-    def plugins_for(self, given: Flags) -> Plugins:
-        """A folder may change any model. A file only adds mergers, so stock is trained without."""
-        named = self.plugins.items()
-        return {
-            name: sha for name, sha in named if is_user_dir(name) or mergers.need_plugins(given)
-        }
-
     def is_grafted(self, system: str) -> bool:
         return self.recipe.graft is not None and system != self.recipe.baseline
 

@@ -3,6 +3,8 @@
 import hashlib
 import os
 import shutil
+import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 from fairseq_caps import files
@@ -11,9 +13,10 @@ from fairseq_caps.experiment.spec import mergers
 from fairseq_caps.experiment.spec.recipe import Recipe
 from fairseq_caps.experiment.spec.setup import Plugins, is_user_dir
 from fairseq_caps.experiment.store.copying import copy
-from fairseq_caps.experiment.store.run import Run
+from fairseq_caps.experiment.store.run import RECORD, Run
 from fairseq_caps.experiment.store.training import Training
-from fairseq_caps.routing import registry
+from fairseq_caps.routing import Merger, registry
+from fairseq_caps.routing.options import declared
 
 FOLDER = "plugins"
 
@@ -24,11 +27,12 @@ class UntrustedPluginError(UsageError):
 
 def locate(recipe: Recipe, base: Path, root: Path) -> dict[str, Path]:
     """The recipe's plugins, whose paths start at `base`, and the environment's, by name."""
-    given = [Path(one) for one in (*recipe.plugins, *recipe.train.flags.get("--user-dir", ()))]
-    if base.resolve() == root.resolve():  # the run folder's own recipe, wherever that now is
-        given = [Path(FOLDER, one.name) for one in given]
+    named = (*recipe.plugins, *recipe.train.flags.get("--user-dir", ()))
+    given = [base / os.path.expanduser(one) for one in named]
+    if (base / RECORD).exists():  # a run folder's own recipe, whose paths started elsewhere
+        given = [path if path.exists() else base / FOLDER / path.name for path in given]
     found: dict[str, Path] = {}
-    for path in [*(base / os.path.expanduser(one) for one in given), *registry.plugin_paths()]:
+    for path in [*given, *registry.plugin_paths()]:
         path = Path(os.path.abspath(path))
         if path.name == "fairseq_caps":  # as --user-dir; every command gets that one
             continue
@@ -85,29 +89,54 @@ def verified(root: Path, plugins: Plugins) -> list[Path]:
     return paths
 
 
+def needed_by(training: Training) -> Plugins:
+    """Every folder, since it may change any model; and the files that its flags need to be read.
+
+    The run's plugins must have been imported.
+    """
+    ours = registry.built_in_mergers().values()
+    chosen = registry.registered_mergers().get(mergers.name_in(training.flags))
+    others = training.flags.keys() - option_flags([*ours, *filter(None, [chosen])])
+    return {
+        name: sha
+        for name, sha in training.setup.plugins.items()
+        if is_user_dir(name)
+        or chosen in registry.mergers_from(sha)
+        or others & option_flags(registry.mergers_from(sha))
+    }
+
+
+def option_flags(kinds: Iterable[type[Merger]]) -> set[str]:
+    return {f"--caps-{name.replace('_', '-')}" for kind in kinds for name in declared(kind.Options)}
+
+
 def environment(training: Training) -> dict[str, str]:
-    paths = [str(training.root / FOLDER / name) for name in training.plugins]
+    paths = [str(training.root / FOLDER / name) for name in needed_by(training)]
     return {registry.PLUGINS_VARIABLE: os.pathsep.join(paths)} if paths else {}
 
 
 def import_for(training: Training, *, trusted: bool) -> None:
-    """Import what a model was trained with, unless the user has supplied the very same file."""
+    """Import what a model was trained with, unless the user has supplied the very same code."""
     from fairseq_caps.models.plugins import import_plugins
 
-    used = training.launch().plugins
-    if not any(map(is_user_dir, used)) and (not used or _has_merger(training, used)):
-        return
-    if not trusted:
+    used = training.launch().plugins.items()
+    missing = {name: sha for name, sha in used if not _is_supplied(name, sha, training)}
+    if missing and not trusted:
         raise UntrustedPluginError(
-            f"{training.system} needs {', '.join(used)} in {training.root / FOLDER}, which is "
+            f"{training.system} needs {', '.join(missing)} in {training.root / FOLDER}, which is "
             "code; if you trust it, add --trust-plugins (in Python, trust_plugins=True)"
         )
-    import_plugins(verified(training.root, used))
+    import_plugins(verified(training.root, missing))
 
 
-def _has_merger(training: Training, used: Plugins) -> bool:
-    name = mergers.name_in(training.flags)
-    kind = registry.registered_mergers().get(name)
-    file = Path(registry.file_of(kind)) if kind else None
-    supplied = file is not None and file.is_file() and checksum(file) in used.values()
-    return supplied or name in registry.built_in_mergers()
+def _is_supplied(name: str, sha: str, training: Training) -> bool:
+    if is_user_dir(name):
+        package = sys.modules.get(name.rstrip("/"))
+        return any(checksum(Path(folder)) == sha for folder in getattr(package, "__path__", ()))
+    kind = registry.registered_mergers().get(mergers.name_in(training.flags))
+    if kind is None:
+        return False
+    if kind in (*registry.built_in_mergers().values(), *registry.mergers_from(sha)):
+        return True
+    file = Path(registry.file_of(kind))  # as after a plain `import mine`
+    return file.is_file() and checksum(file) in training.launch().plugins.values()

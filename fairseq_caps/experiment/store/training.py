@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fairseq_caps.experiment.spec.flags import Flags
-from fairseq_caps.experiment.spec.setup import Plugins, Setup
+from fairseq_caps.experiment.spec.setup import Setup
 from fairseq_caps.experiment.store.records import Launch, Summary
 
 
@@ -24,10 +24,6 @@ class Training:
     @property
     def flags(self) -> Flags:
         return self.setup.flags_of(self.system, start=self.is_start)
-
-    @property
-    def plugins(self) -> Plugins:
-        return self.setup.plugins_for(self.flags)
 
     @property
     def start(self) -> "Training | None":

@@ -68,6 +68,7 @@ run(Command(["sh", "-c", script, sys.argv[1]], {}), pathlib.Path(sys.argv[1], "l
 @pytest.mark.parametrize(
     ("script", "cause"),
     [
+        ("echo 'RuntimeError: inplace'; echo terminate; kill -ABRT $$", "RuntimeError: inplace"),
         ("echo 'error: --caps-positions Dec7: no'; exit 1", "--caps-positions Dec7: no"),
         (
             "echo '[rank1]: torch.OutOfMemoryError: CUDA'; echo bye; exit 1",

@@ -41,8 +41,6 @@ def forget_plugins(registry):
     """As in a new process."""
     registry._mergers = registry.built_in_mergers()
     os.environ.pop("IMPORTED", None)
-    for name in [name for name in sys.modules if name.startswith("fairseq_caps_plugin_")]:
-        del sys.modules[name]
 
 
 @pytest.fixture(scope="module")
@@ -96,7 +94,7 @@ def test_trainings_use_the_copies_and_the_report_gives_their_checksums(trained):
         system: json.loads((trained.training(system) / "launch.json").read_text())["plugins"]
         for system in ("stock", "halved")
     }
-    assert (used["stock"], used["halved"]["mine.py"]) == ({}, listed)
+    assert used == {"stock": {}, "halved": {"mine.py": listed}}
     assert set(trained.summary("weighted")["entropy_curves"]) == {"ED1", "Dec1"}
     assert trained.summary("halved")["entropy_curves"] == {}
 
@@ -125,17 +123,20 @@ def test_a_changed_copy_is_neither_run_nor_overwritten(trained, registry):
 
 
 @slow
-def test_a_run_goes_on_from_its_own_recipe_without_the_originals(trained):
+def test_a_run_goes_on_from_its_own_recipe_without_the_originals(trained, capsys):
     (trained.root / "mine.py").unlink()
     trained.recipe = trained.out / "recipe.toml"
     assert trained.run(*SHORT) == []
+    earlier, trained.out = trained.out, trained.root / "again"
+    trained.run("--dry-run")
+    assert f"cp -R '{earlier}/plugins/mine.py' " in capsys.readouterr().out
 
 
 @slow
 def test_only_trainings_that_a_changed_plugin_cannot_touch_are_reused(trained):
     (trained.root / "mine.py").write_text((trained.root / "mine.py").read_text() + "# changed")
     earlier, trained.out = trained.out, trained.root / "again"
-    started = trained.run("--systems", "stock,halved", "--reuse", str(earlier), *SHORT)
+    started = trained.run("--reuse", str(earlier), *SHORT)
     assert [stage for stage in started if "training" in stage] == ["training halved seed 1"]
 
 
@@ -154,7 +155,7 @@ def test_translate_imports_the_copy_only_when_told_to(trained, monkeypatch, caps
     words = ["translate", str(trained.out), "--system", "halved"]
     source = (trained.root / "text" / "news.en").read_bytes()
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(source)))
-    with pytest.raises(ValueError, match=r"halved needs mine.py, .* --trust-plugins"):
+    with pytest.raises(ValueError, match=r"halved needs mine.py in .* --trust-plugins"):
         main(words)
     assert "IMPORTED" not in os.environ
     main([*words, "--trust-plugins"])
@@ -248,6 +249,9 @@ def test_a_user_dir_brings_its_merger_and_its_criterion(lab, tutorial, fairseq):
         Translator(lab.out)
     translate = [*ours, "translate", str(lab.out), "--trust-plugins"]
     assert fairseq.run(translate, input="The dog runs.\n").stdout.count("\n") == 1
+    shutil.copy(tutorial / "mine.py", folder / "merger.py")  # the user's own, the same again
+    own = {"FAIRSEQ_CAPS_PLUGINS": str(folder)}
+    assert fairseq.run(translate[:-1], input="The dog runs.\n", env=own).stdout.count("\n") == 1
 
 
 @pytest.mark.parametrize(
@@ -271,6 +275,26 @@ def test_a_wrong_plugin_is_refused_before_any_work(lab, plugins, message, monkey
     lab.edit("--caps-routing em", "--caps-routing halved")
     assert message in lab.refused()
     assert not lab.out.exists()
+
+
+def test_a_plugins_option_needs_its_merger_unless_all_systems_share_it(lab, tutorial, capsys):
+    with_plugins(lab, tutorial, "mine.py", "weighted.py")
+    lab.run("--dry-run", "--systems", "stock", "--", "--caps-sharpness", "2")
+    assert f"PLUGINS='{lab.out}/plugins/weighted.py' fairseq-train" in capsys.readouterr().out
+    lab.edit("--caps-routing em", "--caps-routing uniform --caps-iterations 2")
+    lab.run("--dry-run")
+    assert "warning: em: --caps-iterations has no effect" in capsys.readouterr().err
+    lab.edit("--caps-routing uniform", "--caps-sharpness 2")
+    assert lab.refused() == "em: --caps-sharpness has no effect with --caps-routing em"
+
+
+def test_a_file_that_imports_its_neighbour_is_told_to_be_a_folder(lab, tutorial, monkeypatch):
+    with_plugins(lab, tutorial, "mine.py")
+    (lab.root / "mine.py").write_text("import my_scale")
+    (lab.root / "my_scale.py").write_text("SCALE = 2")
+    assert "a plugin of several files must be a folder" in lab.refused()
+    monkeypatch.syspath_prepend(lab.root)
+    assert "imports my_scale.py, which a run would not keep" in lab.refused()
 
 
 def test_a_plugin_from_the_environment_is_copied_too(lab, plugins, tutorial, capsys):
