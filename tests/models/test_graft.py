@@ -234,6 +234,7 @@ def test_a_plugin_grafts_with_its_options_if_it_starts_as_stock(stock, graft, pl
     out, line = graft(path, "--routing weighted --option sharpness=2")
     assert torch.load(out)["cfg"]["model"].caps_sharpness == 2
     assert "--caps-routing weighted --caps-sharpness 2" in " ".join(line)
+    assert line[0].startswith("FAIRSEQ_CAPS_PLUGINS=/")
 
 
 def test_a_setting_that_the_flags_lose_is_caught(stock, graft, monkeypatch):
