@@ -38,7 +38,7 @@ def test_the_environment_names_files_and_a_copy_counts_once(
         ("@register_merger\nclass A(Merger): pass", "needs a name of one word"),
         ("@register_merger('a b')\nclass A(Merger): pass", "needs a name of one word"),
         ("@register_merger('a')\nclass A: pass", "must be a subclass of Merger"),
-        ("@register_merger('em')\nclass A(Merger): pass", "line 1: the name em is taken by EM"),
+        ("@register_merger('em')\nclass A(Merger): pass", ": the name em is taken by EMBlock"),
         ("@register_merger('a')\nclass A(Merger):\n class Options:\n  x: int = 1", "@dataclass"),
     ],
 )
