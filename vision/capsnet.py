@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from fairseq_caps.errors import OptionError, UsageError
 from fairseq_caps.routing import squash
+from fairseq_caps.routing.options import check_choice
 from fairseq_caps.vision import convolution
 from fairseq_caps.vision.routing import route, route_votes
 
@@ -64,8 +65,7 @@ class CapsNet(nn.Module):
         )
         if padding not in ("valid", "same"):
             raise OptionError("padding", padding, "must be valid or same")
-        if backend not in BACKENDS:
-            raise OptionError("backend", backend, f"must be one of {', '.join(BACKENDS)}")
+        check_choice("backend", backend, BACKENDS)
         margin = KERNEL // 2 if padding == "same" else 0
         lost = 2 * (KERNEL - 1 - 2 * margin)
         if min(height, width) <= lost:

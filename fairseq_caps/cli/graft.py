@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shlex
 import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -54,9 +53,11 @@ def run(args: Namespace) -> None:
 
     import torch
 
+    from fairseq_caps.experiment.launch.process import Command
     from fairseq_caps.models import finetuning, graft
     from fairseq_caps.models.parsing import FlagsError
     from fairseq_caps.models.stock import Stock
+    from fairseq_caps.routing.options import flag_name
     from fairseq_caps.routing.registry import DEFAULT_MERGER, PLUGINS_VARIABLE, plugin_paths
 
     logging.basicConfig(format="warning: %(message)s", level=logging.WARNING)
@@ -65,7 +66,7 @@ def run(args: Namespace) -> None:
     given |= {name: value for name in _BLOCK if (value := getattr(args, name)) is not None}
     block_flags = [f"--caps-{name}={value}" for name, value in given.items()]
     for name, equals, value in (option.partition("=") for option in args.option):
-        block_flags += [f"--caps-{name.replace('_', '-')}{equals}{value}"]
+        block_flags += [flag_name(name) + equals + value]
     try:
         flags = graft.graft(stock, out, block_flags, seed=args.seed)
     except (FlagsError, OptionError) as error:
@@ -95,4 +96,4 @@ def run(args: Namespace) -> None:
     print("\n".join(notes), file=sys.stderr)
     line += finetuning.training_flags(stock, max(1, torch.cuda.device_count()))
     plugins = os.pathsep.join(str(path.absolute()) for path in plugin_paths())
-    print(f"{PLUGINS_VARIABLE}={shlex.quote(plugins)} " * bool(plugins) + shlex.join(line))
+    print(Command(line, {PLUGINS_VARIABLE: plugins} if plugins else {}))

@@ -18,8 +18,9 @@ import torch
 
 from fairseq_caps import files
 from fairseq_caps.errors import UsageError, check_format_version
-from fairseq_caps.models.flags import Layout, flag_name, read_layout, read_positions
+from fairseq_caps.models.flags import Layout, read_layout, read_positions
 from fairseq_caps.routing.attach import MergerSpec
+from fairseq_caps.routing.options import flag_name
 from fairseq_caps.routing.registry import PLUGINS_VARIABLE, registered_mergers
 
 logger = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ from fairseq_caps.errors import OptionError, UsageError
 from fairseq_caps.models.positions import Position, parse_positions
 from fairseq_caps.routing.attach import MergerSpec
 from fairseq_caps.routing.kernels import BACKEND_VARIABLE, BACKENDS, resolve_backend
-from fairseq_caps.routing.options import Option, declared
+from fairseq_caps.routing.options import Option, declared, flag_name
 from fairseq_caps.routing.registry import (
     DEFAULT_MERGER,
     PLUGINS_VARIABLE,
@@ -29,10 +29,6 @@ _COMMON = [
 ]
 
 Layout = dict[Position, MergerSpec]
-
-
-def flag_name(setting: str) -> str:
-    return "--caps-" + setting.replace("_", "-")
 
 
 def _own_options() -> dict[str, dict[str, Option]]:

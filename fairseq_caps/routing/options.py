@@ -41,6 +41,10 @@ class Option(NamedTuple):
         return value
 
 
+def flag_name(setting: str) -> str:
+    return "--caps-" + setting.replace("_", "-")
+
+
 def declared(options: type) -> dict[str, Option]:
     hints = typing.get_type_hints(options)
     return {

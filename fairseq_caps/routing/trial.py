@@ -50,7 +50,7 @@ def _in_forward(merger: Merger, twin: Merger, inputs: Tensor) -> str | None:
             "it has weights that would be neither trained nor saved; use nn.Parameter, "
             "nn.ModuleList or register_buffer"
         )
-    if any(_mixes_tokens(copy.deepcopy(merger).train(mode), inputs) for mode in (False, True)):
+    if any(_mixes_tokens(merger, inputs, training) for training in (False, True)):
         return (
             "a token's output depends on other tokens, so training would see padding and later "
             "words; work on the last axis alone"
@@ -65,10 +65,11 @@ def _in_forward(merger: Merger, twin: Merger, inputs: Tensor) -> str | None:
     return None
 
 
-def _mixes_tokens(merger: Merger, inputs: Tensor) -> bool:
+def _mixes_tokens(merger: Merger, inputs: Tensor, training: bool) -> bool:
     changed = inputs.clone()
     changed[:, 2, 1] = torch.randn_like(changed[:, 2, 1])
-    after, before = _output(copy.deepcopy(merger), changed), _output(merger, inputs)
+    # On copies, since a pass in training may change a merger's buffers.
+    after, before = (_output(copy.deepcopy(merger).train(training), x) for x in (changed, inputs))
     after[2, 1] = before[2, 1]
     return not _same(after, before)
 

@@ -22,7 +22,8 @@ def continued(stored: Run, asked: Run, ranks: int) -> Run:
     # A system that was trained stays in the report, even if the recipe no longer has it.
     recipe = asked.recipe.with_systems_of(stored.recipe, [one.system for one in started])
     setup = dataclasses.replace(asked.setup, recipe=recipe)
-    old, new = (_fixed(one, stored) for one in (stored.setup, setup))
+    used = stored.plugins_in_use()
+    old, new = (_fixed(one, started, used, stored.valid) for one in (stored.setup, setup))
     if differences := settings.differences(old, new):
         raise UsageError(
             f"{stored.root} holds results made with other settings: {'; '.join(differences)}. "
@@ -35,12 +36,11 @@ def continued(stored: Run, asked: Run, ranks: int) -> Run:
     return dataclasses.replace(stored, setup=setup, systems_and_seeds=together)
 
 
-def _fixed(setup: Setup, stored: Run) -> settings.Settings:
+def _fixed(
+    setup: Setup, started: list[Training], plugins: set[str], valid: str | None
+) -> settings.Settings:
     """The settings on which the results so far depend."""
-    started = stored.started()
-    fixed = settings.of_every_checkpoint(setup) | settings.of_plugins(
-        setup, stored.plugins_in_use()
-    )
+    fixed = settings.of_every_checkpoint(setup) | settings.of_plugins(setup, plugins)
     if not all(training.is_start for training in started):
         fixed |= settings.of_going_on_from_a_start(setup)
     for training in started:
@@ -48,7 +48,7 @@ def _fixed(setup: Setup, stored: Run) -> settings.Settings:
     translated = {name for training in started for name in training.translated_sets()}
     if translated:
         fixed |= settings.of_translations(setup)
-    if translated - {stored.valid}:
+    if translated - {valid}:
         # Chosen after the test scores are seen, an endpoint would prove nothing.
         fixed |= settings.of_verdict(setup)
     return fixed

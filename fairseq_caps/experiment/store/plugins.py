@@ -16,7 +16,7 @@ from fairseq_caps.experiment.store.copying import copy
 from fairseq_caps.experiment.store.run import RECORD, Run
 from fairseq_caps.experiment.store.training import Training
 from fairseq_caps.routing import Merger, registry
-from fairseq_caps.routing.options import declared
+from fairseq_caps.routing.options import declared, flag_name
 
 FOLDER = "plugins"
 
@@ -45,7 +45,7 @@ def locate(recipe: Recipe, base: Path, root: Path) -> dict[str, Path]:
                 f"the run folder would be inside the plugin {path}; give another --out"
             )
         other = found.setdefault(path.name + "/" * path.is_dir(), path)
-        if checksum(other) != checksum(path):
+        if other != path and checksum(other) != checksum(path):
             raise UsageError(f"the plugins {other} and {path} have the same name; rename one")
     return found
 
@@ -107,7 +107,7 @@ def needed_by(training: Training) -> Plugins:
 
 
 def option_flags(kinds: Iterable[type[Merger]]) -> set[str]:
-    return {f"--caps-{name.replace('_', '-')}" for kind in kinds for name in declared(kind.Options)}
+    return {flag_name(name) for kind in kinds for name in declared(kind.Options)}
 
 
 def environment(training: Training) -> dict[str, str]:
@@ -119,8 +119,8 @@ def import_for(training: Training, *, trusted: bool) -> None:
     """Import what a model was trained with, unless the user has supplied the very same code."""
     from fairseq_caps.models.plugins import import_plugins
 
-    used = training.launch().plugins.items()
-    missing = {name: sha for name, sha in used if not _is_supplied(name, sha, training)}
+    used, merger = training.launch().plugins, mergers.name_in(training.flags)
+    missing = {name: sha for name, sha in used.items() if not _is_supplied(name, used, merger)}
     if missing and not trusted:
         raise UntrustedPluginError(
             f"{training.system} needs {', '.join(missing)} in {training.root / FOLDER}, which is "
@@ -129,14 +129,15 @@ def import_for(training: Training, *, trusted: bool) -> None:
     import_plugins(verified(training.root, missing))
 
 
-def _is_supplied(name: str, sha: str, training: Training) -> bool:
+def _is_supplied(name: str, used: Plugins, merger: str) -> bool:
+    sha = used[name]
     if is_user_dir(name):
         package = sys.modules.get(name.rstrip("/"))
         return any(checksum(Path(folder)) == sha for folder in getattr(package, "__path__", ()))
-    kind = registry.registered_mergers().get(mergers.name_in(training.flags))
+    kind = registry.registered_mergers().get(merger)
     if kind is None:
         return False
     if kind in (*registry.built_in_mergers().values(), *registry.mergers_from(sha)):
         return True
     file = Path(registry.file_of(kind))  # as after a plain `import mine`
-    return file.is_file() and checksum(file) in training.launch().plugins.values()
+    return file.is_file() and checksum(file) in used.values()
