@@ -13,9 +13,11 @@ from fairseq.sequence_generator import SequenceGenerator
 from fairseq.tasks.translation import TranslationTask
 from fairseq.trainer import Trainer
 
-import fairseq_caps.models  # noqa: F401
-from fairseq_caps.bench.spec import Benchmark, Measurement
+from fairseq_caps.bench.spec import LAYERS, Benchmark, Measurement
 from fairseq_caps.bench.timing import Stopwatch, interleave
+from fairseq_caps.errors import OptionError
+from fairseq_caps.models.positions import Position, parse_positions
+from fairseq_caps.models.recording import attention_at
 
 BEAM = 4
 # Sentence lengths, taken in turn, so that no two neighbouring batches have one shape.
@@ -66,8 +68,7 @@ def measure_decoding(spec: Benchmark) -> list[Measurement]:
     for name, cfg, _, model in _systems(spec, dictionary):
         model.to(spec.device, torch.float16 if spec.fp16 else torch.float32)
         model.prepare_for_inference_(cfg)
-        top = model.decoder.layers[-1]
-        watches[name] = Stopwatch(top.self_attn.out_proj, top.encoder_attn.out_proj)
+        watches[name] = Stopwatch(*(attention_at(model, at).out_proj for at in positions(spec)))
         decoders[name] = functools.partial(decode, model, watches[name])
     table = interleave(
         f"decoding, beam {BEAM}, batches of {spec.sentences} sentences",
@@ -82,13 +83,20 @@ def measure_decoding(spec: Benchmark) -> list[Measurement]:
     return table
 
 
+def positions(spec: Benchmark) -> list[Position]:
+    depth = dict.fromkeys(("encoder_layers", "decoder_layers"), LAYERS[spec.size])
+    if found := parse_positions(spec.positions, **depth, flag="--positions"):
+        return found
+    raise OptionError("--positions", spec.positions, "every system would be stock")
+
+
 def _systems(spec: Benchmark, dictionary: Dictionary) -> Iterator[tuple[str, Any, Any, Any]]:
     """The name, configuration, task and model of each system, from a real command line."""
     systems = {"stock": STOCK_FLAGS[spec.size]}
+    places = ",".join(map(str, positions(spec)))
+    shared = f"--arch caps_transformer_{spec.size} --caps-positions {places}"
     for name, (routing, backend) in spec.systems().items():
-        systems[name] = (
-            f"--arch caps_transformer_{spec.size} --caps-routing {routing} --caps-backend {backend}"
-        )
+        systems[name] = f"{shared} --caps-routing {routing} --caps-backend {backend}"
     device = ["--cpu"] if spec.device == "cpu" else ["--fp16"] if spec.fp16 else []
     for name, flags in systems.items():
         command = ["no-data", *flags.split(), *SHARED_FLAGS.split(), *device]

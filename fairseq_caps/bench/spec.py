@@ -8,6 +8,7 @@ BACKENDS = ("reference", "tuned", "eager", "compiled")
 FAIRSEQ_PARTS = frozenset({"train", "decode"})
 # Width and heads of each architecture, for the part that runs without fairseq.
 SIZES = {"base": (512, 8), "big": (1024, 16), "tiny": (128, 4)}
+LAYERS = {"base": 6, "big": 6, "tiny": 4}
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Benchmark:
     vocab_size: int = 32768
     rounds: int = 8
     images: int = 128
+    positions: str = "EDtop,Dectop"
 
     def systems(self) -> dict[str, tuple[str, str]]:
         """The merger and back end of each system but stock, by name."""

@@ -18,6 +18,7 @@ def configure(parser: ArgumentParser) -> None:
 
     add("--part", "what to time; routing and capsnet need torch alone", nargs="+", choices=PARTS)
     add("--routing", "which mergers: ours, or from FAIRSEQ_CAPS_PLUGINS", nargs="+", metavar="NAME")
+    add("--positions", "where they are, for train and decode; as --caps-positions", metavar="LIST")
     add("--backend", "which back ends of the capsule block", nargs="+", choices=BACKENDS)
     add("--size", "the model", choices=tuple(SIZES))
     add("--device", "auto takes a GPU if there is one", choices=("auto", "cpu", "cuda"))

@@ -19,8 +19,10 @@ from fairseq_caps.errors import OptionError, UsageError
 from fairseq_caps.models import flags
 from fairseq_caps.models.checkpoints import FORMAT_VERSION, stored_layout
 from fairseq_caps.models.positions import Position
-from fairseq_caps.models.training import AuxiliaryLoss, EntropyLog
-from fairseq_caps.routing.attach import MergerSpec, attach
+from fairseq_caps.models.recording import layer_at, mergers_of
+from fairseq_caps.models.training import AuxiliaryLoss, EntropyLog, loss_terms
+from fairseq_caps.routing.attach import attach
+from fairseq_caps.routing.randomness import keep_on_side_stream
 from fairseq_caps.routing.registry import built_in_mergers
 from fairseq_caps.routing.trial import find_fault
 
@@ -38,6 +40,7 @@ def complete_args(args: Namespace, **sizes: object) -> None:
     if not layout and not is_stored:
         flags.read_spec(args, "decoder")  # a mistyped flag is an error even where it is unused
     flags.check_freezing(args, layout)
+    flags.read_disagreement(args)
     for spec in layout.values():
         if spec.kind not in built_in_mergers().values() and (fault := find_fault(spec)):
             raise OptionError("--caps-routing", args.caps_routing, fault)
@@ -69,10 +72,21 @@ class CapsTransformerModel(TransformerModel):
         model: CapsTransformerModel = super().build_model(args, task)
         if args.caps_freeze_base:  # before the mergers; a kept projection stays frozen
             model.requires_grad_(False)
-        for position, spec in layout.items():
-            model._attach(position, spec, args.caps_backend)
-            if spec.kind.offers("auxiliary_loss"):
-                model._auxiliary_loss = AuxiliaryLoss(args.caps_loss_weight)
+        disagreeing = flags.read_disagreement(args)
+        for index, position in enumerate(dict.fromkeys([*layout, *disagreeing])):
+            flag = "--caps-positions" if position in layout else "--caps-disagreement-positions"
+            attention = _expose_heads(model, position, flag)
+            if position in layout:
+                merger = attach(attention, layout[position], backend=args.caps_backend)
+                if type(merger) not in built_in_mergers().values():  # ours draw no numbers
+                    keep_on_side_stream(merger, salt=index)  # so dropout's masks are stock's
+                logger.info("merger at %s: %s", position, merger.extra_repr())
+        if terms := loss_terms(args, mergers_of(model), disagreeing):
+            model._auxiliary_loss = AuxiliaryLoss(terms)
+        for term in terms:
+            if hasattr(layer := layer_at(model, term.position), "precheckpoint_forward"):
+                unwrap_checkpoint(layer)  # or the loss would have no gradient for the heads
+                logger.warning("the layer of %s keeps its activations, for a loss", term.position)
         if not any(parameter.requires_grad for parameter in model.parameters()):
             raise UsageError(f"--caps-freeze-base: {args.caps_routing} has no weights of its own")
         for flag in flags.unused_flags(args):
@@ -99,29 +113,27 @@ class CapsTransformerModel(TransformerModel):
             output[1].update(loss)
         return output
 
-    def _attach(self, position: Position, spec: MergerSpec, backend: str) -> None:
-        layer = getattr(self, position.stack).layers[position.layer - 1]
-        if not isinstance(layer, TransformerEncoderLayerBase | TransformerDecoderLayerBase):
-            raise UsageError(
-                f"--caps-positions {position}: --ddp-backend fully_sharded has sharded that layer; "
-                "use another --ddp-backend"
-            )
-        if hasattr(layer, "can_use_fastpath"):
-            raise UsageError(
-                f"--caps-positions {position}: fairseq 0.12.2 decodes with a fused encoder that "
-                "would skip the block; use Dec and ED positions, or fairseq 0.12.3"
-            )
-        attention = getattr(layer, position.attention)
-        merger = attach(attention, spec, backend=backend)
-        logger.info("merger at %s: %s", position, merger.extra_repr())
-        if merger.offers("auxiliary_loss") and hasattr(layer, "precheckpoint_forward"):
-            unwrap_checkpoint(layer)  # or the loss would have no gradient for the heads
-            logger.warning("the layer of %s keeps its activations, for the merger's loss", position)
-        # Otherwise fairseq hands `out_proj.weight` to torch's attention and never calls the
-        # module. Its xFormers path does call it, and this switch would turn that path off.
-        attention.skip_embed_dim_check = not attention.use_xformers
-        if position.kind == "Dec":
-            attention.register_forward_pre_hook(_make_mask_finite, with_kwargs=True)
+
+def _expose_heads(model: Any, position: Position, flag: str) -> Any:
+    """The attention at `position`, made to call its `out_proj` with the heads."""
+    layer = layer_at(model, position)
+    if not isinstance(layer, TransformerEncoderLayerBase | TransformerDecoderLayerBase):
+        raise UsageError(
+            f"{flag} {position}: --ddp-backend fully_sharded has sharded that layer; "
+            "use another --ddp-backend"
+        )
+    if hasattr(layer, "can_use_fastpath"):
+        raise UsageError(
+            f"{flag} {position}: fairseq 0.12.2 decodes with a fused encoder that "
+            "would skip the block; use Dec and ED positions, or fairseq 0.12.3"
+        )
+    attention = getattr(layer, position.attention)
+    # Otherwise fairseq hands `out_proj.weight` to torch's attention and never calls the
+    # module. Its xFormers path does call it, and this switch would turn that path off.
+    attention.skip_embed_dim_check = not attention.use_xformers
+    if position.kind == "Dec":
+        attention.register_forward_pre_hook(_make_mask_finite, with_kwargs=True)
+    return attention
 
 
 def _make_mask_finite(_: object, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:

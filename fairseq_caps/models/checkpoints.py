@@ -18,7 +18,7 @@ import torch
 
 from fairseq_caps import files
 from fairseq_caps.errors import UsageError, check_format_version
-from fairseq_caps.models.flags import Layout, read_layout, read_positions
+from fairseq_caps.models.flags import Layout, read_disagreement, read_layout, read_positions
 from fairseq_caps.routing.attach import MergerSpec
 from fairseq_caps.routing.options import flag_name
 from fairseq_caps.routing.registry import PLUGINS_VARIABLE, registered_mergers
@@ -66,6 +66,9 @@ def check_resume(path: str, args: Any, keeps_optimizer: bool = False) -> None:
     has_loss = any(spec.kind.offers("auxiliary_loss") for spec in wanted.values())
     if keeps_optimizer and has_loss and was != now:
         changes.append(f"--caps-loss-weight {was}, not {now}")
+    was, now = map(_disagreement, (stored_args, args))
+    if keeps_optimizer and was != now:
+        changes.append(f"--caps-disagreement-weight {was}, not {now}")
     if not changes:
         return
     message = f"{path} was trained with {'; '.join(changes)}"
@@ -108,6 +111,11 @@ def stored_model_args(path: str) -> Any:
         if args := state.get("args") or state["cfg"]["model"]:
             return args
     raise UsageError(f"{path} is not a fairseq checkpoint: it holds no model settings")
+
+
+def _disagreement(args: Any) -> str:
+    positions = ",".join(map(str, read_disagreement(args)))
+    return f"{args.caps_disagreement_weight} at {positions}" if positions else "0"
 
 
 def _changes(stored: Layout, wanted: Layout) -> list[str]:

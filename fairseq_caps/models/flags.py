@@ -20,10 +20,14 @@ from fairseq_caps.routing.registry import (
 # so a change to what a default means needs a new format version (checkpoints.py).
 _COMMON = [
     Option("routing", str, DEFAULT_MERGER, f"the merger: ours, or one from {PLUGINS_VARIABLE}"),
-    Option("positions", str, "EDtop,Dectop", "which attentions get it: ED6,Dec6 or Enc1-3 or none"),
+    Option(
+        "positions", str, "EDtop,Dectop", "which attentions get it: ED6,Dec6, Enc1-3, all, none"
+    ),
     Option("keep_out_proj", bool, False, "keep the output projection; blocks then start as stock"),
     Option("backend", str, "tuned", f"{', '.join(BACKENDS)}; {BACKEND_VARIABLE} overrides it"),
     Option("loss_weight", float, 1.0, "multiplies the merger's auxiliary loss, if it has one"),
+    Option("disagreement_weight", float, 0.0, "of the loss for heads that agree; published: 1"),
+    Option("disagreement_positions", str, "all", "where that loss is, with a merger or without"),
     Option("allow_change", bool, False, "start from a checkpoint whose merger's settings differ"),
     Option("freeze_base", bool, False, "train the mergers alone, and leave all other weights"),
 ]
@@ -42,13 +46,12 @@ def _own_options() -> dict[str, dict[str, Option]]:
 
 def add_flags(parser: ArgumentParser) -> None:
     """Declare the flags as text. They are checked later, in one line and not a usage page."""
-    routing, *others = _COMMON
-    listed = [
-        (routing._replace(choices=tuple(registered_mergers())), ""),
-        *((o, "") for o in others),
-    ]
-    listed += [(next(iter(by.values())), f"{', '.join(by)}: ") for by in _own_options().values()]
-    for option, owners in listed:
+    listed = {
+        name: (next(iter(by.values())), f"{', '.join(by)}: ") for name, by in _own_options().items()
+    }
+    listed = {option.name: listed.pop(option.name, (option, "")) for option in _COMMON} | listed
+    listed["routing"] = _COMMON[0]._replace(choices=tuple(registered_mergers())), ""
+    for option, owners in listed.values():
         shown = option.default is not None and option.type is not bool
         text = f"{owners}{option.help}{f' (default: {option.default})' * shown}"
         metavar = "|".join(map(str, option.choices)) or option.type.__name__.upper()
@@ -59,11 +62,11 @@ def add_flags(parser: ArgumentParser) -> None:
 def complete_flags(args: Namespace) -> None:
     """Give the flags their types and defaults, so that a checkpoint stores what was in effect."""
     chosen = getattr(args, "caps_routing", DEFAULT_MERGER)
-    options = list(_COMMON)
-    for by in _own_options().values():
+    options = {option.name: option for option in _COMMON}
+    for name, by in _own_options().items():
         if option := by.get(chosen) or by.get(DEFAULT_MERGER):  # every checkpoint has the latter's
-            options.append(option)
-    for option in options:
+            options[name] = option
+    for option in options.values():
         try:
             value = option.convert(getattr(args, f"caps_{option.name}", option.default))
         except OptionError as error:
@@ -73,20 +76,34 @@ def complete_flags(args: Namespace) -> None:
         raise OptionError("--caps-loss-weight", args.caps_loss_weight, "must be 0 or more")
 
 
-def read_positions(args: Namespace) -> list[Position]:
+def read_positions(args: Namespace, setting: str = "positions") -> list[Position]:
+    text, flag = str(getattr(args, f"caps_{setting}")), flag_name(setting)
     depth = {}
     for stack in ("encoder", "decoder"):
         kept = getattr(args, f"{stack}_layers_to_keep", None)  # fairseq's pruning, as in "0,2,5"
         layers = len(str(kept).split(",")) if kept else getattr(args, f"{stack}_layers")
         depth[f"{stack}_layers"] = layers
-    positions = parse_positions(str(args.caps_positions), **depth)
+    positions = parse_positions(text, **depth, flag=flag)
     if args.no_cross_attention and any(position.kind == "ED" for position in positions):
         raise OptionError(
-            "--caps-positions",
-            args.caps_positions,
+            flag,
+            text,
             "with --no-cross-attention there is no ED position; only Enc and Dec are allowed",
         )
     return positions
+
+
+def read_disagreement(args: Namespace) -> list[Position]:
+    """Where the disagreement loss is, if anywhere."""
+    weight = getattr(args, "caps_disagreement_weight", 0)  # early checkpoints lack it
+    # A plugin's option of that name may be older than our flag, and then keeps it.
+    if not weight or args.caps_routing in _own_options().get("disagreement_weight", ()):
+        return []
+    if weight < 0:
+        raise OptionError("--caps-disagreement-weight", weight, "must be 0 or more")
+    if positions := read_positions(args, "disagreement_positions"):
+        return positions
+    raise UsageError("--caps-disagreement-weight: with its positions none, it would do nothing")
 
 
 def read_layout(args: Namespace) -> Layout:
@@ -103,6 +120,9 @@ def read_spec(args: Namespace, stack: str) -> MergerSpec:
         kind = merger_named(args.caps_routing)
         names = (name for name in declared(kind.Options) if hasattr(args, f"caps_{name}"))
         options = {name: getattr(args, f"caps_{name}") for name in names}
+        pre_norm = bool(getattr(args, f"{stack}_normalize_before"))
+        for name, value in kind.defaults_in_layer(pre_norm=pre_norm).items():
+            options[name] = value if options.get(name) is None else options[name]
         width, heads = (getattr(args, name) for name in sizes.values())
         return MergerSpec.of(kind, width, heads, options, args.caps_keep_out_proj)
     except OptionError as error:
@@ -137,6 +157,8 @@ def unused_flags(args: Namespace) -> list[str]:
     used = {*(option.name for option in _COMMON), *declared(kind.Options), "format_version"}
     if not kind.offers("auxiliary_loss"):
         used.remove("loss_weight")
+    if not args.caps_disagreement_weight and "disagreement_positions" not in declared(kind.Options):
+        used.remove("disagreement_positions")
     usual = {option.name: option.default for option in _COMMON}
     usual |= {
         name: one.default for name, one in declared(merger_named(DEFAULT_MERGER).Options).items()

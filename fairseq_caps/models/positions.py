@@ -6,6 +6,7 @@ from typing import NamedTuple
 from fairseq_caps.errors import OptionError
 
 _KINDS = {"enc": "Enc", "dec": "Dec", "ed": "ED"}
+_ALL = "enc1-top,dec1-top,ed1-top"
 _TERM = re.compile(r"(enc|dec|ed)\s*([0-9]{1,9}|top)(?:\s*-\s*([0-9]{1,9}|top))?")
 
 
@@ -26,21 +27,24 @@ class Position(NamedTuple):
         return f"{self.kind}{self.layer}"
 
 
-def parse_positions(text: str, *, encoder_layers: int, decoder_layers: int) -> list[Position]:
+def parse_positions(
+    text: str, *, encoder_layers: int, decoder_layers: int, flag: str = "--caps-positions"
+) -> list[Position]:
     """The positions that `text` names, each once, in an order that ignores how it was written."""
 
     def wrong(reason: str) -> OptionError:
-        return OptionError("--caps-positions", " ".join(text.split()) or repr(""), reason)
+        return OptionError(flag, " ".join(text.split()) or repr(""), reason)
 
-    if text.strip().lower() == "none":
+    word = text.strip().lower()
+    if word == "none":
         return []
     positions = set()
-    for term in text.lower().split(","):
+    for term in (_ALL if word == "all" else word).split(","):
         match = _TERM.fullmatch(term.strip())
         if match is None:
             raise wrong(
-                "must be none, or a list of Enc, Dec and ED, each with a layer, a range or top, "
-                "such as ED6,Dec6 or Enc1-3,EDtop"
+                "must be none, all, or a list of Enc, Dec and ED, each with a layer, a range or "
+                "top, such as ED6,Dec6 or Enc1-3,EDtop"
             )
         kind = _KINDS[match[1]]
         top = Position(kind, encoder_layers if kind == "Enc" else decoder_layers)

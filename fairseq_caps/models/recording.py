@@ -4,11 +4,19 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from fairseq_caps.models.positions import Position
 from fairseq_caps.routing import Merger
 from fairseq_caps.routing.attach import Inputs, record_inputs
+
+
+def layer_at(model: Any, position: Position) -> Any:
+    return getattr(model, position.stack).layers[position.layer - 1]
+
+
+def attention_at(model: Any, position: Position) -> Any:
+    return getattr(layer_at(model, position), position.attention)
 
 
 def mergers_of(model: Any, offering: str | None = None) -> dict[Position, Merger]:
@@ -26,11 +34,12 @@ def mergers_of(model: Any, offering: str | None = None) -> dict[Position, Merger
 
 @contextlib.contextmanager
 def record_tokens(
-    model: Any, mergers: Mapping[Position, Merger], source: Tensor, previous: Tensor
+    model: Any, mergers: Mapping[Position, nn.Module], source: Tensor, previous: Tensor
 ) -> Iterator[dict[Position, Inputs]]:
     """Go around the model's forward pass. Afterwards, the table holds each merger's inputs.
 
-    They are `(n, d)`, sentence by sentence, with the padding left out.
+    They are `(n, d)`, sentence by sentence, with the padding left out. A plain output projection
+    may stand for a merger.
     """
     with record_inputs(mergers) as seen:
         yield seen

@@ -1,8 +1,8 @@
-"""What mergers add to a training step: the entropy of their couplings, and their own loss."""
+"""What mergers add to a training step: the entropy of their couplings, and further losses."""
 
 import contextlib
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import torch
 from fairseq.logging import metrics
@@ -10,8 +10,12 @@ from torch import Tensor, nn
 
 from fairseq_caps.errors import UsageError
 from fairseq_caps.models.positions import Position
-from fairseq_caps.models.recording import mergers_of, record_tokens
+from fairseq_caps.models.recording import attention_at, mergers_of, record_tokens
+from fairseq_caps.routing import CapsuleBlock, Merger
+from fairseq_caps.routing.attach import Inputs
+from fairseq_caps.routing.disagreement import mean_cosine
 from fairseq_caps.routing.merger import entropy_share
+from fairseq_caps.routing.randomness import side_stream
 
 # So that the log costs next to nothing, it looks at this many tokens, once in so many updates.
 _TOKENS = 256
@@ -50,15 +54,52 @@ class EntropyLog:
             metrics.log_scalar(f"caps_entropy_{position}", entropy, priority=900, round=3)
 
 
+class Term(NamedTuple):
+    """One loss at one position."""
+
+    name: str  # in the log
+    position: Position
+    weight: float
+    by_token: Callable[[Any, Inputs], Tensor]  # from the attention, and its projection's inputs
+
+
+def _own(attention: Any, inputs: Inputs) -> Tensor:
+    with side_stream(inputs.heads.device):
+        return attention.out_proj.auxiliary_loss(*inputs)
+
+
+def _reconstruction(attention: Any, inputs: Inputs) -> Tensor:
+    return attention.out_proj.reconstruction_error(inputs.heads)
+
+
+def _disagreement(attention: Any, inputs: Inputs) -> Tensor:
+    return mean_cosine(inputs.heads, attention.num_heads)
+
+
+def loss_terms(
+    args: Any, mergers: dict[Position, Merger], disagreeing: list[Position]
+) -> list[Term]:
+    terms = []
+    for position, merger in mergers.items():
+        if merger.offers("auxiliary_loss"):
+            terms.append(Term("loss", position, args.caps_loss_weight, _own))
+        if isinstance(merger, CapsuleBlock) and (weight := merger.reconstruction_weight):
+            terms.append(Term("reconstruction", position, weight, _reconstruction))
+    for position in disagreeing:  # as published, a mean over the positions
+        weight = args.caps_disagreement_weight / len(disagreeing)
+        terms.append(Term("disagreement", position, weight, _disagreement))
+    return terms
+
+
 class AuxiliaryLoss:
-    """Adds the mergers' losses to the criterion's, and logs each as `caps_loss_POSITION`.
+    """Adds the terms to the criterion's loss, and logs each as `caps_NAME_POSITION`.
 
     Both are sums over tokens, which fairseq then divides alike. The criterion's logged loss, and
     validation, are left as they are, so that they compare with any other model's.
     """
 
-    def __init__(self, weight: float) -> None:
-        self._weight = weight
+    def __init__(self, terms: list[Term]) -> None:
+        self._terms = terms
         self._pending: list[Tensor] | None = None  # one for each forward pass of this step
 
     def join(self, criterion: nn.Module) -> None:
@@ -69,18 +110,21 @@ class AuxiliaryLoss:
     def step(self, model: Any, source: Tensor, previous: Tensor) -> Iterator[dict[str, Tensor]]:
         """Goes around a forward pass. Afterwards, the table holds the weighted loss."""
         result: dict[str, Tensor] = {}
-        mergers = mergers_of(model, "auxiliary_loss") if model.training else {}
-        with record_tokens(model, mergers, source, previous) as seen:
+        terms = self._terms if model.training else []
+        attentions = {term.position: attention_at(model, term.position) for term in terms}
+        projections = {position: one.out_proj for position, one in attentions.items()}
+        with record_tokens(model, projections, source, previous) as seen:
             yield result
-        if not mergers:
+        if not terms:
             return
         total = source.new_zeros((), dtype=torch.float32)
-        for position, inputs in seen.items():  # LayerDrop may have left some out
-            by_token = mergers[position].auxiliary_loss(*inputs).float()
-            total = total + by_token.sum()
-            mean = by_token.detach().mean()
-            metrics.log_scalar(f"caps_loss_{position}", mean, len(by_token), priority=900, round=4)
-        result["caps_loss"] = self._weight * total
+        for name, position, weight, by_token in terms:
+            if position in seen:  # LayerDrop may have left it out
+                losses = by_token(attentions[position], seen[position]).float()
+                total = total + weight * losses.sum()
+                key, mean = f"caps_{name}_{position}", losses.detach().mean()
+                metrics.log_scalar(key, mean, len(losses), priority=900, round=4)
+        result["caps_loss"] = total
         if self._pending is not None:
             self._pending.append(result["caps_loss"])
 
@@ -94,6 +138,6 @@ class AuxiliaryLoss:
         if not pending:
             raise UsageError(
                 f"{type(criterion).__name__} does not call the model's forward in training mode, "
-                "so the merger's auxiliary loss cannot be added"
+                "so an auxiliary loss cannot be added"
             )
         return (output[0] + sum(pending), *output[1:])

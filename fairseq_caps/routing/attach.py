@@ -92,7 +92,7 @@ class Inputs(NamedTuple):
 
 
 @contextlib.contextmanager
-def record_inputs(mergers: Mapping[_Key, Merger]) -> Iterator[dict[_Key, Inputs]]:
+def record_inputs(mergers: Mapping[_Key, nn.Module]) -> Iterator[dict[_Key, Inputs]]:
     """Yield a table that holds each merger's latest inputs, gradients and all, once it has run."""
     seen: dict[_Key, Inputs] = {}
 

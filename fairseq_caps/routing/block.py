@@ -10,10 +10,12 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from fairseq_caps.errors import OptionError
 from fairseq_caps.routing.kernels import Kernel, chunked
 from fairseq_caps.routing.merger import Merger, Trace
 from fairseq_caps.routing.numerics import widen
 from fairseq_caps.routing.options import check_choice, check_count, check_divisor, declared
+from fairseq_caps.routing.randomness import side_stream
 from fairseq_caps.routing.registry import DEFAULT_MERGER, registered_mergers
 
 
@@ -26,12 +28,19 @@ class BlockOptions:
         default=None,
         metadata={"help": "the feed-forward net's inner width; by default the model's"},
     )
+    reconstruction_weight: float = field(
+        default=0.0, metadata={"help": "of the loss for rebuilding the heads from the capsules"}
+    )
 
     def completed(self, embed_dim: int, num_heads: int) -> Any:
         num_output = num_heads if self.num_output is None else self.num_output
         ffn_dim = embed_dim if self.ffn_dim is None else self.ffn_dim
         check_divisor("num_output", num_output, embed_dim)
         check_count("ffn_dim", ffn_dim)
+        if self.reconstruction_weight < 0:
+            raise OptionError(
+                "reconstruction_weight", self.reconstruction_weight, "must be 0 or more"
+            )
         return replace(self, num_output=num_output, ffn_dim=ffn_dim)
 
 
@@ -58,6 +67,7 @@ class CapsuleBlock(Merger):
         keep_out_proj: pass the result through a linear `projection`, and start the FFN's last
             layer at zero, so that the block starts as that projection alone.
         em_temperature: divides the log-likelihood in the E step; by default the capsule size.
+        reconstruction_weight: above 0, the block has a decoder from its capsules to the heads.
         backend: `tuned`, `reference`, `eager` or `compiled`. `FAIRSEQ_CAPS_BACKEND` overrides it.
     """
 
@@ -104,6 +114,11 @@ class CapsuleBlock(Merger):
             drawn = nn.Linear(embed_dim, embed_dim)
             self.projection, self.keep_out_proj = drawn if projection is None else projection, True
             nn.init.zeros_(self.fc2.weight)
+        self.reconstruction_weight: float = getattr(self.options, "reconstruction_weight", 0.0)
+        if self.reconstruction_weight:
+            with side_stream(self.vote_weight.device):  # a seed's other weights stay the same
+                first, second = (nn.Linear(embed_dim, embed_dim) for _ in range(2))
+            self.reconstruction = nn.Sequential(first, nn.ReLU(), second)
 
     def build(self) -> None:
         width, outputs = self.embed_dim, self.options.num_output
@@ -135,11 +150,18 @@ class CapsuleBlock(Merger):
         width = self.embed_dim
         if heads.shape[-1:] != (width,):
             raise ValueError(f"input of shape {tuple(heads.shape)}: its last size must be {width}")
-        split = heads.reshape(-1, *self.vote_weight.shape[:2])  # (..., d) -> (n, h, k)
-        capsules = self._capsules(split).reshape(heads.shape)  # (n, l, D) -> (..., d)
-        return self.projection(heads + self.fc2(self.fc1(capsules).relu_()))
+        return self.projection(heads + self.fc2(self.fc1(self._capsules(heads)).relu_()))
+
+    def reconstruction_error(self, heads: Tensor) -> Tensor:
+        """Each token's mean squared error. The target is fixed, or the heads would only shrink."""
+        rebuilt = self.reconstruction(self._capsules(heads))
+        return (widen(rebuilt) - widen(heads.detach())).square().mean(-1)
 
     def _capsules(self, heads: Tensor) -> Tensor:
+        split = heads.reshape(-1, *self.vote_weight.shape[:2])  # (..., d) -> (n, h, k)
+        return self._routed(split).reshape(heads.shape)  # (n, l, D) -> (..., d)
+
+    def _routed(self, heads: Tensor) -> Tensor:
         device = heads.device.type
         # Votes are made in the model's type, as a linear layer's output is, and routed in fp32.
         if torch.is_autocast_enabled(device):

@@ -39,10 +39,10 @@ class Merger(nn.Module):
     Options: ClassVar[Any] = NoOptions  # a dataclass; each field becomes a --caps-* flag
     keeps_projection: ClassVar[bool] = True  # if not, only under `keep_out_proj`
     starts_as_stock: ClassVar[bool] = False  # untrained, it computes `self.projection(heads)`
+    control: ClassVar[str | None] = None  # the merger with these weights, less the routing
 
     # The rest of the attributes are not public.
     name = ""  # under which it is registered
-    control: ClassVar[str | None] = None  # the merger that is this one less its routing
     reads_query: ClassVar[bool] = True
     has_fixed_couplings = False
 
@@ -84,6 +84,11 @@ class Merger(nn.Module):
     @classmethod
     def offers(cls, method: str) -> bool:
         return getattr(cls, method) is not getattr(Merger, method)
+
+    @classmethod
+    def defaults_in_layer(cls, *, pre_norm: bool) -> dict[str, Any]:
+        """For options that are None, and whose default depends on the layer around the merger."""
+        return {}
 
     @property
     def settings(self) -> SimpleNamespace:

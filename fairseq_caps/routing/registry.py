@@ -17,6 +17,8 @@ from fairseq_caps.routing.options import declared
 
 PLUGINS_VARIABLE = "FAIRSEQ_CAPS_PLUGINS"
 DEFAULT_MERGER = "em"
+# A plugin may be older than any other merger of ours, so it keeps a name that both have.
+RESERVED = ("em", "dynamic", "uniform")
 
 _Class = TypeVar("_Class", bound=type[Merger])
 _mergers: dict[str, type[Merger]] = {}
@@ -31,7 +33,8 @@ def register_merger(name: str) -> Callable[[_Class], _Class]:
     def register(merger: _Class) -> _Class:
         if not (isinstance(merger, type) and issubclass(merger, Merger)):
             raise UsageError(f"the merger {name} must be a subclass of Merger")
-        if name in _mergers and _origin(_mergers[name]) != _origin(merger):
+        gives_way = name in built_in_mergers() and name not in RESERVED
+        if name in _mergers and not gives_way and _origin(_mergers[name]) != _origin(merger):
             raise UsageError(f"the name {name} is taken by {_origin(_mergers[name])}")
         if vars(merger).get("name", name) != name:
             raise UsageError(f"{_origin(merger)} is named {merger.name}, so it cannot be {name}")

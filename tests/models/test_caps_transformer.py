@@ -2,14 +2,26 @@ import pytest
 import torch
 from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
 
+from fairseq_caps.models.recording import mergers_of
 from fairseq_caps.routing import CapsuleBlock
+from fairseq_caps.routing.registry import built_in_mergers
 
 ROUTINGS = ["em", "dynamic", "uniform"]
-EVERYWHERE = "--caps-positions Enc1-2,Dec1-2,ED1-2"
+MERGERS = list(built_in_mergers())
+EVERYWHERE = "--caps-positions all"
 
 
 def blocks(model):
     return {name: m for name, m in model.named_modules() if isinstance(m, CapsuleBlock)}
+
+
+def awake(model):
+    """With no weights left at zero, which would hide what a merger does."""
+    for merger in mergers_of(model).values():
+        for parameter in merger.parameters():
+            if not parameter.any():
+                torch.nn.init.normal_(parameter, std=0.1)
+    return model
 
 
 def count(model):
@@ -80,9 +92,9 @@ def test_with_the_projection_kept_it_starts_as_stock_under_any_flags(
     torch.testing.assert_close(model(*batch)[0], stock(*batch)[0], rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("routing", ROUTINGS)
+@pytest.mark.parametrize("routing", MERGERS)
 def test_no_word_depends_on_another_sentence_or_a_later_word(small, batch, routing):
-    model = small(f"{EVERYWHERE} --caps-routing {routing}")
+    model = awake(small(f"{EVERYWHERE} --caps-routing {routing}"))
     source, lengths, target = batch
     full = model(source, lengths, target)[0]
     alone = model(source[2:, 3:], lengths[2:], target[2:, :3])[0]
@@ -95,10 +107,10 @@ def test_no_word_depends_on_another_sentence_or_a_later_word(small, batch, routi
     assert not torch.allclose(later[:, 2], full[:, 2])
 
 
-@pytest.mark.parametrize("routing", ROUTINGS)
+@pytest.mark.parametrize("routing", MERGERS)
 @torch.no_grad()
 def test_incremental_decoding_equals_the_full_pass(small, batch, routing):
-    model = small(f"{EVERYWHERE} --caps-routing {routing} --caps-backend tuned")
+    model = awake(small(f"{EVERYWHERE} --caps-routing {routing} --caps-backend tuned"))
     source, lengths, target = batch
     target = target.clamp(min=4)  # a beam holds no padding
     encoded, state = model.encoder(source, lengths), {}
@@ -119,6 +131,29 @@ def test_every_parameter_gets_a_gradient(small, batch, routing, iterations, extr
         assert [name for name, p in model.named_parameters() if p.grad is None] == []
         optimizer.step()
     assert all(p.grad.any() for block in blocks(model).values() for p in block.parameters())
+
+
+@pytest.mark.parametrize("routing", MERGERS)
+def test_checkpointed_activations_give_the_same_gradients(small, batch, routing):
+    gradients = []
+    for extra in ("", "--checkpoint-activations"):
+        model = awake(small(f"{EVERYWHERE} --caps-routing {routing} {extra}")).train()
+        model(*batch)[0].square().mean().backward()
+        gradients.append([parameter.grad for parameter in model.parameters()])
+    torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize(
+    ("flags", "norms"),
+    [
+        ("", ["result", "result"]),
+        ("--encoder-normalize-before", ["heads", "result"]),
+        ("--encoder-normalize-before --caps-scalar-norm none", ["none", "none"]),
+    ],
+)
+def test_the_scalar_merger_normalises_as_its_layer_does(small, flags, norms):
+    model = small(f"--caps-routing scalar --caps-positions Enc1,Dec1 {flags}")
+    assert [one.options.scalar_norm for one in mergers_of(model).values()] == norms
 
 
 @pytest.mark.parametrize("amp", [False, True])

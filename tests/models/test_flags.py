@@ -29,7 +29,7 @@ def test_positions(text, expected):
         ("--caps-positions", "ED2-9", "ED1 to ED6"),
         ("--caps-positions", "Enc5-2", "Enc2-5"),
         ("--caps-positions", "ED6 Dec6", "such as ED6,Dec6"),
-        ("--caps-positions", "none,ED6", "must be none, or"),
+        ("--caps-positions", "none,ED6", "must be none, all, or"),
         ("--caps-positions", "Cross6", "Enc, Dec and ED"),
         ("--caps-routing", "soft", "dynamic, em"),
         ("--caps-num-output", "7", "1, 2, 4, 8, 16, 32, 64, 128, 256, 512"),

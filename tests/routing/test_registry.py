@@ -16,7 +16,7 @@ def with_option(name, kind, *default):
 
 
 def test_a_name_that_is_not_registered_is_never_routed_as_another(registry):
-    with pytest.raises(ValueError, match=r"dynamic, em, uniform, or .* FAIRSEQ_CAPS_PLUGINS"):
+    with pytest.raises(ValueError, match=r"dynamic, em, .*, uniform, or .* FAIRSEQ_CAPS_PLUGINS"):
         registry.merger_named("halved")
 
 
@@ -25,7 +25,8 @@ def test_the_environment_names_files_and_a_copy_counts_once(
 ):
     copy = shutil.copy(tutorial / "mine.py", tmp_path / "my copy.txt")
     monkeypatch.setenv("FAIRSEQ_CAPS_PLUGINS", f"{tutorial}/mine.py::{copy}:{tutorial}/weighted.py")
-    assert " ".join(registry.registered_mergers()) == "dynamic em halved uniform weighted"
+    added = registry.registered_mergers().keys() - registry.built_in_mergers().keys()
+    assert added == {"halved", "weighted"}
     assert not list(tutorial.glob("__pycache__"))
 
 

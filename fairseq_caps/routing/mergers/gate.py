@@ -1,0 +1,78 @@
+"""Gated attention (Qiu et al. 2025): the query opens or shuts each dimension of each head."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from fairseq_caps.routing.merger import Merger, Trace
+from fairseq_caps.routing.numerics import widen
+from fairseq_caps.routing.registry import register_merger
+
+
+def zero_matrix(width: int) -> nn.Linear:
+    layer = nn.Linear(width, width, bias=False)
+    nn.init.zeros_(layer.weight)
+    return layer
+
+
+@register_merger("gate")
+class Gate(Merger):
+    """`W_O (u ⊙ 2σ(W_g x))`. The paper has no factor 2, which makes it start as stock."""
+
+    starts_as_stock = True
+    control: ClassVar[str | None] = "gate-control"
+    _is_uniform = False
+
+    def build(self) -> None:
+        self.from_query = zero_matrix(self.embed_dim)
+
+    def logits(self, heads: Tensor, query: Tensor) -> list[Tensor]:
+        """The gate's, `(..., d)`, in each round."""
+        return [self.from_query(query)]
+
+    def gated(self, heads: Tensor, logits: Tensor) -> Tensor:
+        return self.projection(heads * (2 * logits.sigmoid()))
+
+    def forward(self, heads: Tensor, query: Tensor) -> Tensor:
+        if self._is_uniform:
+            return self.projection(heads)
+        return self.gated(heads, self.logits(heads, query)[-1])
+
+    def couplings(self, heads: Tensor, query: Tensor) -> Tensor:
+        return self._shares(self.logits(heads, query)[-1])
+
+    @torch.no_grad()
+    def trace(self, heads: Tensor, query: Tensor) -> Trace:
+        rounds = widen(torch.stack(self.logits(heads, query)))
+        return Trace(heads.unflatten(1, (self.num_heads, -1)), self._shares(rounds))
+
+    @contextlib.contextmanager
+    def uniform_couplings(self) -> Iterator[None]:
+        """Every dimension is half open, which is no gate at all."""
+        self._is_uniform = True
+        try:
+            yield
+        finally:
+            self._is_uniform = False
+
+    def _shares(self, logits: Tensor) -> Tensor:
+        """How much of each head passes and how much does not, as means over its dimensions."""
+        opening = (logits * (not self._is_uniform)).sigmoid()
+        passed = opening.unflatten(-1, (self.num_heads, -1)).mean(-1)  # (..., d) -> (..., h)
+        return torch.stack([passed, 1 - passed], -1)
+
+
+@register_merger("gate-control")
+class GateControl(Merger):
+    """`W_O (u + W_g x)`: the same weights read the query, and weigh no head."""
+
+    starts_as_stock = True
+
+    def build(self) -> None:
+        self.from_query = zero_matrix(self.embed_dim)
+
+    def forward(self, heads: Tensor, query: Tensor) -> Tensor:
+        return self.projection(heads + self.from_query(query))

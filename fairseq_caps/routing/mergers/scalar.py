@@ -1,0 +1,107 @@
+"""EM routing to `d` capsules of one number each (Li et al. 2019), as in the authors' last code."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from fairseq_caps.routing.merger import Merger, Trace
+from fairseq_caps.routing.numerics import widen
+from fairseq_caps.routing.options import check_count
+from fairseq_caps.routing.registry import register_merger
+
+_EPS = 1e-9  # zero in fp16, so the routing is done in fp32
+
+
+@dataclass(frozen=True)
+class _NormOptions:
+    scalar_norm: Literal["heads", "result", "none"] | None = field(
+        default=None,
+        metadata={"help": "what is normalised; by default heads if pre-norm, and else result"},
+    )
+
+
+@dataclass(frozen=True)
+class _RoutingOptions(_NormOptions):
+    iterations: int = field(default=3, metadata={"help": "rounds of routing"})
+
+    def __post_init__(self) -> None:
+        check_count("iterations", self.iterations)
+
+
+@register_merger("scalar")
+class ScalarRouting(Merger):
+    """A feed-forward net makes `h` votes for each of the `d` outputs, and EM weighs them."""
+
+    Options: ClassVar[Any] = _RoutingOptions
+    keeps_projection = False
+    reads_query = False
+    control: ClassVar[str | None] = "scalar-control"
+
+    @classmethod
+    def defaults_in_layer(cls, *, pre_norm: bool) -> dict[str, Any]:
+        return {"scalar_norm": "heads" if pre_norm else "result"}
+
+    def build(self) -> None:
+        self.iterations: int = getattr(self.options, "iterations", 1)
+        self.has_fixed_couplings = self.iterations == 1
+        self.fc1 = nn.Linear(self.embed_dim, self.embed_dim)
+        self.fc2 = nn.Linear(self.embed_dim, self.num_heads * self.embed_dim)
+        for layer in (self.fc1, self.fc2):
+            nn.init.xavier_uniform_(layer.weight)
+            nn.init.zeros_(layer.bias)
+
+    def forward(self, heads: Tensor, query: Tensor | None = None) -> Tensor:
+        votes = self._votes(heads)
+        result = scalar_steps(votes, self.iterations)[0].to(votes.dtype)
+        return self.projection(self._normalised(result, "result"))
+
+    def couplings(self, heads: Tensor, query: Tensor | None = None) -> Tensor:
+        return scalar_steps(self._votes(heads), self.iterations)[1][-1]
+
+    @torch.no_grad()
+    def trace(self, heads: Tensor, query: Tensor | None = None) -> Trace:
+        used = scalar_steps(self._votes(heads), self.iterations)[1]
+        return Trace(heads.unflatten(1, (self.num_heads, -1)), torch.stack(used))
+
+    @contextlib.contextmanager
+    def uniform_couplings(self) -> Iterator[None]:
+        usual, self.iterations = self.iterations, 1
+        try:
+            yield
+        finally:
+            self.iterations = usual
+
+    def _votes(self, heads: Tensor) -> Tensor:
+        votes: Tensor = self.fc2(self.fc1(self._normalised(heads, "heads")).relu())
+        return votes.unflatten(-1, (self.num_heads, -1))  # (..., h·d) -> (..., h, d)
+
+    def _normalised(self, tensor: Tensor, which: str) -> Tensor:
+        chosen = self.options.scalar_norm or "result"  # as in the post-norm base model
+        return F.layer_norm(tensor, (self.embed_dim,)) if chosen == which else tensor
+
+
+@register_merger("scalar-control")
+class ScalarControl(ScalarRouting):
+    """One iteration, whose result is the votes' mean: a feed-forward net, with no agreement."""
+
+    Options = _NormOptions
+    control = None
+
+
+def scalar_steps(votes: Tensor, iterations: int) -> tuple[Tensor, list[Tensor]]:
+    """Votes `(..., h, d)` to the means `(..., d)`, and each iteration's couplings `(..., h, d)`."""
+    votes = widen(votes)
+    used = [torch.full_like(votes, 1 / votes.shape[-1])]
+    for step in range(1, iterations + 1):
+        weights = used[-1] / (used[-1].sum(-2, keepdim=True) + _EPS)
+        mean = (weights * votes).sum(-2, keepdim=True)  # (..., 1, d)
+        if step < iterations:
+            squares = (votes - mean).square()
+            variance = (weights * squares).sum(-2, keepdim=True) + _EPS
+            used.append((-0.5 * (squares / variance + variance.log())).softmax(-1) + _EPS)
+    return mean.squeeze(-2), used
