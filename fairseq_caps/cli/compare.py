@@ -57,6 +57,11 @@ def configure(parser: ArgumentParser) -> None:
         default="bootstrap",
         help="only the bootstrap counts seed variance (default: bootstrap)",
     )
+    add(
+        "--paired-seeds",
+        action="store_true",
+        help="each system's nth file has the same seed: test the differences seed by seed",
+    )
     default = "(default: %(default)s)"
     add("--resamples", type=int, default=options.RESAMPLES, metavar="N", help=default)
     add("--seed", type=int, default=options.SEED, metavar="N", help=f"for resampling {default}")

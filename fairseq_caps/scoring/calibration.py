@@ -5,6 +5,7 @@ Each batch of simulations shares its resampling weights, as the systems of one c
 """
 
 import argparse
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -22,8 +23,10 @@ _BATCH = 50
 # A run with nothing special about it garbles this share of its sentences, so that a better run has
 # room to garble fewer.
 _GARBLED = 0.25
+_CORRELATED = 0.8
 _HEADINGS = {
     "bootstrap": "Default test",
+    "paired": "Paired seeds",
     "randomization": "Randomisation",
     "plain": "Plain bootstrap over seeds",
     "sacrebleu": "sacrebleu's bootstrap",
@@ -51,7 +54,12 @@ class Simulator:
         self.slope = float(low - high) / 0.2  # BLEU lost per share garbled
 
     def _pairs(
-        self, total: int, seeds: tuple[int, int], spread: float = 0.0, gain: float = 0.0
+        self,
+        total: int,
+        seeds: tuple[int, int],
+        spread: float = 0.0,
+        gain: float = 0.0,
+        correlation: float = 0.0,
     ) -> Iterator[tuple[Counts, Array, Array]]:
         """For each pair, its runs' counts (R, N, K), BLEU (R,) and BLEU in each resample (R, B)."""
         side = np.repeat([0, 1], seeds)
@@ -60,8 +68,13 @@ class Simulator:
             count = min(_BATCH, total - start)
             garbled = np.zeros((count, len(side), sentences), bool)
             if seeds != (1, 1):
-                quality = self.rng.normal((side - 0.5) * gain, spread, (count, len(side)))
+                luck = self.rng.normal(size=(count, len(side)))
                 coins = self.rng.random(garbled.shape, np.float32)
+                if correlation:  # a seed's two runs share some of their luck, and of their coins
+                    (first, second), (tossed, own) = np.split(luck, 2, 1), np.split(coins, 2, 1)
+                    second[:] = correlation * first + math.sqrt(1 - correlation**2) * second
+                    np.copyto(own, tossed, where=self.rng.random(sentences) < correlation)
+                quality = (side - 0.5) * gain + spread * luck
                 garbled = coins < (_GARBLED - quality / self.slope)[..., None]
             # For each sentence, one side has X and the other Y.
             is_y = self.rng.integers(2, size=(count, 1, sentences)) ^ side[:, None]
@@ -89,7 +102,12 @@ class Simulator:
         return _rates(found)
 
     def seeded_runs(
-        self, pairs: int, seeds: tuple[int, int], spread: float, gain: float = 0.0
+        self,
+        pairs: int,
+        seeds: tuple[int, int],
+        spread: float,
+        gain: float = 0.0,
+        correlation: float = 0.0,
     ) -> dict[str, float]:
         """The same with several runs a side, whose quality has `spread` BLEU of deviation.
 
@@ -97,13 +115,16 @@ class Simulator:
         and the standard deviation ("error") of the differences that came out.
         """
         found, deltas = [], []
-        for _, scores, draws in self._pairs(pairs, seeds, spread, gain):
+        for _, scores, draws in self._pairs(pairs, seeds, spread, gain, correlation):
             base, other = np.split(scores, [seeds[0]])
             before, after = np.split(draws, [seeds[0]])
             delta, _, p = significance.seed_test(base, other, after.mean(0) - before.mean(0))
             plain = sentence_test(delta, self._over_seeds(after) - self._over_seeds(before)).p
             theirs = sacrebleu_p(other[0] - base[0], after[0] - before[0])
             found.append({"bootstrap": p, "plain": plain, "sacrebleu": theirs})
+            if len(base) == len(other):
+                paired = significance.paired_seed_test(other - base, (after - before).T)
+                found[-1]["paired"] = paired.p
             deltas.append(delta)
         return _rates(found) | {"delta": float(np.mean(deltas)), "error": float(np.std(deltas))}
 
@@ -118,24 +139,26 @@ def _rates(found: list[dict[str, float]]) -> dict[str, float]:
 
 
 def table(simulator: Simulator, pairs: int, spreads: Sequence[float]) -> tables.Table:
-    def row(seeds: str, spread: str, truth: str, rates: dict[str, float]) -> list[str]:
-        return [seeds, spread, truth, *(figure(rates.get(test), ".1%") for test in _HEADINGS)]
+    def row(labels: list[str], truth: str, rates: dict[str, float]) -> list[str]:
+        return [*labels, truth, *(figure(rates.get(test), ".1%") for test in _HEADINGS)]
 
-    rows = [row("1 and 1", "", "none", simulator.single_runs(pairs, randomization=True))]
+    rows = [row(["1 and 1", "", ""], "none", simulator.single_runs(pairs, randomization=True))]
     powers = []
     for seeds in ((2, 2), (3, 3), (3, 5), (5, 5)):
-        for spread in spreads:
-            labels = f"{seeds[0]} and {seeds[1]}", f"{spread:g}"
-            null = simulator.seeded_runs(pairs, seeds, spread)
-            rows.append(row(*labels, "none", null))
-            if seeds == (3, 3):
-                real = simulator.seeded_runs(pairs, seeds, spread, 4 * null["error"])
-                truth = f"{real['delta']:.2f} BLEU, {real['delta'] / real['error']:.1f} SE"
-                powers.append(row(*labels, truth, real))
+        for correlation in (0, _CORRELATED)[: 1 + (seeds[0] == seeds[1])]:
+            for spread in spreads:
+                labels = [f"{seeds[0]} and {seeds[1]}", f"{correlation:g}", f"{spread:g}"]
+                null = simulator.seeded_runs(pairs, seeds, spread, 0, correlation)
+                rows.append(row(labels, "none", null))
+                if seeds == (5, 5):
+                    gain = 3 * null["error"]
+                    real = simulator.seeded_runs(pairs, seeds, spread, gain, correlation)
+                    truth = f"{real['delta']:.2f} BLEU, {real['delta'] / real['error']:.1f} SE"
+                    powers.append(row(labels, truth, real))
     return tables.Table(
         f"Share of {pairs:,} simulated pairs significant at 0.05 ({simulator.pool.shape[1]:,} "
         f"sentences, {simulator.resamples:,} resamples)",
-        ["Seeds", "Spread of runs", "True difference", *_HEADINGS.values()],
+        ["Seeds", "Correlation", "Spread of runs", "True difference", *_HEADINGS.values()],
         [*rows, *powers],
     )
 

@@ -27,6 +27,7 @@ def compare(
     ref_length: str = "closest",
     encoding: str | None = None,
     test: str = "bootstrap",
+    paired_seeds: bool = False,
     resamples: int = options.RESAMPLES,
     seed: int = options.SEED,
     length_bins: Sequence[int] = options.LENGTH_BINS,
@@ -36,7 +37,7 @@ def compare(
     The arguments are those of `score` and `compare_scores`. The result's warnings are also issued
     through the `warnings` module.
     """
-    options.check_comparison(test, resamples, seed, length_bins)
+    options.check_comparison(test, resamples, seed, length_bins, paired_seeds)
     scores = score(
         systems,
         references,
@@ -49,7 +50,12 @@ def compare(
         encoding=encoding,
     )
     result = compare_scores(
-        scores, test=test, resamples=resamples, seed=seed, length_bins=length_bins
+        scores,
+        test=test,
+        paired_seeds=paired_seeds,
+        resamples=resamples,
+        seed=seed,
+        length_bins=length_bins,
     )
     for notice in result.warnings:
         warnings.warn(notice.message, stacklevel=2)
@@ -61,6 +67,7 @@ def compare_scores(
     *,
     systems: Sequence[str] | None = None,
     test: str = "bootstrap",
+    paired_seeds: bool = False,
     resamples: int = options.RESAMPLES,
     seed: int = options.SEED,
     length_bins: Sequence[int] = options.LENGTH_BINS,
@@ -73,13 +80,16 @@ def compare_scores(
     A system's result does not depend on which others are compared, but for Holm's correction.
     The other keywords are the command's flags. Warnings are only returned, in the result.
     """
-    options.check_comparison(test, resamples, seed, length_bins)
+    options.check_comparison(test, resamples, seed, length_bins, paired_seeds)
     sets = [scores] if isinstance(scores, Scores) else list(scores)
     chosen = _choose(sets, systems)
+    if paired_seeds:
+        _check_pairs(*chosen)
+    settings = differences.Settings(test, resamples, seed, bool(paired_seeds))
     notices = [notice for each in sets for notice in each._notices]
     notices += differences.check_sizes(*chosen)
     return Comparison._from_fields(
-        systems=tuple(differences.against_baseline(chosen, test, resamples, seed)),
+        systems=tuple(differences.against_baseline(chosen, settings)),
         protocol=sets[0]._protocol.name,
         protocol_description=_distinct(each._protocol.describe() for each in sets),
         **{
@@ -89,6 +99,7 @@ def compare_scores(
         test=test,
         resamples=int(resamples),
         seed=int(seed),
+        paired_seeds=settings.paired_seeds,
         test_sets=len(sets),
         sentences=sum(each._sentences for each in sets),
         by_length=tuple(_by_length(sets, chosen, length_bins)),
@@ -114,6 +125,15 @@ def _choose(sets: list[Scores], names: Sequence[str] | None) -> list[System]:
                 f"{system.name} needs the same seeds on every test set, but has {seeds}"
             )
     return systems
+
+
+def _check_pairs(base: System, *others: System) -> None:
+    for other in others:
+        if other.seeds != base.seeds:
+            raise UsageError(
+                f"paired seeds need as many on each side, in the same order, but {base.name} has "
+                f"{base.seeds[0]} and {other.name} has {other.seeds[0]}"
+            )
 
 
 def _by_length(

@@ -2,17 +2,37 @@
 
 from collections.abc import Iterator, Sequence
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fairseq_caps.scoring import significance
-from fairseq_caps.scoring.metrics._base import Metric
+from fairseq_caps.scoring.metrics.bleu import Bleu
+from fairseq_caps.scoring.power import Noise
 from fairseq_caps.scoring.results import Notice, SystemResult, advise
 from fairseq_caps.scoring.scores import Scores
-from fairseq_caps.scoring.significance import Array
+from fairseq_caps.scoring.significance import Array, Counts, Difference, Score
 
 _FEW_SENTENCES = 50
+
+Sets = Sequence[Counts]  # one system's counts in one metric: (seeds, sentences, counts) a set
+
+
+class Settings(NamedTuple):
+    test: str
+    resamples: int
+    seed: int
+    paired_seeds: bool
+
+
+class Test(NamedTuple):
+    difference: Difference
+    p_holm: float
+    noise: Noise
+
+    def facts(self) -> dict[str, Any]:
+        counts_seeds = bool(self.noise.sides)
+        return {**self.difference._asdict(), "p_holm": self.p_holm, "seed_variance": counts_seeds}
 
 
 class System:
@@ -23,80 +43,106 @@ class System:
         self.name, self.seeds = name, [each._seeds[name] for each in sets]
         self.counts = {metric: [one[metric] for one in found] for metric in found[0]}
 
-    def seed_scores(self, metric: type[Metric]) -> Array:
-        """Averaged over the test sets."""
-        sets = self.counts[metric]
-        return np.divide(sum(metric.score(counts.sum(1)) for counts in sets), len(sets))
-
     def sentences_unlike(self, other: "System") -> int:
         """On how many the two systems' counts, averaged over seeds, differ in any metric."""
         a, b = (np.dstack([*map(np.hstack, side.counts.values())]) for side in (self, other))
-        return int((a.sum(0) * len(b) != b.sum(0) * len(a)).any(-1).sum())
+        return _unlike(a, b)
 
 
-def against_baseline(
-    systems: Sequence[System], test: str, resamples: int, seed: int
-) -> Iterator[SystemResult]:
-    tested = {metric: _test(systems, metric, test, resamples, seed) for metric in systems[0].counts}
+def _unlike(a: Counts, b: Counts) -> int:
+    return int((a.sum(0) * len(b) != b.sum(0) * len(a)).any(-1).sum())
+
+
+def seed_scores(sets: Sets, score: Score) -> Array:
+    """Averaged over the test sets."""
+    return np.divide(sum(score(counts.sum(1)) for counts in sets), len(sets))
+
+
+def against_baseline(systems: Sequence[System], settings: Settings) -> Iterator[SystemResult]:
+    base, *others = systems
+    unlike = [base.sentences_unlike(other) for other in others]
+    tested = {
+        metric: [
+            None,
+            *against_first([s.counts[metric] for s in systems], metric.score, settings, unlike),
+        ]
+        for metric in base.counts
+    }
     for index, system in enumerate(systems):
         fields: dict[str, Any] = {}
-        for metric, tests in tested.items():
-            seeds = system.seed_scores(metric)
+        for metric, found in tested.items():
+            seeds = seed_scores(system.counts[metric], metric.score)
             fields[metric.field()] = fmean(seeds)
             fields[metric.field("seeds")] = tuple(seeds.tolist())
             fields[metric.field("sd")] = float(seeds.std(ddof=1)) if len(seeds) > 1 else None
+            facts = test.facts() if (test := found[index]) else {}
             for fact in ("delta", "ci", "p", "p_holm"):
-                fields[metric.field(fact)] = tests[index].get(fact)
-            fields["seed_variance"] = tests[index].get("seed_variance")
+                fields[metric.field(fact)] = facts.get(fact)
+            fields["seed_variance"] = facts.get("seed_variance")
             totals = np.sum([counts.sum(1).mean(0) for counts in system.counts[metric]], axis=0)
             fields |= metric.details(totals)
+        if test := tested[Bleu][index]:
+            alpha = significance.ALPHA / len(others)  # Holm's, if no other system differs
+            fields["detectable"] = test.noise.detectable(alpha)
+            fields["seeds_needed"] = test.noise.seeds_needed(alpha)
+            fields["detectable_limit"] = Noise(test.noise.sentences, ()).detectable(alpha)
         yield SystemResult._from_fields(name=system.name, **fields)
 
 
-def _test(
-    systems: Sequence[System], metric: type[Metric], test: str, resamples: int, seed: int
-) -> list[dict[str, Any]]:
-    """For each system, the facts of its test in one metric. The baseline has none."""
+def against_first(
+    systems: Sequence[Sets], score: Score, settings: Settings, unlike: Sequence[int] | None = None
+) -> list[Test]:
+    """One for each system after the first. `unlike` is on how many sentences each differs."""
     base, *others = systems
     if not others:
-        return [{}]
-    base_resampled, *others_resampled = _bootstrap(systems, metric, resamples, seed)
-    found: list[dict[str, Any]] = []
-    for other, resampled in zip(others, others_resampled, strict=True):
-        before, after = base.seed_scores(metric), other.seed_scores(metric)
-        if counts_seeds := test == "bootstrap" and min(len(before), len(after)) > 1:
-            delta, ci, p = significance.seed_test(before, after, resampled - base_resampled)
-        else:
-            delta = fmean(after) - fmean(before)
-            delta, ci, p = significance.sentence_test(delta, resampled - base_resampled)
-        if test == "randomization":
-            p = significance.two_sided_p(_shuffle(base, other, metric, resamples, seed), delta)
+        return []
+    if unlike is None:
+        unlike = [_unlike(np.hstack(base), np.hstack(other)) for other in others]
+    scores = [seed_scores(sets, score) for sets in systems]
+    before, *afters = zip(scores, _bootstrap(systems, score, settings), strict=True)
+    found, noises = [], []
+    for other, after, count in zip(others, afters, unlike, strict=True):
+        (delta, ci, p), noise = _test(before, after, settings)
+        if settings.test == "randomization":
+            p = significance.two_sided_p(_shuffle(base, other, score, settings), delta)
         # m differing sentences can be dealt to two systems in only 2^m ways, so no smaller p is
         # honest. The bootstrap does not know that: on one sentence it finds no variance at all.
-        least = 0.5 ** max(0, base.sentences_unlike(other) - 1)
-        found.append({"delta": delta, "ci": ci, "p": max(p, least), "seed_variance": counts_seeds})
-    corrected = significance.holm([facts["p"] for facts in found])
-    return [{}, *(facts | {"p_holm": p} for facts, p in zip(found, corrected, strict=True))]
+        found.append(Difference(delta, ci, max(p, 0.5 ** max(0, count - 1))))
+        noises.append(noise)
+    return list(map(Test, found, significance.holm([one.p for one in found]), noises))
 
 
-def _bootstrap(
-    systems: Sequence[System], metric: type[Metric], resamples: int, seed: int
-) -> list[Array]:
-    """For each system, its score in each resample, averaged over test sets and seeds."""
+def _test(
+    before: tuple[Array, Array], after: tuple[Array, Array], settings: Settings
+) -> tuple[Difference, Noise]:
+    """Each side is its seeds' scores (R,), and those in each resample (B, R)."""
+    (base, base_resampled), (other, other_resampled) = before, after
+    resampled = other_resampled.mean(1) - base_resampled.mean(1)
+    if settings.test != "bootstrap" or min(len(base), len(other)) < 2:
+        delta = fmean(other) - fmean(base)
+        return significance.sentence_test(delta, resampled), Noise.of(resampled, [])
+    if settings.paired_seeds:
+        pairs = other - base, other_resampled - base_resampled
+        return significance.paired_seed_test(*pairs), Noise.of(resampled, [pairs])
+    return significance.seed_test(base, other, resampled), Noise.of(resampled, [before, after])
+
+
+def _bootstrap(systems: Sequence[Sets], score: Score, settings: Settings) -> list[Array]:
+    """For each system, (B, R): its seeds' scores in each resample, averaged over the test sets."""
     found = []
-    for index, counts in enumerate(zip(*(one.counts[metric] for one in systems), strict=True)):
-        rng = np.random.default_rng([seed, index, 0])
-        found.append(significance.bootstrap(np.concatenate(counts), metric.score, resamples, rng))
-    ends = np.cumsum([system.seeds[0] for system in systems])
-    return [seeds.mean(1) for seeds in np.split(np.mean(found, axis=0), ends[:-1], axis=1)]
+    for index, counts in enumerate(zip(*systems, strict=True)):
+        rng = np.random.default_rng([settings.seed, index, 0])
+        found.append(significance.bootstrap(np.concatenate(counts), score, settings.resamples, rng))
+    ends = np.cumsum([len(sets[0]) for sets in systems])
+    return np.split(np.mean(found, axis=0), ends[:-1], axis=1)
 
 
-def _shuffle(base: System, other: System, metric: type[Metric], resamples: int, seed: int) -> Array:
+def _shuffle(base: Sets, other: Sets, score: Score, settings: Settings) -> Array:
     """Differences under the null, averaged over the test sets."""
     found = []
-    for index, (a, b) in enumerate(zip(base.counts[metric], other.counts[metric], strict=True)):
-        rng = np.random.default_rng([seed, index, 1])
-        found.append(significance.shuffled_differences(a, b, metric.score, resamples, rng))
+    for index, (a, b) in enumerate(zip(base, other, strict=True)):
+        rng = np.random.default_rng([settings.seed, index, 1])
+        found.append(significance.shuffled_differences(a, b, score, settings.resamples, rng))
     return np.mean(found, axis=0)
 
 

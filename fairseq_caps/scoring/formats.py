@@ -40,6 +40,10 @@ class Comparison(ComparisonData):
         if format == "csv":
             return self._csv()
         shown = [tables.score_table(self, metric)]
+        if metric == metrics.DEFAULT:
+            shown[0] = dataclasses.replace(
+                shown[0], notes=[*tables.power_notes(self), *shown[0].notes]
+            )
         if self.by_length:
             shown.append(tables.length_table(self, metric))
         write = {"table": terminal, "markdown": markdown, "latex": latex}[format]
@@ -75,7 +79,8 @@ class Comparison(ComparisonData):
             cells[f"{ci}_low"], cells[f"{ci}_high"] = getattr(system, ci) or (None, None)
             cells |= _pick(system, metric.field("p"), metric.field("p_holm"))
         settings = _pick(self, "test", "resamples", "seed")
-        test = {"seed_variance": "counted" if system.seed_variance else "not counted", **settings}
+        counted = "paired" if self.paired_seeds else "counted"
+        test = {"seed_variance": counted if system.seed_variance else "not counted", **settings}
         return cells | (dict.fromkeys(test) if system.p is None else test)
 
 

@@ -23,8 +23,12 @@ def check_choice(flag: str, value: str, choices: Sequence[str]) -> None:
         raise OptionError(flag, value, f"choose from {', '.join(choices)}")
 
 
-def check_comparison(test: str, resamples: int, seed: int, length_bins: Sequence[int]) -> None:
+def check_comparison(
+    test: str, resamples: int, seed: int, length_bins: Sequence[int], paired_seeds: bool
+) -> None:
     check_choice("--test", test, TESTS)
+    if paired_seeds and test != "bootstrap":
+        raise OptionError("--test", test, "it does not count seeds, so it cannot pair them")
     least, most = 100, 1_000_000
     if not isinstance(resamples, numbers.Integral) or not least <= resamples <= most:
         raise OptionError("--resamples", resamples, f"give a whole number from {least} to {most:,}")

@@ -58,6 +58,11 @@ class SystemResult(_MetricFields):
     p: float | None = None  # two-sided
     p_holm: float | None = None  # corrected over the systems compared; `p` if there is one
     seed_variance: bool | None = None  # whether `ci` and `p` count the choice of seeds
+    # Power, for BLEU: the smallest true difference that would be found 80% of the time; the same
+    # with any number of seeds; and the seeds that 0.5 BLEU needs, None if that cannot be said.
+    detectable: float | None = None
+    detectable_limit: float | None = None
+    seeds_needed: int | None = None
     bleu_seeds: tuple[float, ...]
     bleu_sd: float | None  # sample standard deviation over seeds; None with one seed
     chrf_seeds: tuple[float, ...]
@@ -72,6 +77,10 @@ class SystemResult(_MetricFields):
     @property
     def seed_count(self) -> int:
         return len(self.bleu_seeds)
+
+    @property
+    def length_ratio(self) -> float | None:
+        return self.hyp_length / self.ref_length if self.ref_length else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,6 +111,7 @@ class ComparisonData(_MetricFields):
     test: str
     resamples: int
     seed: int
+    paired_seeds: bool = False
     test_sets: int
     sentences: int
     by_length: tuple[LengthBucket, ...]  # empty without a source; empty buckets are left out

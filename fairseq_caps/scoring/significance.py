@@ -5,10 +5,10 @@ matrix product: (B, N) weights times (N, R·K) statistics gives every run's sums
 Seeds are averaged by `fmean`, so that the same seeds in another order differ by exactly zero.
 """
 
-import math
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -102,14 +102,72 @@ def seed_test(base: Array, other: Array, resampled: Array) -> Difference:
     delta = fmean(other) - fmean(base)
     parts = [(float(side.var(ddof=1)) / len(side), len(side) - 1) for side in (base, other)]
     parts.append((float(resampled.var(ddof=1)), len(resampled) - 1))
-    variance = sum(part for part, _ in parts)
-    if variance < _TIE**2:
+    if sum(part for part, _ in parts) < _TIE**2:
         return sentence_test(delta, resampled)
-    freedom = variance**2 / sum(part**2 / degrees for part, degrees in parts)
-    error = math.sqrt(variance)
-    margin = error * float(stdtrit(freedom, 1 - ALPHA / 2))
+    error, freedom = welch(parts)
+    margin = float(error * stdtrit(freedom, 1 - ALPHA / 2))
     p = 2 * float(stdtr(freedom, -abs(delta) / error))
     return Difference(delta, (delta - margin, delta + margin), p)
+
+
+def welch(parts: Sequence[tuple[Any, float]]) -> tuple[Any, Any]:
+    """The standard error and degrees of freedom of a sum of variances, each with its own."""
+    variance = sum(part for part, _ in parts)
+    return np.sqrt(variance), variance**2 / sum(part**2 / degrees for part, degrees in parts)
+
+
+def paired_seed_test(differences: Array, resampled: Array) -> Difference:
+    """On each seed's difference (R,), and the same in each resample of the sentences (B, R)."""
+    delta, seeds, means = fmean(differences), len(differences), resampled.mean(1)
+    spread, scatter = float(differences.var(ddof=1)), seed_scatter(resampled)
+    if spread + means.var() < _TIE**2:
+        return sentence_test(delta, means)
+    null = PairedNull(float(means.var(ddof=1)) - scatter / seeds, spread, scatter, seeds)
+    margin = null.margin(ALPHA)
+    return Difference(delta, (delta - margin, delta + margin), null.p(delta))
+
+
+def seed_scatter(resampled: Array) -> float:
+    """The variance among seeds that the choice of sentences alone makes, from scores (B, R)."""
+    return float((resampled - resampled.mean(0)).var(1, ddof=1).mean())
+
+
+class PairedNull:
+    """How a mean of paired differences is spread if the truth is zero: a generalised p.
+
+    The variance is `sentences`, which all seeds share, plus a seed's own over their number. Few
+    seeds give only a rough `spread`, so it is integrated out as Student's t does, but never taken
+    below `scatter`. With no variance from the sentences, this is the paired t-test. Welch's degrees
+    of freedom would trust a spread that came out small by luck.
+    """
+
+    def __init__(self, sentences: float, spread: float, scatter: float, seeds: int) -> None:
+        ratios, self._weights = variance_ratios(seeds - 1)
+        own = np.maximum(spread / ratios, scatter) / seeds
+        self._errors = np.sqrt(np.maximum(sentences + own, _TIE**2))
+
+    def p(self, delta: float) -> float:
+        from scipy.special import ndtr
+
+        return min(1.0, 2 * float(self._weights @ ndtr(-abs(delta) / self._errors)))
+
+    def margin(self, alpha: float) -> float:
+        from scipy.optimize import brentq
+
+        high = float(np.median(self._errors))
+        while self.p(high) > alpha:
+            high *= 2
+        return float(brentq(lambda delta: self.p(delta) - alpha, 0, high))
+
+
+@functools.cache
+def variance_ratios(freedom: int, step: float = 0.1, reach: float = 25) -> tuple[Array, Array]:
+    """Values of a sample variance over the true one, and their weights, for integrating."""
+    from scipy.special import chdtri, expit
+
+    logits = np.arange(-reach, reach + step / 2, step)  # of quantiles, to reach far into the tails
+    weights = expit(logits) * expit(-logits)
+    return chdtri(freedom, expit(logits)) / freedom, weights / weights.sum()
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

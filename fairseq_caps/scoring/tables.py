@@ -4,12 +4,14 @@ Systems that were scored apart and put in one `Comparison` have no p, so they ge
 columns nor its notes.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from fairseq_caps.display.tables import Table
 from fairseq_caps.scoring import metrics
-from fairseq_caps.scoring.results import ComparisonData
+from fairseq_caps.scoring.power import POWER, TARGET
+from fairseq_caps.scoring.results import ComparisonData, SystemResult
+from fairseq_caps.scoring.significance import ALPHA
 
 
 def score_table(
@@ -69,16 +71,21 @@ def difference_columns(
 ) -> dict[str, list[str]]:
     """By heading, a cell for each system; the baseline's is empty. Holm's p needs two tests."""
     shown = metrics.load(metric)
+    return significance_columns(result.systems, shown.title, shown.read)
 
+
+def significance_columns(
+    rows: Sequence[Any], title: str, read: Callable[[Any, str], Any] = getattr, form: str = "+.2f"
+) -> dict[str, list[str]]:
     def cells(fact: str, write: Callable[[Any], str]) -> list[str]:
-        values = (shown.read(system, fact) for system in result.systems)
+        values = (read(row, fact) for row in rows)
         return ["" if value is None else write(value) for value in values]
 
-    tests = sum(system.p is not None for system in result.systems)
+    tests = sum(row.p is not None for row in rows)
     columns = {}
     if tests:
-        columns[f"{shown.title} diff."] = cells("delta", "{:+.2f}".format)
-        columns["95% interval"] = cells("ci", "[{0[0]:+.2f}, {0[1]:+.2f}]".format)
+        columns[f"{title} diff."] = cells("delta", lambda delta: format(delta, form))
+        columns["95% interval"] = cells("ci", lambda ci: f"[{ci[0]:{form}}, {ci[1]:{form}}]")
         columns["p"] = cells("p", p_value)
     if tests > 1:
         columns["Holm p"] = cells("p_holm", p_value)
@@ -101,6 +108,36 @@ def protocol_label(result: ComparisonData) -> str:
     return f"protocol {result.protocol} ({result.protocol_description})"
 
 
+def is_detected(system: SystemResult) -> bool:
+    return system.p_holm is not None and system.p_holm <= ALPHA
+
+
+def power_notes(result: ComparisonData) -> list[str]:
+    """For each system with no detected difference in BLEU, what the test could have found."""
+    base, *others = result.systems
+    level = [one for one in others if one.p is not None and not is_detected(one)]
+    return [f"{one.name} against {base.name}: {_power(one)}." for one in level]
+
+
+def _power(system: SystemResult) -> str:
+    if system.detectable is None:
+        return "their scores do not vary, so the test's power is unknown"
+    found = (
+        f"a true difference of {system.detectable:.2f} BLEU would be found {POWER:.0%} of the time"
+    )
+    if not system.seed_variance:
+        return (
+            f"{found} if seeds made no difference; the seeds needed for {TARGET} BLEU can be told "
+            "only from a test that counts them"
+        )
+    if system.seeds_needed is None:
+        return (
+            f"{found}; the test set is too small to find {TARGET} BLEU with any number of seeds "
+            f"(its limit is {system.detectable_limit or 0:.2f})"
+        )
+    return f"{found}; {TARGET} BLEU needs {system.seeds_needed:,} seeds a system"
+
+
 def significance_notes(result: ComparisonData) -> list[str]:
     """What the interval and p do and do not count, in sentences."""
     baseline, *others = result.systems
@@ -116,8 +153,9 @@ def significance_notes(result: ComparisonData) -> list[str]:
     found = [f"Two-sided p against {baseline.name} by paired bootstrap ({draws})."]
     without = [system.name for system in others if not system.seed_variance]
     if len(without) < len(others):
+        how = "paired, seed by seed" if result.paired_seeds else "Welch's t"
         found.append(
-            f"Intervals and p count both test sentences and seeds (Welch's t)"
+            f"Intervals and p count both test sentences and seeds ({how})"
             f"{' where both sides have several' if without else ''}."
         )
         sides = [baseline, *(system for system in others if system.seed_variance)]

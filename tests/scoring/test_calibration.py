@@ -40,7 +40,11 @@ def test_no_difference_is_significant_one_time_in_twenty(simulate):
 def test_runs_that_differ_in_quality(simulate, seeds):
     rates = simulate(Simulator.seeded_runs, 1000, (seeds, seeds), 1.5, resamples=100)
     assert rates["bootstrap"] <= 0.07
+    assert rates["paired"] <= 0.07
     assert rates["sacrebleu"] > 0.2
+    if seeds == 5:
+        real = simulate(Simulator.seeded_runs, 300, (5, 5), 1.5, 2.5, 0.8, resamples=100)
+        assert real["paired"] > real["bootstrap"] + 0.1
     if seeds == 3:
         gain = 4 * rates["error"]
         real = simulate(Simulator.seeded_runs, 1000, (3, 3), 1.5, gain, resamples=100)
@@ -63,6 +67,6 @@ def test_the_scripts_run(corpus, write, capsys):
     files = [write("a", corpus.system(0)), write("b", corpus.system(1))]
     arguments = [*files, "--ref", write("ref", corpus.ref), "--resamples", "100"]
     calibration.main([*arguments, "--pairs", "10", "--spreads", "1"])
-    assert capsys.readouterr().out.count("| 3 and 3 |") == 2
+    assert capsys.readouterr().out.count("| 5 and 5 |") == 4
     benchmark.main(arguments)
     assert "times as fast" in capsys.readouterr().out

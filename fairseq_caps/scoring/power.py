@@ -1,0 +1,94 @@
+"""What a comparison could have found, if the noise that it measured is the true noise."""
+
+import bisect
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fairseq_caps.scoring import significance
+from fairseq_caps.scoring.significance import Array
+
+POWER = 0.8
+TARGET = 0.5  # BLEU: the size of the published gains from merging heads
+_MOST_SEEDS = 1 << 14  # beyond this, the test set counts as too small
+_GRID = (0.5, 7.0)  # coarser than a p needs
+
+
+class Side(NamedTuple):
+    """One system's seeds, or the differences of paired ones."""
+
+    seeds: int
+    spread: float  # the variance of their scores
+    scatter: float  # the part of it that comes with the choice of sentences
+
+
+@dataclass(frozen=True)
+class Noise:
+    sentences: float  # the variance that no number of seeds removes
+    sides: tuple[Side, ...]  # none if seeds are not counted, one if they are paired, or else two
+
+    @classmethod
+    def of(cls, differences: Array, sides: list[tuple[Array, Array]]) -> "Noise":
+        """From the difference in each resample, and each side's scores (R,) and (B, R)."""
+        found = tuple(
+            Side(len(scores), float(scores.var(ddof=1)), significance.seed_scatter(resampled))
+            for scores, resampled in sides
+        )
+        shared = differences.var(ddof=1) - sum(side.scatter / side.seeds for side in found)
+        return cls(max(0.0, float(shared)), found)
+
+    def detectable(self, alpha: float) -> float | None:
+        """The smallest true difference that is found with `POWER`. None if nothing varied."""
+        from scipy.optimize import brentq
+
+        if not (high := self._error()):
+            return None
+        margins = self._margins(alpha)
+        while self._power(high, *margins) < POWER:
+            high *= 2
+        return float(brentq(lambda delta: self._power(delta, *margins) - POWER, 0, high))
+
+    def seeds_needed(self, alpha: float) -> int | None:
+        """A system, to find `TARGET` with `POWER`. None if no number would, or none is counted."""
+
+        def is_enough(seeds: int) -> bool:
+            noise = replace(self, sides=tuple(side._replace(seeds=seeds) for side in self.sides))
+            return noise._power(TARGET, *noise._margins(alpha)) >= POWER
+
+        if not (self.sides and self._error() and is_enough(_MOST_SEEDS)):
+            return None
+        return bisect.bisect_left(range(_MOST_SEEDS), True, lo=2, key=is_enough)
+
+    def _error(self) -> float:
+        own = sum(max(side.spread, side.scatter) / side.seeds for side in self.sides)
+        return math.sqrt(self.sentences + own) if self.sentences + own > 1e-18 else 0.0
+
+    def _power(self, delta: float, margins: Array, weights: Array) -> float:
+        from scipy.special import ndtr
+
+        return float((weights * ndtr((delta - margins) / self._error())).sum())
+
+    def _margins(self, alpha: float) -> tuple[Array, Array]:
+        """What the test would ask of a difference for each luck of the seeds, and its chance."""
+        from scipy.special import ndtri, stdtrit
+
+        if not self.sides:
+            return np.array([self._error() * ndtri(1 - alpha / 2)]), np.ones(1)
+        grids = [significance.variance_ratios(side.seeds - 1, *_GRID) for side in self.sides]
+        spreads = [
+            max(side.spread, side.scatter) * ratios
+            for side, (ratios, _) in zip(self.sides, grids, strict=True)
+        ]
+        if len(self.sides) == 1:
+            seeds, _, scatter = self.sides[0]
+            nulls = (significance.PairedNull(self.sentences, s, scatter, seeds) for s in spreads[0])
+            return np.array([null.margin(alpha) for null in nulls]), grids[0][1]
+        bootstrap = self.sentences + sum(side.scatter / side.seeds for side in self.sides)
+        parts = [
+            (spread / side.seeds, side.seeds - 1)
+            for side, spread in zip(self.sides, np.ix_(*spreads), strict=True)
+        ]
+        error, freedom = significance.welch([*parts, (bootstrap, math.inf)])
+        return error * stdtrit(freedom, 1 - alpha / 2), np.outer(grids[0][1], grids[1][1])
