@@ -45,7 +45,7 @@ def execute(
         run.save()
 
         # In a scan, test sets wait for the winner.
-        sets = [data.valid] if run.recipe.scan else [data.valid, *data.tests]
+        sets = list(dict.fromkeys([data.valid, *([] if run.recipe.scan else run.test_sets(data))]))
         for other in others:
             reuse.take(run, other, asked.starts_and_trainings, [one.name for one in sets])
         stages = Stages(data, schedule.world, keep_checkpoints)

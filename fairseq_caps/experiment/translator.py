@@ -43,7 +43,7 @@ class Translator:
         from fairseq_caps.experiment.store import plugins
 
         plugins.import_for(training, trusted=trust_plugins)
-        words = flags.words(run.recipe.decode.flags) + ["--cpu"] * cpu
+        words = flags.words(training.decode_flags(self._data.valid.name)) + ["--cpu"] * cpu
         self._decoder = Decoder(self._data, training.model, words)
 
     def translate(self, lines: Iterable[str]) -> list[str]:

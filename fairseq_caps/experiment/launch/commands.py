@@ -10,6 +10,8 @@ from fairseq_caps.experiment.store import plugins
 from fairseq_caps.experiment.store.run import DATA
 from fairseq_caps.experiment.store.training import Training
 
+_FAIRSEQ_BEAM = ("5",)
+
 
 def train(training: Training, slot: Slot, world: World | None = None, port: int = 1) -> Command:
     """Several ranks find each other at `port`, on the machine of rank 0."""
@@ -40,9 +42,18 @@ def train(training: Training, slot: Slot, world: World | None = None, port: int 
     return _command("fairseq-train", training, words, slot)
 
 
-def generate(training: Training, split: str, slot: Slot) -> Command:
+def whole_beam(given: Flags) -> Flags:
+    """Decoding flags that print each finished hypothesis with its plain log-probability."""
+    return {**given, "--nbest": given.get("--beam", _FAIRSEQ_BEAM), "--lenpen": ("0",)}
+
+
+def scoring_references(given: Flags) -> Flags:
+    return {**given, "--score-reference": ()}
+
+
+def generate(training: Training, split: str, slot: Slot, given: Flags) -> Command:
     words = ["--path", str(training.model), "--gen-subset", split]
-    words += [*flags.words(training.setup.recipe.decode.flags), "--log-format", "none"]
+    words += [*flags.words(given), "--log-format", "none"]
     return _command("fairseq-generate", training, words, Slot(slot.gpus[:1], slot.threads, 1))
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from fairseq_caps.corpora import toy
 from fairseq_caps.corpora.settings import flag
 from fairseq_caps.experiment.launch import commands
+from fairseq_caps.experiment.launch.hardware import Slot
 from fairseq_caps.experiment.launch.process import Command
 from fairseq_caps.experiment.launch.schedule import Schedule
 from fairseq_caps.experiment.spec import mergers, scan
@@ -44,12 +45,28 @@ def script(schedule: Schedule, source: Source, originals: dict[str, Path]) -> It
         if training.is_start:
             continue
         yield _line("mkdir", "-p", training.translations)
-        for index, (name, split) in enumerate(splits.items()):
-            generate = commands.generate(training, split, slots[job])
-            line = f"{generate} > {_line(training.output(name, 'log'))}"
-            withheld = index > 0 and scan.is_candidate(run.recipe, training.system)
-            yield f"# If it wins the scan: {line}" if withheld else line
+        yield from _decode(training, splits, slots[job])
     yield "\n# A run then turns the subwords back into plain text, scores it and writes the report."
+
+
+def _decode(training: Training, splits: dict[str, str], slot: Slot) -> Iterator[str]:
+    recipe, valid = training.setup.recipe, next(iter(splits))
+    for name in [valid] if training.setup.is_validation_only(valid) else splits:
+        given, conditions = recipe.decode.flags, []
+        if name != valid and scan.is_candidate(recipe, training.system):
+            conditions.append("If it wins the scan")
+        steps = {"log": (given, conditions)}
+        if recipe.decode.length_penalties and name == valid:
+            steps["log"] = commands.whole_beam(given), conditions
+        elif recipe.decode.length_penalties:
+            chosen = {**given, "--lenpen": ("PENALTY",)}
+            steps["log"] = chosen, [*conditions, f"With the best length penalty on {valid}"]
+        if name in (valid, *recipe.score.endpoint):
+            steps["loss.log"] = commands.scoring_references(given), conditions
+        for suffix, (words, comments) in steps.items():
+            command = commands.generate(training, splits[name], slot, words)
+            line = f"{command} > {_line(training.output(name, suffix))}"
+            yield "# " * bool(comments) + ": ".join([*comments, line])
 
 
 def _line(*words: object) -> str:

@@ -51,7 +51,7 @@ def check(run: Run, slot: Slot, plugins: Iterable[Path]) -> None:
             _check_flags_are_used(training, args)
         if run.recipe.graft:
             _check_graft(training, run.recipe.graft, args)
-    argv = commands.generate(run.trainings[0], "test", slot).argv
+    argv = commands.generate(run.trainings[0], "test", slot, run.recipe.decode.flags).argv
     parse(options.get_generation_parser(), argv[1:], "[decode] flags")
     score = run.recipe.score
     try:

@@ -5,12 +5,11 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from fairseq_caps import files
 from fairseq_caps.corpora import EvalSet, Prepared
 from fairseq_caps.display import progress
 from fairseq_caps.display.progress import say
 from fairseq_caps.errors import UsageError
-from fairseq_caps.experiment.launch import commands, process
+from fairseq_caps.experiment.launch import commands, decoding, process
 from fairseq_caps.experiment.launch.hardware import Slot
 from fairseq_caps.experiment.launch.ranks import World, free_port
 from fairseq_caps.experiment.spec import flags, mergers
@@ -18,8 +17,7 @@ from fairseq_caps.experiment.store import averaging, checkpoints, logs, plugins,
 from fairseq_caps.experiment.store.training import Training
 from fairseq_caps.models.graft import graft
 from fairseq_caps.models.stock import Stock
-from fairseq_caps.text.generated import parse_hypotheses
-from fairseq_caps.text.lines import read_lines
+from fairseq_caps.routing.registry import registered_mergers
 
 _MOST_LOST_STEPS = 20  # or one in a hundred; fewer are only reported
 
@@ -44,8 +42,7 @@ class Stages:
         if not training.summary().checkpoints_kept:
             shutil.rmtree(training.checkpoints, ignore_errors=True)
         for one in sets:
-            if not training.has_translated(one.name):
-                self._translate(training, slot, one)
+            decoding.Decoding(training, self.data, one, slot, self._check_interrupt).complete()
 
     def _check_interrupt(self) -> None:
         if self.interrupted.is_set():
@@ -110,22 +107,6 @@ class Stages:
         loss = "" if summary.valid_loss is None else f", validation loss {summary.valid_loss:.3f}"
         say(f"{training}: trained for {summary.updates:,} updates{loss}")
 
-    def _translate(self, training: Training, slot: Slot, chosen: EvalSet) -> None:
-        plugins.verified(training.root, plugins.needed_by(training))
-        log = training.output(chosen.name, "log")
-        log.parent.mkdir(exist_ok=True)
-        log.unlink(missing_ok=True)
-        stage = f"translating {chosen.name} with {training}"
-        with progress.task(stage):
-            command = commands.generate(training, chosen.split, slot)
-            process.run(command, log, stage, self._check_interrupt)
-        printed = log.read_bytes().decode(errors="replace").split("\n")
-        pieces = parse_hypotheses(printed, str(log), expected=len(read_lines(chosen.source)))
-        speed = records.DecodingSpeed(sentences_per_second=logs.sentences_per_second(printed))
-        speed.write(training.output(chosen.name, "json"))
-        text = "".join(f"{self.data.decode(line)}\n" for line in pieces)
-        files.write_text(training.output(chosen.name), text)
-
 
 def _record_launch(training: Training, slot: Slot, *, resumed: bool) -> None:
     earlier, now = training.launch().versions if resumed else [], records.installed_versions()
@@ -135,6 +116,7 @@ def _record_launch(training: Training, slot: Slot, *, resumed: bool) -> None:
         hardware=slot.with_gpu_name(),
         versions=earlier if now in earlier else [*earlier, now],
         plugins=plugins.needed_by(training),
+        control=mergers.control_of(training.flags, registered_mergers()),
     ).write(training.launch_file)
 
 

@@ -8,15 +8,16 @@ _OVERFITTED = 0.05  # bits a token above the lowest validation loss
 _FLAT, _FROZEN = 0.99, 0.05  # the couplings' entropy, where 1 is uniform
 
 
-def collect(results: Results, baseline: str, of_data: list[str]) -> list[str]:
+def collect(results: Results, baseline: str, further: list[str]) -> list[str]:
     """`baseline` is the recipe's, which may not have been run."""
     average = results.settings.average
     found = [
         *_of_run(results, baseline),
         *_of_trainings(results.trainings, average),
         *_of_trainings(results.starts, average, prefix="the start of "),
+        *_of_tests(results),
         *_of_routing(results.trainings),
-        *of_data,
+        *further,
     ]
     for comparison in results.comparisons:
         if comparison.kind in ("endpoint", "all"):
@@ -47,6 +48,21 @@ def _of_run(results: Results, baseline: str) -> Iterator[str]:
         )
     if results.published and (obstacle := results.published.not_comparable):
         yield f"The figures of {results.published.source} are left out: {obstacle}."
+
+
+def _of_tests(results: Results) -> Iterator[str]:
+    settings, endpoint = results.settings, results.comparison("endpoint")
+    if results.is_validation_only:
+        yield "The endpoint is the validation set, so these scores can choose but not confirm."
+    if settings.paired_seeds and endpoint and endpoint.against and not endpoint.scores.paired_seeds:
+        yield "The systems do not all have the same seeds, so the test does not pair them."
+    if len(listed := settings.length_penalties) > 2:
+        for end, which in ((listed[0], "lowest"), (listed[-1], "highest")):
+            if count := sum(one.length_penalty == end for one in results.trainings):
+                yield (
+                    f"{count} training(s) chose the {which} length penalty of the list, {end:g}; "
+                    "one beyond it might suit them better."
+                )
 
 
 def _of_routing(trainings: list[TrainingResult]) -> Iterator[str]:

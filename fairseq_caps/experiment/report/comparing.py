@@ -7,18 +7,29 @@ import numpy as np
 
 from fairseq_caps import scoring
 from fairseq_caps.corpora import EvalSet
-from fairseq_caps.experiment.report.results import Example, Kind, Output, SetComparison
-from fairseq_caps.experiment.spec import mergers
+from fairseq_caps.experiment.report.controls import Controls
+from fairseq_caps.experiment.report.results import (
+    Example,
+    Kind,
+    LossComparison,
+    Output,
+    SetComparison,
+)
 from fairseq_caps.experiment.store.run import Groups, Run
+from fairseq_caps.scoring.losses import compare_losses
 from fairseq_caps.text.lines import read_lines
 
 _EXAMPLES = 3  # in each direction
 
 
 def comparisons(
-    run: Run, scores: dict[str, scoring.Scores], systems: list[str], has_baseline: bool
+    run: Run, scores: dict[str, scoring.Scores], groups: Groups, controls: Controls | None
 ) -> Iterator[SetComparison]:
-    """The endpoint first. Then it against the control, each test set, and the mean of all."""
+    """The endpoint first. Then it against the controls, each test set, and the mean of all.
+
+    There are no `controls` until the baseline is among `groups`.
+    """
+    systems, has_baseline = [*groups], controls is not None
 
     def without_root(notice: scoring.Notice) -> scoring.Notice:  # a report goes to other people
         message, advice = (s.replace(f"{run.root}/", "") for s in (notice.message, notice.advice))
@@ -27,7 +38,8 @@ def comparisons(
     def compared(kind: Kind, sets: list[str], names: list[str] = systems) -> SetComparison:
         chosen = [scores[name] for name in sets]
         if has_baseline:
-            result = scoring.compare_scores(chosen, systems=names)
+            paired = _are_paired(run, {name: groups[name] for name in names})
+            result = scoring.compare_scores(chosen, systems=names, paired_seeds=paired)
         else:  # no other system may stand in for a baseline that is not finished
             alone = [scoring.compare_scores(chosen, systems=[name]) for name in names]
             rows = tuple(each.systems[0] for each in alone)
@@ -37,18 +49,35 @@ def comparisons(
 
     endpoint, published = run.recipe.score.endpoint, run.recipe.published
     yield compared("endpoint", endpoint)
-    given = {name: run.setup.flags_of(name) for name in systems[1:]}
-    for control in given if has_baseline else ():
-        merger = mergers.name_in(given[control])
-        if routed := [name for name in given if mergers.control_of(given[name]) == merger]:
-            yield compared("control", endpoint, [control, *routed])
-            break
+    if controls:
+        yield from (
+            compared("control", endpoint, [c, *of]) for c, of in controls.of_routing.items()
+        )
+        yield from (compared("size", endpoint, [c, *of]) for c, of in controls.of_size.items())
     if len(scores) > 1:
         yield from (compared("set", [name]) for name in scores)
         if set(scores) != set(endpoint):
             yield compared("all", list(scores))
     if published and len(published.sets) > 1 and set(published.sets) < set(scores):
         yield compared("published", published.sets)
+
+
+def losses(run: Run, sets: list[str], groups: Groups) -> LossComparison | None:
+    """None unless every training has them, since one left out would move its system's mean."""
+    if not all(one.has_losses(*sets) for group in groups.values() for one in group):
+        return None
+    found = {
+        s: [[one.losses(name) for one in group] for name in sets] for s, group in groups.items()
+    }
+    paired = _are_paired(run, groups)
+    systems = compare_losses(found, paired_seeds=paired)
+    return LossComparison(sets=sets, paired_seeds=paired, systems=systems)
+
+
+def _are_paired(run: Run, groups: Groups) -> bool:
+    """No seed is dropped to make pairs."""
+    seeds = {tuple(one.seed for one in group) for group in groups.values()}
+    return run.recipe.score.paired_seeds and len(seeds) == 1
 
 
 def examples(

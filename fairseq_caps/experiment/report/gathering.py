@@ -5,9 +5,11 @@ from collections.abc import Iterable, Iterator
 
 from fairseq_caps import scoring
 from fairseq_caps.experiment.report import caveats, comparing, verdict
+from fairseq_caps.experiment.report.controls import Controls
 from fairseq_caps.experiment.report.results import (
     DataSummary,
     Inspected,
+    LossComparison,
     PublishedFigures,
     Results,
     RunSettings,
@@ -27,12 +29,13 @@ from fairseq_caps.inspection import stored
 def gather(run: Run) -> Results:
     recipe, trained = run.recipe, run.trained()
     data = run.open_data() if trained else None
-    tests = [one.name for one in data.tests] if data else []
+    sets = run.test_sets(data) if data else []
+    tests = [one.name for one in sets]
     valid = scores.on_validation_set(run, data) if data else {}
     winner = scores.scan_winner(run, valid)
     due = [system for system in recipe.systems if scan.is_tested(recipe, system, winner)]
     tested = {s: group for s, group in run.having_translated(*tests).items() if tests and s in due}
-    trainings = [_training(one, tests) for one in trained]
+    trainings = [_training(one, str(run.valid)) for one in trained]
     results = Results(
         recipe=recipe.name,
         description=recipe.description,
@@ -52,7 +55,7 @@ def gather(run: Run) -> Results:
         systems=list(_systems(run, trainings, valid, tested)),
         published=_published(recipe, tests),
         trainings=trainings,
-        starts=[_training(one, tests) for one in run.starts_on_disk() if one.trained],
+        starts=[_training(one, str(run.valid)) for one in run.starts_on_disk() if one.trained],
         inspections=[
             Inspected(one.system, one.seed, one.inspection.relative_to(run.root).as_posix(), found)
             for one in trained
@@ -62,15 +65,22 @@ def gather(run: Run) -> Results:
         data=DataSummary(**data.manifest) if data else None,
         versions=records.installed_versions(),
     )
+    controls = None
+    if results.baseline in tested:
+        summaries = [one for one in results.systems if one.name in tested]
+        controls = Controls(run.setup, summaries, trainings)
     if data and tested:
-        by_set = {one.name: scores.score_set(run, data, one, tested) for one in data.tests}
-        has_baseline = results.baseline in tested
-        results.comparisons = list(comparing.comparisons(run, by_set, [*tested], has_baseline))
-        if has_baseline:
-            endpoint = [one for one in data.tests if one.name in results.endpoint]
+        by_set = {one.name: scores.score_set(run, data, one, tested) for one in sets}
+        results.comparisons = list(comparing.comparisons(run, by_set, tested, controls))
+        if controls:
+            endpoint = [one for one in sets if one.name in results.endpoint]
             results.examples = list(comparing.examples(endpoint, by_set, tested))
-    of_data = data.manifest["warnings"] if data else []
-    results.warnings = caveats.collect(results, recipe.baseline, of_data)
+    results.losses = list(_losses(run, results, tested))
+    further = [
+        *(controls.caveats() if controls else ()),
+        *(data.manifest["warnings"] if data else ()),
+    ]
+    results.warnings = caveats.collect(results, recipe.baseline, further)
     results.verdict = verdict.headline(results)
     return results
 
@@ -80,14 +90,22 @@ def _mean(values: Iterable[float | None]) -> float | None:
     return statistics.fmean(known) if known else None
 
 
-def _training(training: Training, tests: list[str]) -> TrainingResult:
-    sets = training.translated_sets()
-    speeds = (records.DecodingSpeed.read(training.output(s, "json")) for s in {*sets} - {*tests})
+def _losses(run: Run, results: Results, tested: Groups) -> Iterator[LossComparison]:
+    wanted = [([str(run.valid)], run.having_translated(str(run.valid)))]
+    wanted += [] if results.is_validation_only else [(results.endpoint, tested)]
+    for sets, groups in wanted:
+        if results.baseline in groups and (found := comparing.losses(run, sets, groups)):
+            yield found
+
+
+def _training(training: Training, valid: str) -> TrainingResult:
+    decoding = training.decoding(valid) if training.has_translated(valid) else None
     return TrainingResult(
         system=training.system,
         seed=training.seed,
-        translated=sets,
-        sentences_per_second=_mean(speed.sentences_per_second for speed in speeds),
+        translated=training.translated_sets(),
+        sentences_per_second=decoding.sentences_per_second if decoding else None,
+        length_penalty=decoding.length_penalty if decoding else None,
         **dict(training.launch()) | dict(training.summary()),
     )
 
@@ -130,6 +148,8 @@ def _settings(setup: Setup) -> RunSettings:
         graft_flags=flags.text(graft) or None,
         extra_flags=flags.text(extra),
         decode_flags=flags.text(recipe.decode.flags),
+        length_penalties=sorted(recipe.decode.length_penalties),
+        paired_seeds=recipe.score.paired_seeds,
         tokens_per_update=setup.batch.tokens_per_update,
         average=recipe.train.average,
         plugins=setup.plugins,

@@ -84,15 +84,17 @@ def latex(results: Results) -> str:
 def terminal(results: Results) -> str:
     built = tables.build(results)
     shown = ["validation"] * bool(results.scan or "endpoint" not in built)
-    shown += ["sets", "published", "endpoint", "control"]
+    shown += ["sets", "published", "endpoint"]
+    shown += [name for name in built if name.startswith(("control", "loss"))]
     # One sentence that the last system did best on, and one that it did worst on.
     last = [one for one in results.examples if one.system == results.examples[-1].system]
     ends = [extreme(last, key=lambda one: one.chrf_delta) for extreme in (max, min) if last]
+    closing = [results.verdict, *verdict.qualifications(results), *results.notes]
     blocks = [
         *(_sample(one) for index, one in enumerate(ends) if one not in ends[:index]),
         *(formats.terminal(built[name]) for name in shown if name in built),
         "\n".join(f"warning: {escape_terminal(line)}" for line in results.warnings),
-        "\n".join(map(escape_terminal, [results.verdict, *results.notes])),
+        "\n".join(map(escape_terminal, closing)),
     ]
     return "\n\n".join(filter(None, blocks))
 
@@ -146,6 +148,9 @@ def _method(results: Results) -> Iterator[tuple[str, str]]:
     yield "Tokens an update", f"{settings.tokens_per_update:,}, padding included"
     yield "Checkpoints averaged", f"the last {settings.average}"
     yield "Decoding flags", settings.decode_flags or "none"
+    if settings.length_penalties:
+        listed = ", ".join(f"{one:g}" for one in settings.length_penalties)
+        yield "Length penalty", f"for each training, the best by validation BLEU of {listed}"
     used = [versions for one in every for versions in one.versions]
     for title, versions in (("Trained with", used), ("Reported with", [results.versions])):
         lines = (", ".join(f"{name} {v}" for name, v in one.items()) for one in versions)

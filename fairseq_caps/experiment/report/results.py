@@ -10,10 +10,11 @@ from fairseq_caps.experiment.spec.setup import Plugins
 from fairseq_caps.experiment.store.records import Launch, Summary, Versions
 from fairseq_caps.inspection.stored import Inspection
 from fairseq_caps.scoring import Comparison
+from fairseq_caps.scoring.losses import LossResult
 
 FORMAT_VERSION = 1
 
-Kind = Literal["endpoint", "control", "set", "all", "published"]
+Kind = Literal["endpoint", "control", "size", "set", "all", "published"]
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,14 @@ class SetComparison:
     def to_dict(self) -> dict[str, Any]:
         own = {"kind": self.kind, "sets": self.sets, "against": self.against}
         return own | self.scores.to_dict()
+
+
+class LossComparison(BaseModel):
+    """The loss on one set, or the mean of several. The baseline is first."""
+
+    sets: list[str]
+    paired_seeds: bool
+    systems: list[LossResult]
 
 
 @dataclass(frozen=True)
@@ -46,6 +55,7 @@ class TrainingResult(Summary, Launch):
     seed: int
     translated: list[str]
     sentences_per_second: float | None  # on the validation set, the one that all translate
+    length_penalty: float | None  # if it was chosen on the validation set
 
 
 class SystemSummary(BaseModel):
@@ -96,6 +106,8 @@ class RunSettings(BaseModel):
     graft_flags: str | None
     extra_flags: str
     decode_flags: str
+    length_penalties: list[float]
+    paired_seeds: bool
     tokens_per_update: int
     average: int
     plugins: Plugins
@@ -128,6 +140,7 @@ class Results(BaseModel):
     scan: Scan | None
     systems: list[SystemSummary]
     comparisons: list[Annotated[InstanceOf[SetComparison], _flattened]] = []
+    losses: list[LossComparison] = []
     examples: list[Example] = []
     published: PublishedFigures | None
     trainings: list[TrainingResult]
@@ -141,6 +154,13 @@ class Results(BaseModel):
     @property
     def winner(self) -> str | None:
         return self.scan.winner if self.scan else None
+
+    @property
+    def is_validation_only(self) -> bool:
+        return self.endpoint == [self.valid_set]
+
+    def against_controls(self) -> list[SetComparison]:
+        return [one for one in self.comparisons if one.kind in ("control", "size")]
 
     def comparison(self, kind: Kind) -> SetComparison | None:
         return next((one for one in self.comparisons if one.kind == kind), None)

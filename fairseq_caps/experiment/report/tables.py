@@ -1,7 +1,7 @@
 """The report's tables, the same in every format."""
 
 from fairseq_caps.display.tables import Table
-from fairseq_caps.experiment.report.results import Results, SetComparison
+from fairseq_caps.experiment.report.results import LossComparison, Results, SetComparison
 from fairseq_caps.experiment.report.verdict import listed, set_label
 from fairseq_caps.inspection import tables as inspection_tables
 from fairseq_caps.scoring.tables import (
@@ -11,20 +11,25 @@ from fairseq_caps.scoring.tables import (
     mean_and_sd,
     protocol_label,
     score_table,
+    significance_columns,
 )
+
+_AGAINST = {"control": "Against the control", "size": "Against the control for size"}
 
 
 def build(results: Results) -> dict[str, Table]:
     """By name, in the order of the page. A table with nothing to show is left out."""
-    endpoint, control = results.comparison("endpoint"), results.comparison("control")
+    endpoint, controls = results.comparison("endpoint"), results.against_controls()
     tables = {
         "endpoint": endpoint and _scores(endpoint, "The endpoint"),
-        "control": control and _scores(control, "Against the control"),
+        **{f"control {i}": _scores(one, _AGAINST[one.kind]) for i, one in enumerate(controls)},
         "sets": _sets(results),
         "published": _published(results),
         "differences": _differences(results),
         "validation": _validation(results),
         "seeds": endpoint and _seeds(results, endpoint),
+        "ratio": endpoint and _length_ratio(results, endpoint),
+        **{f"loss {i}": _losses(one) for i, one in enumerate(results.losses)},
         "cost": _cost(results),
         "length": endpoint and _length(endpoint),
         "routing": _routing(results),
@@ -119,6 +124,48 @@ def _seeds(results: Results, endpoint: SetComparison) -> Table:
         rows.append([row.name, *(figure(bleu.get(seed)) for seed in seeds)])
     caption = f"BLEU of each seed on {set_label(endpoint.sets)}, {protocol_label(endpoint.scores)}"
     return Table(caption, ["System", *(f"Seed {seed}" for seed in seeds)], rows)
+
+
+def _length_ratio(results: Results, endpoint: SetComparison) -> Table:
+    rows = endpoint.scores.systems
+    columns = {
+        "System": [row.name for row in rows],
+        "Length ratio": [figure(row.length_ratio, ".3f") for row in rows],
+    }
+    if results.settings.length_penalties:
+        chosen = [
+            (t.system, t.length_penalty) for t in results.trainings if t.length_penalty is not None
+        ]
+        columns["Length penalty, by seed"] = [
+            ", ".join(f"{penalty:g}" for name, penalty in chosen if name == row.name)
+            for row in rows
+        ]
+    return _from_columns(
+        f"The length of the translations of {listed(endpoint.sets)}",
+        columns,
+        "Against the references, in BLEU's tokens. Below 1, each 0.01 costs 1% of BLEU.",
+    )
+
+
+def _losses(comparison: LossComparison) -> Table:
+    rows = comparison.systems
+    columns = {
+        "System": [row.name for row in rows],
+        "Seeds": [str(len(row.loss_seeds)) for row in rows],
+        "Loss": [mean_and_sd(row.loss, row.loss_sd, ".3f") for row in rows],
+        **significance_columns(rows, "Loss", form="+.3f"),
+    }
+    note = "The negative log-likelihood of the first reference, under the model that translates."
+    if rows[1:]:
+        note += f" The test is BLEU's{', with paired seeds' * comparison.paired_seeds}"
+        if not all(row.seed_variance for row in rows[1:]):
+            note += "; with one seed on a side it counts sentences only"
+        note += ". It does not decide the verdict."
+    return _from_columns(f"Loss on {set_label(comparison.sets)}, in bits a token", columns, note)
+
+
+def _from_columns(caption: str, columns: dict[str, list[str]], note: str) -> Table:
+    return Table(caption, list(columns), list(zip(*columns.values(), strict=True)), [note])
 
 
 def _cost(results: Results) -> Table | None:

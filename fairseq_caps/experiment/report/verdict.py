@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 from fairseq_caps.experiment.report.results import Results, SetComparison
 from fairseq_caps.scoring import SystemResult
-from fairseq_caps.scoring.significance import ALPHA
+from fairseq_caps.scoring.tables import is_detected, power_notes
+
+_CONTROLS = {"control": "the control, which has no routing", "size": "the control for size"}
 
 
 def listed(words: Sequence[str]) -> str:
@@ -45,10 +47,18 @@ def details(results: Results) -> list[str]:
         corrected = " after Holm's correction" * (len(rows) > 1)
         for row in rows:
             found.append(f"{row.name}: {_test(row, endpoint.against)}{corrected}.")
-        if not all(map(_is_detected, rows)):
-            found.append("Not detected does not mean absent: the interval says what is ruled out.")
-    if control := results.comparison("control"):
-        found.append(f"Against the control, which has no agreement: {_judge(control)}")
+    return [*found, *qualifications(results)]
+
+
+def qualifications(results: Results) -> list[str]:
+    """What the headline must not be read without: the test's power, and the controls."""
+    endpoint = results.comparison("endpoint")
+    found = power_notes(endpoint.scores) if endpoint else []
+    for control in results.against_controls():
+        found += [
+            f"Against {_CONTROLS[control.kind]}: {_judge(control)}",
+            *power_notes(control.scores),
+        ]
     return found
 
 
@@ -60,10 +70,6 @@ def _test(row: SystemResult, against: str) -> str:
     return f"{row.delta:+.2f} BLEU against {against}, {interval}, {p}"
 
 
-def _is_detected(row: SystemResult) -> bool:
-    return row.p_holm is not None and row.p_holm <= ALPHA
-
-
 def _gap(row: SystemResult) -> str:
     assert row.delta is not None
     return f"{abs(row.delta):.2f} BLEU {'higher' if row.delta > 0 else 'lower'}"
@@ -72,8 +78,8 @@ def _gap(row: SystemResult) -> str:
 def _judge(comparison: SetComparison) -> str:
     base, where = comparison.against, set_label(comparison.sets)
     rows = comparison.scores.systems[1:]
-    differing = [row for row in rows if _is_detected(row)]
-    level = [row.name for row in rows if not _is_detected(row)]
+    differing = [row for row in rows if is_detected(row)]
+    level = [row.name for row in rows if not is_detected(row)]
     clauses = [f"{row.name} scores {_gap(row)} than {base}" for row in differing]
     if differing:
         sentence = f"on {where}, {listed(clauses)}"

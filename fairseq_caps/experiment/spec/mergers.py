@@ -1,4 +1,6 @@
-"""What a system's flags say about its merger. Our own mergers are asked, and never a plugin."""
+"""What a system's flags say about its merger."""
+
+from collections.abc import Mapping
 
 from fairseq_caps.experiment.spec.flags import Flags
 
@@ -6,7 +8,8 @@ STOCK: Flags = {"--caps-positions": ("none",)}  # a model without mergers
 GRAFTED: Flags = {"--caps-keep-out-proj": ()}  # added to each system that is grafted
 
 _PREFIX = "--caps-"
-_NOT_FOR_GRAFT = {*GRAFTED, "--caps-freeze-base", "--caps-allow-change", "--caps-backend"}
+_OF_TRAINING = {"--caps-freeze-base", "--caps-disagreement-weight", "--caps-disagreement-positions"}
+_NOT_FOR_GRAFT = {*GRAFTED, *_OF_TRAINING, "--caps-allow-change", "--caps-backend"}
 
 
 def name_in(flags: Flags) -> str:
@@ -15,11 +18,21 @@ def name_in(flags: Flags) -> str:
     return " ".join(flags.get("--caps-routing", [DEFAULT_MERGER]))
 
 
-def control_of(flags: Flags) -> str | None:
-    """The merger that has the same weights as this system's, and no routing."""
-    from fairseq_caps.routing.registry import built_in_mergers
+def has_merger(flags: Flags) -> bool:
+    is_ours = any(name.startswith(_PREFIX) for name in flags)
+    is_ours |= " ".join(flags.get("--arch", ())).startswith("caps_")
+    return is_ours and " ".join(flags.get("--caps-positions", ())).strip().lower() != "none"
 
-    return getattr(built_in_mergers().get(name_in(flags)), "control", None)
+
+def control_of(flags: Flags, known: Mapping[str, type]) -> str | None:
+    """The merger that has the same weights as this system's, and no routing."""
+    control = getattr(known.get(name_in(flags)), "control", None)
+    return control if has_merger(flags) and isinstance(control, str) else None
+
+
+def is_choice_of_merger(flag: str) -> bool:
+    """Whether a flag names the merger or sets its options, and not where or how it is trained."""
+    return flag.startswith(_PREFIX) and flag not in {*STOCK, *GRAFTED, *_OF_TRAINING}
 
 
 def graft_flags(flags: Flags) -> Flags:

@@ -23,6 +23,7 @@ from fairseq_caps.validation import Count, Keys, Options, validate
 FORMAT_VERSION = 1
 
 _SYSTEM_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,63}")  # it names a folder
+_NOT_WITH_PENALTIES = ("--lenpen", "--unnormalized", "--sampling")
 _Item = TypeVar("_Item")
 
 
@@ -72,6 +73,7 @@ class Graft(Options):
 
 class Decode(Options):
     flags: Annotated[Flags, _flags_but(NOT_FOR_DECODING)] = Field(default={})
+    length_penalties: Distinct[FiniteFloat] = Field(default=[])
 
 
 class Score(Options):
@@ -80,6 +82,12 @@ class Score(Options):
     lowercase: bool = False
     tokenize: Annotated[str | None, AfterValidator(lambda name: name or None)] = None
     ref_length: str = "closest"
+    paired_seeds: bool = False
+
+    @property
+    def scoring_options(self) -> dict[str, Any]:
+        """The keywords of `scoring.score`."""
+        return self.model_dump(exclude={"endpoint", "paired_seeds"})
 
 
 class System(Options):
@@ -138,6 +146,9 @@ class Recipe(Options):
     def _check_as_a_whole(self) -> "Recipe":
         if self.graft and self.graft.flags.keys().isdisjoint(LENGTH):
             raise UsageError(f"[graft] flags needs {' or '.join(LENGTH)}: how long to train on")
+        for flag in _NOT_WITH_PENALTIES if self.decode.length_penalties else ():
+            if flag in self.decode.flags:
+                raise UsageError(f"[decode] length_penalties cannot go with the flag {flag}")
         if self.scan and len(self.systems) < 3:
             raise UsageError("scan needs a baseline and at least two systems to choose from")
         return self

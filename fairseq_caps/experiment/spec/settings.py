@@ -50,7 +50,12 @@ def of_plugins(setup: Setup, used: Collection[str]) -> Settings:
 
 
 def of_translations(setup: Setup) -> Settings:
-    return _by_flag(setup.recipe.decode.flags, "[decode] ", {*_FREE, "--batch-size"})
+    decode, score = setup.recipe.decode, setup.recipe.score
+    found = _by_flag(decode.flags, "[decode] ", {*_FREE, "--batch-size"})
+    if decode.length_penalties:  # BLEU chooses among them
+        found["[decode] length_penalties"] = sorted(decode.length_penalties)
+        found |= {f"[score] {key}": value for key, value in score.scoring_options.items()}
+    return found
 
 
 def of_scores(setup: Setup) -> Settings:
@@ -70,6 +75,11 @@ def differences(old: Settings, new: Settings) -> list[str]:
         if not _same(was, now):
             found.append(f"{name} was {was}, and is now {now}")
     return found
+
+
+def differing_flags(one: Flags, other: Flags) -> list[str]:
+    a, b = _by_flag(one), _by_flag(other)
+    return [name for name in a | b if not _same(str(a.get(name)), str(b.get(name)))]
 
 
 def _beside_flags(setup: Setup) -> Settings:

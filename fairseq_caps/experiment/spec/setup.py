@@ -51,11 +51,20 @@ class Setup:
             if not any(flags.count(own, flag) for flag in LENGTH):
                 raise UsageError(f"{name} would train for ever; give {' or '.join(LENGTH)}")
 
-    def check_data(self, tests: Sequence[str], *, joint: bool, lowercase: bool) -> None:
-        """Refuse data with these test sets and settings, if the recipe does not fit it."""
+    def is_validation_only(self, valid: str | None) -> bool:
+        """Whether the endpoint is the validation set, so that no test set is translated."""
+        return self.recipe.score.endpoint == [valid]
+
+    def check_data(self, valid: str, tests: Sequence[str], *, joint: bool, lowercase: bool) -> None:
+        """Refuse data with these sets and settings, if the recipe does not fit it."""
         score, systems = self.recipe.score, self.recipe.systems
+        if valid in score.endpoint and (self.recipe.scan or len(score.endpoint) > 1):
+            raise UsageError(
+                f"[score] endpoint: the validation set, {valid}, goes with neither a test set nor "
+                "a scan"
+            )
         for name in score.endpoint:
-            if name not in tests:
+            if name not in (valid, *tests):
                 raise UsageError(
                     f"[score] endpoint names {name}, but the data's test sets are "
                     f"{', '.join(tests) or 'none'}"

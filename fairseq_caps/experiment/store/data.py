@@ -18,7 +18,7 @@ def prepare_or_check(run: Run, source: Source) -> Prepared:
         raise UsageError(f"the data of this run was prepared {change}; give another --out")
     data = run.open_data()
     tests = [one.name for one in data.tests]
-    run.setup.check_data(tests, joint=data.joint, lowercase=data.lowercase)
+    run.setup.check_data(data.valid.name, tests, joint=data.joint, lowercase=data.lowercase)
     _check_tokenizer(run.recipe.score, data)
     return data
 

@@ -137,7 +137,7 @@ def _is_supplied(name: str, used: Plugins, merger: str) -> bool:
     kind = registry.registered_mergers().get(merger)
     if kind is None:
         return False
-    if kind in (*registry.built_in_mergers().values(), *registry.mergers_from(sha)):
+    if merger in registry.RESERVED or kind in registry.mergers_from(sha):
         return True
     file = Path(registry.file_of(kind))  # as after a plain `import mine`
     return file.is_file() and checksum(file) in used.values()

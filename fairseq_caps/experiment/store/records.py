@@ -3,7 +3,7 @@
 import platform
 from importlib import metadata
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import pydantic
 
@@ -63,6 +63,7 @@ class Launch(Record):
     hardware: str
     versions: list[Versions]  # several, if it was resumed under others
     plugins: Plugins = {}
+    control: str | None = None  # that its merger names; a report never imports a plugin to ask
 
 
 class Summary(Record):
@@ -83,10 +84,19 @@ class Summary(Record):
     tested_before: bool = False  # in the run that it was taken from, so that this one is not blind
 
 
-class DecodingSpeed(Record):
+class Decoding(Record):
     """translations/SET.json"""
 
     sentences_per_second: float | None
+    length_penalty: float | None = None  # if it was chosen from the recipe's list
+    bleu_by_length_penalty: list[tuple[float, float]] = []  # on the validation set
+
+
+class Losses(Versioned):
+    """translations/SET.loss.json"""
+
+    format_version: Literal[1] = 1
+    sentences: list[tuple[float, int]]  # the bits and the tokens of each one's first reference
 
 
 def installed_versions() -> Versions:

@@ -9,7 +9,7 @@ from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.spec import scan, settings
 from fairseq_caps.experiment.store.copying import copy, link_or_copy
 from fairseq_caps.experiment.store.run import Run
-from fairseq_caps.experiment.store.training import Training
+from fairseq_caps.experiment.store.training import LOSSES, Training
 
 
 def take(run: Run, other: Run, wanted: Iterable[Training], set_names: Sequence[str]) -> None:
@@ -55,7 +55,7 @@ def _copy(twin: Training, training: Training, set_names: Sequence[str]) -> None:
     link_or_copy(twin.model, training.model)
     paths = [twin.log, twin.launch_file]
     for name in filter(twin.has_translated, set_names):
-        paths += [twin.output(name, suffix) for suffix in ("log", "json", "txt")]
+        paths += [twin.output(name, suffix) for suffix in ("log", "json", "txt", LOSSES)]
     for path in paths:
         if path.exists():
             copy(path, training.folder / path.relative_to(twin.folder))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fairseq_caps import files
-from fairseq_caps.corpora import Prepared
+from fairseq_caps.corpora import EvalSet, Prepared
 from fairseq_caps.errors import UsageError, check_format_version
 from fairseq_caps.experiment.spec import flags
 from fairseq_caps.experiment.spec.recipe import Recipe
@@ -113,6 +113,10 @@ class Run:
                 f"{self.root} has no such model; it has {', '.join(map(str, trained))}"
             )
         return found
+
+    def test_sets(self, data: Prepared) -> list[EvalSet]:
+        """Those on which the systems are compared."""
+        return [data.valid] if self.setup.is_validation_only(data.valid.name) else [*data.tests]
 
     def open_data(self) -> Prepared:
         data = Prepared(self.root / DATA)

@@ -3,17 +3,24 @@
 from fairseq_caps import scoring
 from fairseq_caps.corpora import EvalSet, Prepared
 from fairseq_caps.experiment.spec import scan
+from fairseq_caps.experiment.spec.setup import Setup
 from fairseq_caps.experiment.store.run import Groups, Run
+from fairseq_caps.scoring.inputs import Systems
 
 
-def score_set(run: Run, data: Prepared, scored: EvalSet, groups: Groups) -> scoring.Scores:
+def score_texts(setup: Setup, data: Prepared, scored: EvalSet, systems: Systems) -> scoring.Scores:
     return scoring.score(
-        {system: [one.output(scored.name) for one in group] for system, group in groups.items()},
+        systems,
         list(scored.references),
         source=scored.source,
         target_lang=data.target_lang,
-        **run.recipe.score.model_dump(exclude={"endpoint"}),
+        **setup.recipe.score.scoring_options,
     )
+
+
+def score_set(run: Run, data: Prepared, scored: EvalSet, groups: Groups) -> scoring.Scores:
+    paths = {system: [one.output(scored.name) for one in group] for system, group in groups.items()}
+    return score_texts(run.setup, data, scored, paths)
 
 
 def on_validation_set(run: Run, data: Prepared) -> dict[str, scoring.SystemResult]:

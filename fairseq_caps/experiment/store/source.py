@@ -96,7 +96,9 @@ def source_of(setup: Setup, base: Path, root: Path, data_dir: Path | None) -> So
     except UsageError as error:
         raise UsageError(f"[data]: {error}") from None
     settings = resolved.settings
-    setup.check_data(resolved.tests, joint=settings.joint, lowercase=settings.lowercase)
+    setup.check_data(
+        resolved.valid, resolved.tests, joint=settings.joint, lowercase=settings.lowercase
+    )
     return RawCorpus(corpus, table, text)
 
 

@@ -5,9 +5,12 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.spec.flags import Flags
 from fairseq_caps.experiment.spec.setup import Setup
-from fairseq_caps.experiment.store.records import Launch, Summary
+from fairseq_caps.experiment.store.records import Decoding, Launch, Losses, Summary
+
+LOSSES = "loss.json"
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,7 @@ class Training:
         return self.folder / "translations"
 
     def output(self, set_name: str, suffix: str = "txt") -> Path:
-        """A set's translation (txt), its speed (json), or fairseq's output (log)."""
+        """A set's translation (txt), record (json), fairseq's output (log) or loss.json."""
         return self.translations / f"{set_name}.{suffix}"
 
     @property
@@ -102,6 +105,24 @@ class Training:
 
     def summary(self) -> Summary:
         return Summary.read(self.summary_file)
+
+    def decoding(self, set_name: str) -> Decoding:
+        return Decoding.read(self.output(set_name, "json"))
+
+    def has_losses(self, *set_names: str) -> bool:
+        return all(self.output(name, LOSSES).exists() for name in set_names)
+
+    def losses(self, set_name: str) -> list[tuple[float, int]]:
+        return Losses.read(self.output(set_name, LOSSES)).sentences
+
+    def decode_flags(self, valid: str) -> Flags:
+        """The recipe's, with the length penalty that was chosen for this on the validation set."""
+        decode = self.setup.recipe.decode
+        if not decode.length_penalties:
+            return decode.flags
+        if not self.has_translated(valid):
+            raise UsageError(f"{self} has no length penalty yet; let the run translate {valid}")
+        return {**decode.flags, "--lenpen": (str(self.decoding(valid).length_penalty),)}
 
     def clear_earlier_attempt(self) -> None:
         """Nothing of another attempt, or of a --reuse cut short, may pass for the next one's."""

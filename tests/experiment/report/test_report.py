@@ -24,13 +24,17 @@ def staged(finished):
     path = finished.out / "run.json"
     record = json.loads(path.read_text())
 
-    def stage(losses, seeds=(1, 2, 3), **recipe):
-        flags = {name: f"--caps-routing {name}" * (name != "stock") for name in losses}
+    def stage(losses, seeds=(1, 2, 3), flags=(), sizes=(), **recipe):
+        flags = {n: f"--caps-routing {n}" * (n != "stock") for n in losses} | dict(flags)
         record["recipe"] |= {"systems": {n: {"flags": f} for n, f in flags.items()}, **recipe}
         record["trainings"] = [{"system": name, "seed": seed} for name in losses for seed in seeds]
         path.write_text(json.dumps(record))
         for name, seed in (one.values() for one in record["trainings"]):
             folder = shutil.copytree(template, finished.training(name, seed))
+            launch, summary = (folder / "launch.json", folder / "training.json")
+            launch.write_text(json.dumps(json.loads(launch.read_text()) | {"control": None}))
+            size = {"parameters": 100_000 + dict(sizes).get(name, 0)}
+            summary.write_text(json.dumps(json.loads(summary.read_text()) | size))
             for part in ("dev", "news", "talks"):
                 rng = random.Random(f"{name}{seed}{part}")
                 loss = losses[name][part] if isinstance(losses[name], dict) else losses[name]
@@ -68,6 +72,56 @@ def test_the_verdict_has_the_sign_the_control_and_the_figures_of_compare(staged)
     assert [row["name"] for row in control["systems"]] == ["uniform", "dynamic", "em"]
     page = (run.out / "report.html").read_text("utf-8")
     assert "lower than uniform; there is no detectable difference for em." in page
+
+
+def test_no_difference_comes_with_the_power_in_every_format(staged, capsys):
+    run = staged({"stock": 0.2, "em": 0.2})
+    row = run.report()["comparisons"][0]["systems"][1]
+    power = f"a true difference of {row['detectable']:.2f} BLEU would be found 80"
+    pages = [(run.out / f"report.{suffix}").read_text("utf-8") for suffix in ("html", "md", "tex")]
+    for text in (*pages, capsys.readouterr().out):
+        assert power in text
+        assert "too small to find 0.5 BLEU with any number of seeds" in text
+    assert f"| em | {row['hyp_length'] / row['ref_length']:.3f} |" in pages[1]
+
+
+def test_seeds_are_paired_only_if_all_systems_have_the_same(staged):
+    run = staged({"stock": 0.3, "em": 0.2}, score={"endpoint": ["news"], "paired_seeds": True})
+    outputs = {
+        name: sorted(run.out.glob(f"systems/{name}/*/translations/news.txt"))
+        for name in ("stock", "em")
+    }
+    expected = scoring.compare(outputs, [run.root / "text/news.de"], paired_seeds=True)
+    assert run.report()["comparisons"][0]["systems"][1]["p"] == expected["em"].p
+    for name, seed in (("stock", 1), ("em", 2)):  # as many on each side, and not the same
+        shutil.rmtree(run.training(name, seed))
+    report = run.report()
+    assert not any(one["paired_seeds"] for one in report["comparisons"] + report["losses"])
+    assert any("does not pair them" in line for line in report["warnings"])
+
+
+def test_each_merger_meets_its_own_controls_or_is_flagged(staged):
+    flags = {
+        "far": "--caps-routing gate-control --lr 1",
+        "wide": "--caps-positions none --encoder-ffn-embed-dim 99",
+        "uniform": "--caps-routing uniform --caps-positions Enc1",
+    }
+    sizes = {"gate": 5000, "far": 5000, "gate-control": 5000, "wide": 5100, "feedback": 10_000}
+    sizes |= {"em": 2000, "uniform": 1000}
+    report = staged(dict.fromkeys(["stock", *sizes], 0.3), [1], flags, sizes).report()
+    families = [
+        (one["kind"], *(row["name"] for row in one["systems"]))
+        for one in report["comparisons"]
+        if one["kind"] in ("control", "size")
+    ]
+    assert families == [
+        ("control", "gate-control", "gate"),
+        ("control", "uniform", "em"),
+        ("size", "wide", "gate"),
+    ]
+    warnings = "\n".join(report["warnings"])
+    assert "em and its control uniform also differ in --caps-positions, size." in warnings
+    assert "No control for size: the parameters of feedback (+10,000), em (+2,000) " in warnings
 
 
 def test_only_the_endpoint_decides_and_the_mean_of_all_is_shown_too(staged):

@@ -25,7 +25,7 @@ from fairseq_caps.experiment.spec.recipe import Recipe
         ("em.flags", '"../em".flags', "may hold only letters"),
         ("em.flags", "Stock.flags", "only in letter case"),
         ('endpoint = ["news"]', "", "[score] endpoint is missing"),
-        ('["news"]', '["dev"]', "endpoint names dev, but the data's test sets are news, talks"),
+        ('["news"]', '["old"]', "endpoint names old, but the data's test sets are news, talks"),
         ("vocab_size = 60", "lowercase = true", "set [score] lowercase"),
         ("vocab_size = 60", 'vocab = "separate"', "--share-all-embeddings needs"),
         ("--lr 1e-2", "--lr '1e-2", "[train] flags: No closing quotation"),
