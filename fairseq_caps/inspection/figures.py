@@ -26,7 +26,7 @@ def draw(inspection: Inspection, suffixes: tuple[str, ...]) -> dict[str, bytes]:
         for position, block in inspection["positions"].items():
             figures = {position: _overview(position, block)}
             if inspection["sentence"]:
-                figures[f"{position}-sentence"] = _sentence(position, inspection["sentence"])
+                figures[f"{position}-sentence"] = _sentence(position, block, inspection["sentence"])
             for name, figure in figures.items():
                 drawn |= {f"{name}.{s}": plotting.render(figure, s) for s in suffixes}
     return drawn
@@ -45,6 +45,8 @@ def _overview(position: str, block: AtPosition) -> Figure:
     mean = np.array(block["mean_coupling"])
     image = _heat(left, mean, "RdBu_r", _around_uniform(mean.shape[1]))
     left.set(title="Mean coupling", xlabel="Capsule", ylabel="Head")
+    if names := block.get("output_names"):
+        left.set(xticks=range(len(names)), xticklabels=names, xlabel="")
     _coupling_bar(top, image, left, mean.shape[1])
 
     series = block["by_iteration"]
@@ -52,6 +54,7 @@ def _overview(position: str, block: AtPosition) -> Figure:
     middle.axhline(1, color="#888888", linewidth=1, linestyle=":")
     _by_iteration(right, series["empty_capsules"], "Empty capsules", "{:.1%}")
     right.yaxis.set_major_formatter("{x:.0%}")
+    right.set_visible(not names)
 
     titles = {"heads": "Heads", "capsules": "Capsules", "capsules_uniform": "Capsules if uniform"}
     panels = bottom.subplots(1, 3)
@@ -82,7 +85,7 @@ def _by_iteration(axes: Axes, values: list[float], title: str, form: str) -> Non
     axes.set(xlim=(0.5, len(values) + 0.5), ylim=(-0.04, 1.04))
 
 
-def _sentence(position: str, sentence: Sentence) -> Figure:
+def _sentence(position: str, block: AtPosition, sentence: Sentence) -> Figure:
     couplings = np.array(sentence["couplings"][position])  # (n, h, l)
     count, heads, outputs = couplings.shape
     encoder = position.startswith("Enc")
@@ -103,9 +106,10 @@ def _sentence(position: str, sentence: Sentence) -> Figure:
     # A control character would make the SVG invalid.
     labels = ["".join(c if c.isprintable() else "?" for c in token) for token in tokens]
     axes.set_yticks(range(0, count, step), labels)
+    within = " and ".join(block.get("output_names", ())) or f"capsules 1 to {outputs}"
     axes.set(
         title=f"{position}: couplings, token by token",
-        xlabel=f"Head, and within it capsules 1 to {outputs}",
+        xlabel=f"Head, and within it {within}",
         ylabel="Source token" if encoder else "Token being predicted",
     )
     axes.spines[:].set_visible(True)

@@ -59,6 +59,7 @@ def measure(loaded: LoadedModel, sentence: str | None, show: Callable[[float], N
         "positions": {
             str(position): {
                 "settings": vars(merger.settings),
+                "output_names": list(merger.output_names),
                 **tallies[position].result(),
                 "uniform_loss": changes[position,],
             }

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from typing_extensions import TypedDict  # before Python 3.12, pydantic takes no other
+from typing_extensions import NotRequired, TypedDict  # pydantic's choice before Python 3.12
 
 from fairseq_caps import files
 from fairseq_caps.errors import UsageError, check_format_version
@@ -33,6 +33,7 @@ class Statistics(TypedDict):
 
 class AtPosition(Statistics):
     settings: dict[str, Any]
+    output_names: NotRequired[list[str]]  # where the couplings go, if not to capsules
     uniform_loss: LossChange
 
 

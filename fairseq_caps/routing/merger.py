@@ -45,6 +45,7 @@ class Merger(nn.Module):
     name = ""  # under which it is registered
     reads_query: ClassVar[bool] = True
     has_fixed_couplings = False
+    output_names: ClassVar[tuple[str, ...]] = ()  # for figures, if the couplings go to no capsules
 
     def __init__(
         self,

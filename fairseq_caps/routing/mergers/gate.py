@@ -24,6 +24,7 @@ class Gate(Merger):
 
     starts_as_stock = True
     control: ClassVar[str | None] = "gate-control"
+    output_names = ("passed", "stopped")
     _is_uniform = False
 
     def build(self) -> None:
