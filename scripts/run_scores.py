@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Print each training's scores as JSON, as in docs/results.json.
+"""Print each training's scores as JSON, as under study/scores.
 
 scripts/run_scores.py RUN_DIR [RUN_DIR ...]
 """
@@ -18,18 +18,26 @@ from fairseq_caps.experiment.store.training import Training
 
 
 def scores_of(run: Run, data: Prepared, training: Training) -> dict[str, Any]:
-    summary, bleu = training.summary(), {}
-    sets = {one.name: one for one in (data.valid, *data.tests)}
+    summary, sets = training.summary(), {one.name: one for one in (data.valid, *data.tests)}
+    found: dict[str, dict[str, float]] = {"bleu": {}, "chrf": {}, "length_ratio": {}, "loss": {}}
     for name in training.translated_sets():
         scores = score_set(run, data, sets[name], {training.system: [training]})
-        bleu[name] = round(scoring.compare_scores(scores)[training.system].bleu, 3)
+        result = scoring.compare_scores(scores)[training.system]
+        for key in ("bleu", "chrf", "length_ratio"):
+            found[key][name] = round(getattr(result, key), 3)
+        if training.has_losses(name):
+            bits, tokens = map(sum, zip(*training.losses(name), strict=True))
+            found["loss"][name] = round(bits / tokens, 4)
+    valid = data.valid.name
     return {
         "recipe": run.recipe.name,
         "system": training.system,
         "seed": training.seed,
         "updates": summary.updates,
+        "parameters": summary.parameters,
+        "length_penalty": training.decoding(valid).length_penalty if found["bleu"] else None,
         "valid_loss": summary.valid_loss,
-        "bleu": bleu,
+        **found,
     }
 
 

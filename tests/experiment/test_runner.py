@@ -48,9 +48,9 @@ def test_a_scan_chooses_on_validation_and_tests_only_the_baseline_and_the_winner
     finished.edit("seeds = [1]", "seeds = [1]\nscan = true")
     finished.edit('em.flags = "--caps-routing em"', "\n".join(f'{n}.flags = ""' for n in "abc"))
     assert finished.run() == [
-        f"translating {name} with {system} seed 1"
+        f"{stage} with {system} seed 1"
         for system in ("stock", "b")
-        for name in ("news", "talks")
+        for stage in ("translating news", "scoring news", "translating talks")
     ]
     report = finished.report()
     assert report["scan"] == {"winner": "b"}
