@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fairseq_caps.inspection.stored import Cka, LossChange, Statistics
-from fairseq_caps.routing.merger import Trace, entropy_share
+from fairseq_caps.routing.merger import Trace
 
 # A capsule gets nothing from a token if its couplings sum to less than this share of an even split.
 EMPTY_BELOW = 0.01
@@ -59,7 +59,7 @@ class Tally:
         empty = couplings.sum(2) < EMPTY_BELOW * heads / outputs
         by_token = {
             "couplings": couplings,
-            "entropy": entropy_share(couplings).mean(2),
+            "entropy": routed.entropy().double(),
             "largest_coupling": couplings.amax(3).mean(2),
             "empty_capsules": empty.double().mean(2),
         }

@@ -36,6 +36,8 @@ def complete_args(args: Namespace, **sizes: object) -> None:
         setattr(args, name, getattr(args, name, default))
     base_architecture(args)
     flags.complete_flags(args)
+    if not is_stored:
+        args.merger_is_built_in = args.caps_routing in built_in_mergers()
     layout = stored_layout(args, "the checkpoint") if is_stored else flags.read_layout(args)
     if not layout and not is_stored:
         flags.read_spec(args, "decoder")  # a mistyped flag is an error even where it is unused

@@ -21,7 +21,12 @@ from fairseq_caps.errors import UsageError, check_format_version
 from fairseq_caps.models.flags import Layout, read_disagreement, read_layout, read_positions
 from fairseq_caps.routing.attach import MergerSpec
 from fairseq_caps.routing.options import flag_name
-from fairseq_caps.routing.registry import PLUGINS_VARIABLE, registered_mergers
+from fairseq_caps.routing.registry import (
+    PLUGINS_VARIABLE,
+    RESERVED,
+    built_in_mergers,
+    registered_mergers,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -37,8 +42,9 @@ class MissingMergerError(UsageError):
 
     def __str__(self) -> str:
         return (
-            f"{self.source} needs the merger {self.merger}, which is not registered; name the file "
-            f"that defines it in {PLUGINS_VARIABLE}, or give fairseq the --user-dir that does"
+            f"{self.source} needs the merger {self.merger}, which no plugin has registered; name "
+            f"the file that defines it in {PLUGINS_VARIABLE}, or give fairseq the --user-dir that "
+            "does"
         )
 
 
@@ -46,9 +52,21 @@ def stored_layout(args: Namespace, source: str) -> Layout:
     """The mergers of stored model arguments, if this release and its plugins can know them."""
     if hasattr(args, "caps_format_version"):
         check_format_version(source, args.caps_format_version, FORMAT_VERSION)
-        if read_positions(args) and args.caps_routing not in registered_mergers():
-            raise MissingMergerError(source, args.caps_routing)
+        if read_positions(args):
+            _check_merger(args, source)
     return read_layout(args)
+
+
+def _check_merger(args: Namespace, source: str) -> None:
+    """A plugin's merger and one of ours may have the same name, and even the same weights."""
+    name = args.caps_routing
+    is_known = name in registered_mergers()
+    was_ours = name in RESERVED or getattr(args, "merger_is_built_in", False)
+    is_ours = name in built_in_mergers()
+    if not is_known or (is_ours and not was_ours):
+        raise MissingMergerError(source, name)
+    if was_ours and not is_ours:
+        raise UsageError(f"{source} has the built-in merger {name}, which a plugin has replaced")
 
 
 def check_resume(path: str, args: Any, keeps_optimizer: bool = False) -> None:

@@ -11,6 +11,7 @@ from fairseq_caps.routing.kernels import BACKEND_VARIABLE, BACKENDS, resolve_bac
 from fairseq_caps.routing.options import Option, declared, flag_name
 from fairseq_caps.routing.registry import (
     DEFAULT_MERGER,
+    DEFAULT_POSITIONS,
     PLUGINS_VARIABLE,
     merger_named,
     registered_mergers,
@@ -21,7 +22,7 @@ from fairseq_caps.routing.registry import (
 _COMMON = [
     Option("routing", str, DEFAULT_MERGER, f"the merger: ours, or one from {PLUGINS_VARIABLE}"),
     Option(
-        "positions", str, "EDtop,Dectop", "which attentions get it: ED6,Dec6, Enc1-3, all, none"
+        "positions", str, DEFAULT_POSITIONS, "which attentions get it: ED6,Dec6, Enc1-3, all, none"
     ),
     Option("keep_out_proj", bool, False, "keep the output projection; blocks then start as stock"),
     Option("backend", str, "tuned", f"{', '.join(BACKENDS)}; {BACKEND_VARIABLE} overrides it"),

@@ -14,7 +14,6 @@ from fairseq_caps.models.recording import attention_at, mergers_of, record_token
 from fairseq_caps.routing import CapsuleBlock, Merger
 from fairseq_caps.routing.attach import Inputs
 from fairseq_caps.routing.disagreement import mean_cosine
-from fairseq_caps.routing.merger import entropy_share
 from fairseq_caps.routing.randomness import side_stream
 
 # So that the log costs next to nothing, it looks at this many tokens, once in so many updates.
@@ -47,11 +46,11 @@ class EntropyLog:
                 # Not by a stride: sentences are equally long, so it would hit the same places.
                 order = torch.randperm(count, generator=torch.Generator().manual_seed(0))[:_TOKENS]
                 sample = (part[order.to(part.device)] for part in inputs if part is not None)
-                couplings = mergers[position].trace(*sample).couplings[-1]
-                self._readings[position] = entropy_share(couplings).mean().item()
+                entropy = mergers[position].trace(*sample).entropy()[-1]
+                self._readings[position] = entropy.mean().item()
         # At every step, or a short --log-interval would have lines without it.
-        for position, entropy in self._readings.items():
-            metrics.log_scalar(f"caps_entropy_{position}", entropy, priority=900, round=3)
+        for position, reading in self._readings.items():
+            metrics.log_scalar(f"caps_entropy_{position}", reading, priority=900, round=3)
 
 
 class Term(NamedTuple):
@@ -64,8 +63,7 @@ class Term(NamedTuple):
 
 
 def _own(attention: Any, inputs: Inputs) -> Tensor:
-    with side_stream(inputs.heads.device):
-        return attention.out_proj.auxiliary_loss(*inputs)
+    return attention.out_proj.auxiliary_loss(*inputs)
 
 
 def _reconstruction(attention: Any, inputs: Inputs) -> Tensor:
@@ -118,9 +116,10 @@ class AuxiliaryLoss:
         if not terms:
             return
         total = source.new_zeros((), dtype=torch.float32)
-        for name, position, weight, by_token in terms:
+        for index, (name, position, weight, by_token) in enumerate(terms):
             if position in seen:  # LayerDrop may have left it out
-                losses = by_token(attentions[position], seen[position]).float()
+                with side_stream(source.device, salt=index):  # a plugin's loss may be random
+                    losses = by_token(attentions[position], seen[position]).float()
                 total = total + weight * losses.sum()
                 key, mean = f"caps_{name}_{position}", losses.detach().mean()
                 metrics.log_scalar(key, mean, len(losses), priority=900, round=4)

@@ -22,6 +22,12 @@ class Trace(NamedTuple):
     heads: Tensor  # (n, h, k)
     couplings: Tensor  # (iterations, n, h, l); the last make the output
     capsules: Tensor | None = None  # (n, l, D)
+    by_dimension: Tensor | None = None  # (iterations, n, d, l), if the couplings are means of these
+
+    def entropy(self) -> Tensor:
+        """Each token's, `(iterations, n)`."""
+        finest = self.couplings if self.by_dimension is None else self.by_dimension
+        return entropy_share(finest).mean(-1)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from fairseq_caps.routing.merger import Merger
 from fairseq_caps.routing.options import declared
 
 PLUGINS_VARIABLE = "FAIRSEQ_CAPS_PLUGINS"
-DEFAULT_MERGER = "em"
+DEFAULT_MERGER, DEFAULT_POSITIONS = "em", "EDtop,Dectop"
 # A plugin may be older than any other merger of ours, so it keeps a name that both have.
 RESERVED = ("em", "dynamic", "uniform")
 

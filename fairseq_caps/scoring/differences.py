@@ -8,7 +8,7 @@ import numpy as np
 
 from fairseq_caps.scoring import significance
 from fairseq_caps.scoring.metrics.bleu import Bleu
-from fairseq_caps.scoring.power import Noise
+from fairseq_caps.scoring.power import Noise, Seeds
 from fairseq_caps.scoring.results import Notice, SystemResult, advise
 from fairseq_caps.scoring.scores import Scores
 from fairseq_caps.scoring.significance import Array, Counts, Difference, Score
@@ -112,19 +112,17 @@ def against_first(
     return list(map(Test, found, significance.holm([one.p for one in found]), noises))
 
 
-def _test(
-    before: tuple[Array, Array], after: tuple[Array, Array], settings: Settings
-) -> tuple[Difference, Noise]:
-    """Each side is its seeds' scores (R,), and those in each resample (B, R)."""
+def _test(before: Seeds, after: Seeds, settings: Settings) -> tuple[Difference, Noise]:
     (base, base_resampled), (other, other_resampled) = before, after
     resampled = other_resampled.mean(1) - base_resampled.mean(1)
     if settings.test != "bootstrap" or min(len(base), len(other)) < 2:
-        delta = fmean(other) - fmean(base)
-        return significance.sentence_test(delta, resampled), Noise.of(resampled, [])
+        found = significance.sentence_test(fmean(other) - fmean(base), resampled)
+        return found, Noise(float(resampled.var(ddof=1)), ())
     if settings.paired_seeds:
-        pairs = other - base, other_resampled - base_resampled
-        return significance.paired_seed_test(*pairs), Noise.of(resampled, [pairs])
-    return significance.seed_test(base, other, resampled), Noise.of(resampled, [before, after])
+        found = significance.paired_seed_test(other - base, other_resampled - base_resampled)
+    else:
+        found = significance.seed_test(base, other, resampled)
+    return found, Noise.of(before, after, paired=settings.paired_seeds)
 
 
 def _bootstrap(systems: Sequence[Sets], score: Score, settings: Settings) -> list[Array]:

@@ -63,7 +63,8 @@ class Comparison(ComparisonData):
                     row |= self._csv_cells(system)
                 # With the unit, or a spreadsheet would read 11-20 as a date.
                 row["source_length"] = f"{bucket.label} {bucket.unit}" if bucket else "all"
-                rows.append(row | _pick(bucket or self, "sentences") | protocol)
+                power = {} if bucket else _pick(system, "detectable", "seeds_needed")
+                rows.append(row | _pick(bucket or self, "sentences") | protocol | power)
         text = io.StringIO()
         writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
         writer.writeheader()

@@ -15,6 +15,8 @@ TARGET = 0.5  # BLEU: the size of the published gains from merging heads
 _MOST_SEEDS = 1 << 14  # beyond this, the test set counts as too small
 _GRID = (0.5, 7.0)  # coarser than a p needs
 
+Seeds = tuple[Array, Array]  # a system's scores (R,), and the same in each resample (B, R)
+
 
 class Side(NamedTuple):
     """One system's seeds, or the differences of paired ones."""
@@ -23,6 +25,10 @@ class Side(NamedTuple):
     spread: float  # the variance of their scores
     scatter: float  # the part of it that comes with the choice of sentences
 
+    @classmethod
+    def of(cls, scores: Array, resampled: Array) -> "Side":
+        return cls(len(scores), float(scores.var(ddof=1)), significance.seed_scatter(resampled))
+
 
 @dataclass(frozen=True)
 class Noise:
@@ -30,14 +36,15 @@ class Noise:
     sides: tuple[Side, ...]  # none if seeds are not counted, one if they are paired, or else two
 
     @classmethod
-    def of(cls, differences: Array, sides: list[tuple[Array, Array]]) -> "Noise":
-        """From the difference in each resample, and each side's scores (R,) and (B, R)."""
-        found = tuple(
-            Side(len(scores), float(scores.var(ddof=1)), significance.seed_scatter(resampled))
-            for scores, resampled in sides
+    def of(cls, base: Seeds, other: Seeds, *, paired: bool) -> "Noise":
+        # From pairs in any case, since what a seed shares with its twin is not the test set's.
+        count = min(len(base[0]), len(other[0]))
+        scores, resampled = (
+            b[..., :count] - a[..., :count] for a, b in zip(base, other, strict=True)
         )
-        shared = differences.var(ddof=1) - sum(side.scatter / side.seeds for side in found)
-        return cls(max(0.0, float(shared)), found)
+        pairs = Side.of(scores, resampled)
+        shared = max(0.0, float(resampled.mean(1).var(ddof=1)) - pairs.scatter / count)
+        return cls(shared, (pairs,) if paired else (Side.of(*base), Side.of(*other)))
 
     def detectable(self, alpha: float) -> float | None:
         """The smallest true difference that is found with `POWER`. None if nothing varied."""

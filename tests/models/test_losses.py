@@ -1,5 +1,6 @@
 """The disagreement and reconstruction losses, within a model."""
 
+from argparse import Namespace
 from dataclasses import dataclass
 
 import pytest
@@ -96,6 +97,11 @@ def test_resuming_without_the_loss_stops_and_fine_tuning_does_not(parse, tmp_pat
 
 
 def test_a_plugin_keeps_a_name_and_an_option_that_became_ours(small, batch, registry):
+    ours = small("--caps-routing gate").args
+    earlier = Namespace(**{k: v for k, v in vars(ours).items() if k != "merger_is_built_in"})
+    with pytest.raises(checkpoints.MissingMergerError):
+        checkpoints.stored_layout(earlier, "a.pt")
+
     @register_merger("gate")
     class Older(Merger):
         @dataclass
@@ -105,6 +111,9 @@ def test_a_plugin_keeps_a_name_and_an_option_that_became_ours(small, batch, regi
         def forward(self, heads, query):
             return self.projection(heads) * self.options.disagreement_weight
 
+    assert {one.kind for one in checkpoints.stored_layout(earlier, "a.pt").values()} == {Older}
+    with pytest.raises(UsageError, match="which a plugin has replaced"):
+        checkpoints.stored_layout(ours, "a.pt")
     model = small("--caps-routing gate")
     merger = model.decoder.layers[1].self_attn.out_proj
     assert (type(merger), merger.options.disagreement_weight) == (Older, 0.5)

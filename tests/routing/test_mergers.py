@@ -185,3 +185,11 @@ def test_a_decoder_changes_neither_the_block_nor_the_next_weights():
         block = CapsuleBlock(WIDTH, HEADS, reconstruction_weight=weight, backend="eager")
         outputs.append(block(torch.randn(5, WIDTH)))
     assert torch.equal(*outputs)
+
+
+def test_a_gate_that_is_half_open_and_half_shut_is_not_flat():
+    merger, query = MERGERS["gate"](WIDTH, HEADS), torch.ones(5, WIDTH)
+    merger.from_query.weight.data[:, 0] = torch.tensor([30.0, -30.0] * (WIDTH // 2))
+    trace = merger.trace(query, query)
+    torch.testing.assert_close(trace.couplings, torch.full((1, 5, HEADS, 2), 0.5))
+    assert trace.entropy().max() < 1e-6

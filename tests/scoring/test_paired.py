@@ -110,3 +110,11 @@ def test_the_loss_is_bits_over_tokens_and_a_mean_over_sets():
     assert (first.p, copy.p) == (None, 1)
     assert (better.delta, *better.ci) == pytest.approx([-0.1] * 3, abs=1e-3)
     assert better.p_holm < 0.001
+
+
+@pytest.mark.parametrize("paired", [False, True])
+def test_the_limit_of_the_test_set_does_not_depend_on_what_seeds_share(paired):
+    rng = np.random.default_rng(0)
+    shared, own, twin = rng.normal(0, 0.2, (5000, 1)), *rng.normal(0, 0.4, (2, 5000, 3))
+    base, other = (np.zeros(3), twin), (np.ones(3), shared + twin + own / 4)
+    assert Noise.of(base, other, paired=paired).sentences == pytest.approx(0.2**2, rel=0.1)

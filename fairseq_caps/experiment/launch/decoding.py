@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from fairseq_caps import files, scoring
 from fairseq_caps.corpora import EvalSet, Prepared
 from fairseq_caps.display import progress
-from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.launch import commands, process
 from fairseq_caps.experiment.launch.hardware import Slot
 from fairseq_caps.experiment.spec.flags import Flags
@@ -76,7 +75,7 @@ class Decoding:
         # Here fairseq's score is always the mean over the tokens.
         sentences = [(round(-one.score * one.length, 4), one.length) for one, *_ in scored]
         if not all(math.isfinite(bits) for bits, _ in sentences):
-            raise UsageError(f"{training} diverged: its loss on {name} is not a number")
+            return progress.say(f"warning: the loss of {training} on {name} is not a number")
         records.Losses(sentences=sentences).write(training.output(name, LOSSES))
         log.unlink()
 

@@ -56,6 +56,11 @@ def _of_tests(results: Results) -> Iterator[str]:
         yield "The endpoint is the validation set, so these scores can choose but not confirm."
     if settings.paired_seeds and endpoint and endpoint.against and not endpoint.scores.paired_seeds:
         yield "The systems do not all have the same seeds, so the test does not pair them."
+    if endpoint and endpoint.against and len(results.losses) < 2 - results.is_validation_only:
+        yield (
+            "A test of the loss is left out, since some trainings lack theirs. Running the recipe "
+            "again adds it, if they still have their models and did not diverge."
+        )
     if len(listed := settings.length_penalties) > 2:
         for end, which in ((listed[0], "lowest"), (listed[-1], "highest")):
             if count := sum(one.length_penalty == end for one in results.trainings):
@@ -78,7 +83,7 @@ def _of_routing(trainings: list[TrainingResult]) -> Iterator[str]:
     if frozen := [name for name, seeds in ends.items() if max(seeds) < _FROZEN]:
         yield (
             f"Routing ended frozen in {', '.join(frozen)}: the couplings' entropy is below "
-            f"{_FROZEN} of uniform's, so each head goes wholly to one capsule."
+            f"{_FROZEN} of uniform's, so each head goes wholly one way."
         )
 
 

@@ -84,7 +84,7 @@ def latex(results: Results) -> str:
 def terminal(results: Results) -> str:
     built = tables.build(results)
     shown = ["validation"] * bool(results.scan or "endpoint" not in built)
-    shown += ["sets", "published", "endpoint"]
+    shown += ["sets", "published", "ratio", "endpoint"]
     shown += [name for name in built if name.startswith(("control", "loss"))]
     # One sentence that the last system did best on, and one that it did worst on.
     last = [one for one in results.examples if one.system == results.examples[-1].system]

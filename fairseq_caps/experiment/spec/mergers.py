@@ -6,6 +6,7 @@ from fairseq_caps.experiment.spec.flags import Flags
 
 STOCK: Flags = {"--caps-positions": ("none",)}  # a model without mergers
 GRAFTED: Flags = {"--caps-keep-out-proj": ()}  # added to each system that is grafted
+OF_PLACEMENT = (*STOCK, *GRAFTED)
 
 _PREFIX = "--caps-"
 _OF_TRAINING = {"--caps-freeze-base", "--caps-disagreement-weight", "--caps-disagreement-positions"}
@@ -26,13 +27,24 @@ def has_merger(flags: Flags) -> bool:
 
 def control_of(flags: Flags, known: Mapping[str, type]) -> str | None:
     """The merger that has the same weights as this system's, and no routing."""
-    control = getattr(known.get(name_in(flags)), "control", None)
-    return control if has_merger(flags) and isinstance(control, str) else None
+    control = getattr(known.get(name := name_in(flags)), "control", None)
+    # A control that subclasses its merger inherits its own name.
+    return control if has_merger(flags) and isinstance(control, str) and control != name else None
 
 
-def is_choice_of_merger(flag: str) -> bool:
-    """Whether a flag names the merger or sets its options, and not where or how it is trained."""
-    return flag.startswith(_PREFIX) and flag not in {*STOCK, *GRAFTED, *_OF_TRAINING}
+def is_of_merger(flag: str) -> bool:
+    """Whether a flag says which merger, where, or with what options; not how it is trained."""
+    return flag.startswith(_PREFIX) and flag not in _OF_TRAINING
+
+
+def spelt_out(flags: Flags) -> Flags:
+    """With the positions in one form, so that the flags of two systems can be compared."""
+    from fairseq_caps.routing.registry import DEFAULT_POSITIONS
+
+    if not has_merger(flags):
+        return flags
+    terms = "".join(flags.get("--caps-positions", [DEFAULT_POSITIONS])).lower().replace(" ", "")
+    return {**flags, "--caps-positions": (",".join(sorted(terms.split(","))),)}
 
 
 def graft_flags(flags: Flags) -> Flags:

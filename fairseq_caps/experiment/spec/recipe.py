@@ -73,7 +73,7 @@ class Graft(Options):
 
 class Decode(Options):
     flags: Annotated[Flags, _flags_but(NOT_FOR_DECODING)] = Field(default={})
-    length_penalties: Distinct[FiniteFloat] = Field(default=[])
+    length_penalties: Distinct[Annotated[FiniteFloat, Field(ge=-10, le=10)]] = Field(default=[])
 
 
 class Score(Options):

@@ -43,12 +43,13 @@ class Gate(Merger):
         return self.gated(heads, self.logits(heads, query)[-1])
 
     def couplings(self, heads: Tensor, query: Tensor) -> Tensor:
-        return self._shares(self.logits(heads, query)[-1])
+        return self._by_head(self._shares(self.logits(heads, query)[-1]))
 
     @torch.no_grad()
     def trace(self, heads: Tensor, query: Tensor) -> Trace:
-        rounds = widen(torch.stack(self.logits(heads, query)))
-        return Trace(heads.unflatten(1, (self.num_heads, -1)), self._shares(rounds))
+        shares = self._shares(widen(torch.stack(self.logits(heads, query))))
+        split = heads.unflatten(1, (self.num_heads, -1))
+        return Trace(split, self._by_head(shares), by_dimension=shares)
 
     @contextlib.contextmanager
     def uniform_couplings(self) -> Iterator[None]:
@@ -60,10 +61,12 @@ class Gate(Merger):
             self._is_uniform = False
 
     def _shares(self, logits: Tensor) -> Tensor:
-        """How much of each head passes and how much does not, as means over its dimensions."""
-        opening = (logits * (not self._is_uniform)).sigmoid()
-        passed = opening.unflatten(-1, (self.num_heads, -1)).mean(-1)  # (..., d) -> (..., h)
+        """How much of each dimension passes, and how much does not: `(..., d, 2)`."""
+        passed = (logits * (not self._is_uniform)).sigmoid()
         return torch.stack([passed, 1 - passed], -1)
+
+    def _by_head(self, shares: Tensor) -> Tensor:
+        return shares.unflatten(-2, (self.num_heads, -1)).mean(-2)  # (..., d, 2) -> (..., h, 2)
 
 
 @register_merger("gate-control")

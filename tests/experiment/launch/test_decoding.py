@@ -21,7 +21,7 @@ def forget_translations(run):
 
 
 def test_the_penalty_is_the_best_of_what_fairseq_gives_with_each(finished, tmp_path):
-    finished.edit("--beam 2", "--beam 4")
+    finished.edit("--beam 2 --max-len-b 8", "--beam 4 --max-len-b 60")
     forget_translations(finished)
     finished.edit('endpoint = ["news"]', 'endpoint = ["dev"]')
     recipe, folder = finished.recipe.read_text(), finished.training("em") / "translations"

@@ -81,7 +81,7 @@ def test_no_difference_comes_with_the_power_in_every_format(staged, capsys):
     pages = [(run.out / f"report.{suffix}").read_text("utf-8") for suffix in ("html", "md", "tex")]
     for text in (*pages, capsys.readouterr().out):
         assert power in text
-        assert "too small to find 0.5 BLEU with any number of seeds" in text
+        assert f"0.5 BLEU needs {row['seeds_needed']:,} seeds a system" in text
     assert f"| em | {row['hyp_length'] / row['ref_length']:.3f} |" in pages[1]
 
 
@@ -103,7 +103,9 @@ def test_seeds_are_paired_only_if_all_systems_have_the_same(staged):
 def test_each_merger_meets_its_own_controls_or_is_flagged(staged):
     flags = {
         "far": "--caps-routing gate-control --lr 1",
-        "wide": "--caps-positions none --encoder-ffn-embed-dim 99",
+        "wide": "--caps-positions none --encoder-ffn-embed-dim 99 --dropout 0",
+        "gate-control": "--caps-routing gate-control --caps-positions dectop,EDtop",
+        "em": "--caps-iterations 2 --caps-num-output 2",
         "uniform": "--caps-routing uniform --caps-positions Enc1",
     }
     sizes = {"gate": 5000, "far": 5000, "gate-control": 5000, "wide": 5100, "feedback": 10_000}
@@ -120,7 +122,10 @@ def test_each_merger_meets_its_own_controls_or_is_flagged(staged):
         ("size", "wide", "gate"),
     ]
     warnings = "\n".join(report["warnings"])
-    assert "em and its control uniform also differ in --caps-positions, size." in warnings
+    assert re.findall(r"(\S+) also differ in (.*)", warnings) == [
+        ("uniform", "--caps-num-output, --caps-positions, size."),
+        ("wide", "--dropout."),
+    ]
     assert "No control for size: the parameters of feedback (+10,000), em (+2,000) " in warnings
 
 

@@ -25,7 +25,10 @@ def test_it_reports_translates_and_takes_another_seed(lab):
     assert Translator(lab.out, system="em", cpu=True).translate(source) == output
 
     lab.recipe = lab.out / "recipe.toml"
-    assert lab.run("--systems", "em", "--seeds", "1", "2")[0] == "training em seed 2"
+    assert lab.run("--systems", "em", "--seeds", "1", "2")[:3] == [
+        *(f"scoring {name} with em seed 1" for name in ("dev", "news")),
+        "training em seed 2",
+    ]
     assert [system["tested_seeds"] for system in lab.report()["systems"]] == [[1], [1, 2]]
 
 
