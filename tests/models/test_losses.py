@@ -96,8 +96,8 @@ def test_resuming_without_the_loss_stops_and_fine_tuning_does_not(parse, tmp_pat
         checkpoints.check_resume(path, now, keeps_optimizer=True)
 
 
-def test_a_plugin_keeps_a_name_and_an_option_that_became_ours(small, batch, registry):
-    ours = small("--caps-routing gate").args
+def test_a_plugin_keeps_a_name_and_an_option_that_became_ours(small, parse, batch, registry):
+    ours = parse("--arch caps_transformer_tiny --caps-routing gate")
     earlier = Namespace(**{k: v for k, v in vars(ours).items() if k != "merger_is_built_in"})
     with pytest.raises(checkpoints.MissingMergerError):
         checkpoints.stored_layout(earlier, "a.pt")

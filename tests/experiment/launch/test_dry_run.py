@@ -98,8 +98,8 @@ def test_a_scan_would_translate_test_sets_for_the_baseline_alone(dry_run):
     _, printed = dry_run("scan-iterations", "--gpus 0 --seeds 1")
     live = [line for line in printed.out.splitlines() if not line.startswith("#")]
     tests = [line for line in live if "--gen-subset test2016" in line]
-    assert len(tests) == 1
-    assert "/stock/" in tests[0]
+    assert len(tests) == 2  # its translation, and its loss
+    assert all("/stock/" in line for line in tests)
 
 
 def test_pasted_into_a_shell_the_commands_make_the_same_model(lab, original, same_weights, capsys):

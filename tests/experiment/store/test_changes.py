@@ -13,7 +13,7 @@ def test_a_new_seed_or_system_runs_alone_and_old_ones_stay_in_the_report(finishe
     finished.edit('em.flags = "--caps-routing em"', brief)
     started = finished.run("--systems", "uniform", "--seeds", "2", "5", "--jobs", "2")
     assert not list(finished.out.glob("systems/uniform/*/checkpoints"))
-    assert len(started) == 2 * 4
+    assert len(started) == 2 * 6
     assert all("uniform seed" in stage for stage in started)
     report = finished.report()
     seeds = {system["name"]: system["tested_seeds"] for system in report["systems"]}

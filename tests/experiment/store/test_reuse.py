@@ -14,7 +14,9 @@ def test_reuse_takes_what_is_alike_and_trains_the_rest(original, lab, same_weigh
 def test_reuse_translates_again_with_other_flags(original, lab):
     lab.edit("--beam 2", "--beam 1")
     stages = lab.run("--systems", "stock", "--reuse", str(original.out))
-    assert [stage.split()[0] for stage in stages] == ["translating"] * 3
+    assert [stage.split()[0] for stage in stages] == ["translating", "scoring"] * 2 + [
+        "translating"
+    ]
 
 
 def test_a_graft_can_start_from_the_baseline_of_another_run(original, lab):
