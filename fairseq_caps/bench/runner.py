@@ -60,18 +60,18 @@ def measure(spec: Benchmark) -> Iterator[list[Measurement]]:
     # Set first, this keeps fairseq from sending its INFO lines to the results' stream.
     logging.basicConfig(level=logging.WARNING, format="%(message)s")
     torch.manual_seed(0)
-    if "routing" in spec.part:
-        yield from block.measure(spec)
     if FAIRSEQ_PARTS.intersection(spec.part):
         from fairseq_caps.bench import model
 
         # fairseq's use of hydra and torch draws pages of deprecation notices.
         warnings.simplefilter("ignore", UserWarning)
         warnings.simplefilter("ignore", FutureWarning)
-
-        if "train" in spec.part:
-            yield model.measure_training(spec)
-        if "decode" in spec.part:
-            yield model.measure_decoding(spec)
+        model.positions(spec)  # bad ones are refused before anything is timed
+    if "routing" in spec.part:
+        yield from block.measure(spec)
+    if "train" in spec.part:
+        yield model.measure_training(spec)
+    if "decode" in spec.part:
+        yield model.measure_decoding(spec)
     if "capsnet" in spec.part:
         yield capsnet.measure(spec)

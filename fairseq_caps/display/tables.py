@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from fairseq_caps.display.escaping import escape_latex, escape_markdown, escape_terminal
@@ -16,6 +16,11 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     notes: Sequence[str] = ()
+
+    @classmethod
+    def of_columns(cls, caption: str, columns: Mapping[str, Sequence[str]], *notes: str) -> "Table":
+        rows = [list(row) for row in zip(*columns.values(), strict=True)]
+        return cls(caption, list(columns), rows, list(notes))
 
 
 def _width(text: str) -> int:

@@ -1,8 +1,6 @@
 """The capsule block of Gu and Feng (2019). Its subclasses under `mergers/` supply the routing."""
 
-import contextlib
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from typing import Any, ClassVar
@@ -12,7 +10,7 @@ from torch import Tensor, nn
 
 from fairseq_caps.errors import OptionError
 from fairseq_caps.routing.kernels import Kernel, chunked
-from fairseq_caps.routing.merger import Merger, Trace
+from fairseq_caps.routing.merger import IteratedMerger, Trace
 from fairseq_caps.routing.numerics import widen
 from fairseq_caps.routing.options import check_choice, check_count, check_divisor, declared
 from fairseq_caps.routing.randomness import side_stream
@@ -52,7 +50,7 @@ class IteratedOptions(BlockOptions):
         check_count("iterations", self.iterations)
 
 
-class CapsuleBlock(Merger):
+class CapsuleBlock(IteratedMerger):
     """Map the concatenated heads `u`, of shape `(..., embed_dim)`, to `u + FFN(route(u))`.
 
     Each token is routed on its own. The options are those of the `--caps-*` flags.
@@ -105,8 +103,6 @@ class CapsuleBlock(Merger):
         }
         options |= {name: v for name, v in usual.items() if name in declared(self.Options)}
         super().__init__(embed_dim, num_heads, backend=backend, **options)
-        self.iterations: int = getattr(self.options, "iterations", 1)
-        self.has_fixed_couplings = self.iterations == 1
         if keep_out_proj:
             # Last, and drawn even if one is given: stored optimisers go by the parameters' order,
             # and a seed's weights by that of the random numbers.
@@ -185,15 +181,6 @@ class CapsuleBlock(Merger):
         with torch.autocast(heads.device.type, enabled=False):
             capsules, used = self.route(torch.einsum("nhk,hkld->nhld", split, weight))
         return Trace(split, torch.stack(used).squeeze(-1), capsules)
-
-    @contextlib.contextmanager
-    def uniform_couplings(self) -> Iterator[None]:
-        """Route for one iteration. Its couplings are uniform, and EM's schedule is at its end."""
-        usual, self.iterations = self.iterations, 1
-        try:
-            yield
-        finally:
-            self.iterations = usual
 
     @property
     def settings(self) -> SimpleNamespace:

@@ -139,6 +139,23 @@ class Merger(nn.Module):
         return ", ".join(f"{name}={value}" for name, value in shown.items() if value is not None)
 
 
+class IteratedMerger(Merger):
+    """Routing in rounds, of which the first has uniform couplings. A control makes no other."""
+
+    def __init__(self, embed_dim: int, num_heads: int, **options: Any) -> None:
+        super().__init__(embed_dim, num_heads, **options)
+        self.iterations: int = getattr(self.options, "iterations", 1)
+        self.has_fixed_couplings = self.iterations == 1
+
+    @contextlib.contextmanager
+    def uniform_couplings(self) -> Iterator[None]:
+        usual, self.iterations = self.iterations, 1
+        try:
+            yield
+        finally:
+            self.iterations = usual
+
+
 def resolve_options(kind: Any, embed_dim: int, num_heads: int, given: Mapping[str, Any]) -> Any:
     """Check the values, and fill in the defaults, some of which depend on the sizes."""
     check_count("embed_dim", embed_dim)

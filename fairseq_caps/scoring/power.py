@@ -48,14 +48,10 @@ class Noise:
 
     def detectable(self, alpha: float) -> float | None:
         """The smallest true difference that is found with `POWER`. None if nothing varied."""
-        from scipy.optimize import brentq
-
-        if not (high := self._error()):
+        if not (error := self._error()):
             return None
         margins = self._margins(alpha)
-        while self._power(high, *margins) < POWER:
-            high *= 2
-        return float(brentq(lambda delta: self._power(delta, *margins) - POWER, 0, high))
+        return significance.crossing(lambda delta: self._power(delta, *margins) - POWER, error)
 
     def seeds_needed(self, alpha: float) -> int | None:
         """A system, to find `TARGET` with `POWER`. None if no number would, or none is counted."""

@@ -152,12 +152,16 @@ class PairedNull:
         return min(1.0, 2 * float(self._weights @ ndtr(-abs(delta) / self._errors)))
 
     def margin(self, alpha: float) -> float:
-        from scipy.optimize import brentq
+        return crossing(lambda delta: alpha - self.p(delta), float(np.median(self._errors)))
 
-        high = float(np.median(self._errors))
-        while self.p(high) > alpha:
-            high *= 2
-        return float(brentq(lambda delta: self.p(delta) - alpha, 0, high))
+
+def crossing(rising: Callable[[float], float], guess: float) -> float:
+    """Where a function that starts below zero reaches it."""
+    from scipy.optimize import brentq
+
+    while rising(guess) < 0:
+        guess *= 2
+    return float(brentq(rising, 0, guess))
 
 
 @functools.cache

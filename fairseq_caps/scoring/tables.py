@@ -37,15 +37,12 @@ def score_table(
     size = f"{result.sentences:,} sentence{'s' * (result.sentences != 1)}"
     if result.test_sets > 1:
         size = f"Mean of {result.test_sets} test sets, {size}"
-    return Table(
+    return Table.of_columns(
         f"{subject or size}, {protocol_label(result)}",
-        list(columns),
-        [list(row) for row in zip(*columns.values(), strict=True)],
-        [
-            *(["Scores are the mean ± the standard deviation over seeds."] if several else []),
-            *significance_notes(result),
-            *(f"{one.title} signature: {one.read(result, 'signature')}" for one in shown),
-        ],
+        columns,
+        *(["Scores are the mean ± the standard deviation over seeds."] if several else []),
+        *significance_notes(result),
+        *(f"{one.title} signature: {one.read(result, 'signature')}" for one in shown),
     )
 
 

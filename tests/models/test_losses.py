@@ -80,6 +80,7 @@ def test_reconstruction_has_its_own_weight_and_trains_the_decoder(small, batch):
         (f"{DISAGREE} 1 --caps-disagreement-positions Dec7", "disagreement-positions Dec7: the"),
         (f"{DISAGREE} 1 --caps-disagreement-positions none", "it would do nothing"),
         ("--caps-routing feedback --caps-iterations 1", "--caps-iterations 1: must be 2 or more"),
+        ("--caps-routing damped --caps-damping 0", "--caps-damping 0.0: must be more than 0"),
     ],
 )
 def test_bad_values(small, flags, message):

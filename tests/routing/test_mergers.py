@@ -54,6 +54,15 @@ def feedback_control(merger, u, x):
     return gated(merger, u, plus(times(merger.from_query, x), times(merger.from_heads, u)))
 
 
+def damped(merger, u, x, damping=4):
+    passed = [a * (1 + b) for a, b in zip(u, times(merger.from_query, x), strict=True)]
+    return [value / damping for value in times(merger.projection, passed)]
+
+
+def damped_control(merger, u, x, damping=4):
+    return [value / damping for value in gate_control(merger, u, x)]
+
+
 def normalised(vector):
     mean = sum(vector) / WIDTH
     deviation = math.sqrt(sum((x - mean) ** 2 for x in vector) / WIDTH + 1e-5)
@@ -84,9 +93,14 @@ def scalar_control(merger, u, x):
 @pytest.mark.parametrize(
     ("loops", "options"),
     [
-        *((loops, {}) for loops in (gate, feedback, scalar)),
-        *((loops, {}) for loops in (gate_control, feedback_control, scalar_control)),
+        *((loops, {}) for loops in (gate, feedback, damped, scalar)),
+        *(
+            (loops, {})
+            for loops in (gate_control, feedback_control, damped_control, scalar_control)
+        ),
         (feedback, {"iterations": 4}),
+        (damped, {"damping": 1.5}),
+        (damped_control, {"damping": 1.5}),
         (scalar, {"iterations": 2, "scalar_norm": "heads"}),
         (scalar, {"scalar_norm": "none"}),
     ],

@@ -27,7 +27,7 @@ class Decoding:
         training, name = self.training, self.chosen.name
         if not training.has_translated(name):
             self._translate()
-        is_tested = name in (self.data.valid.name, *training.setup.recipe.score.endpoint)
+        is_tested = training.setup.is_loss_tested(name, self.data.valid.name)
         # A finished run may have had its models deleted.
         if is_tested and not training.has_losses(name) and training.model.exists():
             self._score_references()

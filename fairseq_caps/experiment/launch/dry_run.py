@@ -61,7 +61,7 @@ def _decode(training: Training, splits: dict[str, str], slot: Slot) -> Iterator[
         elif recipe.decode.length_penalties:
             chosen = {**given, "--lenpen": ("PENALTY",)}
             steps["log"] = chosen, [*conditions, f"With the best length penalty on {valid}"]
-        if name in (valid, *recipe.score.endpoint):
+        if training.setup.is_loss_tested(name, valid):
             steps["loss.log"] = commands.scoring_references(given), conditions
         for suffix, (words, comments) in steps.items():
             command = commands.generate(training, splits[name], slot, words)

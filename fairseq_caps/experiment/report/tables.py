@@ -140,7 +140,7 @@ def _length_ratio(results: Results, endpoint: SetComparison) -> Table:
             ", ".join(f"{penalty:g}" for name, penalty in chosen if name == row.name)
             for row in rows
         ]
-    return _from_columns(
+    return Table.of_columns(
         f"The length of the translations of {listed(endpoint.sets)}",
         columns,
         "Against the references, in BLEU's tokens. Below 1, each 0.01 costs 1% of BLEU.",
@@ -161,11 +161,7 @@ def _losses(comparison: LossComparison) -> Table:
         if not all(row.seed_variance for row in rows[1:]):
             note += "; with one seed on a side it counts sentences only"
         note += ". It does not decide the verdict."
-    return _from_columns(f"Loss on {set_label(comparison.sets)}, in bits a token", columns, note)
-
-
-def _from_columns(caption: str, columns: dict[str, list[str]], note: str) -> Table:
-    return Table(caption, list(columns), list(zip(*columns.values(), strict=True)), [note])
+    return Table.of_columns(f"Loss on {set_label(comparison.sets)}, in bits a token", columns, note)
 
 
 def _cost(results: Results) -> Table | None:

@@ -55,6 +55,9 @@ class Setup:
         """Whether the endpoint is the validation set, so that no test set is translated."""
         return self.recipe.score.endpoint == [valid]
 
+    def is_loss_tested(self, name: str, valid: str) -> bool:
+        return name in (valid, *self.recipe.score.endpoint)
+
     def check_data(self, valid: str, tests: Sequence[str], *, joint: bool, lowercase: bool) -> None:
         """Refuse data with these sets and settings, if the recipe does not fit it."""
         score, systems = self.recipe.score, self.recipe.systems

@@ -1,7 +1,5 @@
 """EM routing to `d` capsules of one number each (Li et al. 2019), as in the authors' last code."""
 
-import contextlib
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
@@ -9,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fairseq_caps.routing.merger import Merger, Trace
+from fairseq_caps.routing.merger import IteratedMerger, Trace
 from fairseq_caps.routing.numerics import widen
 from fairseq_caps.routing.options import check_count
 from fairseq_caps.routing.registry import register_merger
@@ -34,7 +32,7 @@ class _RoutingOptions(_NormOptions):
 
 
 @register_merger("scalar")
-class ScalarRouting(Merger):
+class ScalarRouting(IteratedMerger):
     """A feed-forward net makes `h` votes for each of the `d` outputs, and EM weighs them."""
 
     Options: ClassVar[Any] = _RoutingOptions
@@ -47,8 +45,6 @@ class ScalarRouting(Merger):
         return {"scalar_norm": "heads" if pre_norm else "result"}
 
     def build(self) -> None:
-        self.iterations: int = getattr(self.options, "iterations", 1)
-        self.has_fixed_couplings = self.iterations == 1
         self.fc1 = nn.Linear(self.embed_dim, self.embed_dim)
         self.fc2 = nn.Linear(self.embed_dim, self.num_heads * self.embed_dim)
         for layer in (self.fc1, self.fc2):
@@ -67,14 +63,6 @@ class ScalarRouting(Merger):
     def trace(self, heads: Tensor, query: Tensor | None = None) -> Trace:
         used = scalar_steps(self._votes(heads), self.iterations)[1]
         return Trace(heads.unflatten(1, (self.num_heads, -1)), torch.stack(used))
-
-    @contextlib.contextmanager
-    def uniform_couplings(self) -> Iterator[None]:
-        usual, self.iterations = self.iterations, 1
-        try:
-            yield
-        finally:
-            self.iterations = usual
 
     def _votes(self, heads: Tensor) -> Tensor:
         votes: Tensor = self.fc2(self.fc1(self._normalised(heads, "heads")).relu())
