@@ -27,6 +27,7 @@ CHECKSUMS = {
     "fairseq.modules:MultiheadAttention.forward": "4a2e7460",
     "fairseq.modules.checkpoint_activations:checkpoint_wrapper": "b203b82c",
     "sacremoses:MosesTokenizer": "5154f74c",
+    "sacremoses.util:is_cjk": "fa7c65a4",
     "sacremoses:MosesPunctNormalizer": "e0c9b7cc",
     "subword_nmt.learn_bpe:get_vocabulary": "f3174245",
     "subword_nmt.learn_bpe:get_pair_statistics": "8874c986",

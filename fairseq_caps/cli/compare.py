@@ -21,7 +21,7 @@ def configure(parser: ArgumentParser) -> None:
         "baseline",
         metavar="BASELINE",
         help="FILE, or NAME=FILE,FILE,... with one file a seed: plain text, mteval SGML or XML, "
-        "or the output of fairseq-generate; - is standard input",
+        "WMT's XML, or the output of fairseq-generate; - is standard input",
     )
     add("systems", metavar="SYSTEM", nargs="*", default=[], help="the same; each is tested")
     add("--ref", action="append", required=True, help="a reference; repeat the flag for more")
@@ -34,12 +34,14 @@ def configure(parser: ArgumentParser) -> None:
     add(
         "--tokenize",
         choices=options.TOKENIZERS,
-        help="for sacrebleu and nist (default: zh for Chinese references, else 13a)",
+        help="for sacrebleu and nist (default: zh for Chinese, ja-mecab for Japanese, ko-mecab "
+        "with --target-lang ko, else 13a)",
     )
     add(
         "--target-lang",
         metavar="CODE",
-        help="for tokenized and compound-split (default: the references' suffix, as in ref.de)",
+        help="such as de, kor or pt-BR; chooses the tokeniser's rules (default for tokenized and "
+        "compound-split: the references' suffix, as in ref.de)",
     )
     add(
         "--ref-length",
@@ -91,10 +93,10 @@ def run(args: Namespace) -> None:
     # Each of the function's keywords is a flag of the same name.
     keywords = {name: getattr(args, name) for name in inspect.getfullargspec(compare).kwonlyargs}
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module=__name__)  # they are printed after the results
+        warnings.filterwarnings("ignore", module=__name__)  # they are printed below
         result = compare([args.baseline, *args.systems], args.ref, **keywords)
     text = result.format(args.format, metric=args.metric)
     codec = sys.stdout.encoding or "utf-8"
-    print(text.encode(codec, "backslashreplace").decode(codec), flush=True)
     for notice in result.warnings:
-        print(f"warning: {escape_terminal(notice.message)}", file=sys.stderr)
+        print(f"warning: {escape_terminal(notice.message)}", file=sys.stderr, flush=True)
+    print(text.encode(codec, "backslashreplace").decode(codec), flush=True)

@@ -15,11 +15,11 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
         {"metavar": "DIR"},
     ),
     "train": (
-        "PREFIX.LANG for each language, or a tab-separated file",
+        "PREFIX.LANG for each language, or a tab-separated or .csv file",
         {**_SEVERAL, "metavar": "PREFIX"},
     ),
     "valid": (
-        "the validation set, likewise, or as mteval SGML or XML",
+        "the validation set, likewise, or as mteval's SGML or XML or WMT's XML",
         {"metavar": "[NAME=]PREFIX"},
     ),
     "test": (
@@ -27,7 +27,7 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
         {**_SEVERAL, "metavar": "[NAME=]PREFIX"},
     ),
     "columns": (
-        "in tab-separated files, the source's column, then the references' (default: 1,2)",
+        "in a table, the source's column, then the references' (default: 1,2)",
         {"metavar": "N,N"},
     ),
     "encoding": (
@@ -42,13 +42,21 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
         "likewise, but only in the training text; the validation and test sets are raw",
         {"nargs": "*", "action": "extend", "metavar": "LANG"},
     ),
+    "raw": (
+        "sentencepiece straight on the text, with no Moses: any text comes back as it was",
+        _SWITCH,
+    ),
     "lowercase": ("lower-case the text; references stay as they are", {}),
-    "max_words": ("drop training pairs with a longer side", _COUNT),
+    "max_words": ("drop training pairs with a longer side; with --raw, 250 pieces", _COUNT),
     "max_ratio": (
         "drop training pairs with one side this many times longer; 0 for no limit",
         {"type": float, "metavar": "X"},
     ),
-    "subword": ("subword-nmt's BPE, or sentencepiece's", {"choices": ("bpe", "sentencepiece")}),
+    "subword": (
+        "subword-nmt's BPE, or sentencepiece's; with --raw, unigram unless bpe is given",
+        {"choices": ("bpe", "sentencepiece", "unigram")},
+    ),
+    "subword_model": ("your own sentencepiece model; implies --raw", {"metavar": "FILE"}),
     "vocab": ("one vocabulary for both languages, or one each", {"choices": ("joint", "separate")}),
     "vocab_size": ("merges for BPE, pieces for sentencepiece", _COUNT),
     "workers": ("processes (default: one a core)", _COUNT),

@@ -1,14 +1,15 @@
 """Translate raw text on standard input with a model of a run, one line for each line."""
 
-import itertools
 import sys
 import warnings
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from fairseq_caps.cli.arguments import TRUST, at_least
 
 _BUFFER = 1000
+_BUFFER_CHARACTERS = 10_000_000
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -29,16 +30,30 @@ def configure(parser: ArgumentParser) -> None:
     parser.set_defaults(run=run)
 
 
+def _batches(lines: Iterable[str], size: int) -> Iterator[list[str]]:
+    batch, characters = [], 0
+    for line in lines:
+        batch.append(line)
+        characters += len(line)
+        if len(batch) == size or characters >= _BUFFER_CHARACTERS:
+            yield batch
+            batch, characters = [], 0
+    if batch:
+        yield batch
+
+
 def run(args: Namespace) -> None:
     from fairseq_caps.experiment import Translator
-    from fairseq_caps.text.lines import iter_stream
+    from fairseq_caps.text.lines import MAX_LINE_BYTES, iter_stream
 
-    lines = iter_stream(sys.stdin.buffer, "standard input", encoding=args.encoding)
+    lines = iter_stream(
+        sys.stdin.buffer, "standard input", encoding=args.encoding, max_bytes=MAX_LINE_BYTES
+    )
     options = {name: getattr(args, name) for name in ("system", "seed", "cpu", "trust_plugins")}
     translator = Translator(args.folder, **options)
     print(f"translating with {translator.system} seed {translator.seed}", file=sys.stderr)
     size = args.buffer_size or (1 if sys.stdin.isatty() else _BUFFER)
-    while batch := list(itertools.islice(lines, size)):
+    for batch in _batches(lines, size):
         with warnings.catch_warnings(record=True) as caught:
             warnings.filterwarnings("always", module=__name__)
             translations = translator.translate(batch)

@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fairseq_caps.corpora.settings import Settings
@@ -19,10 +19,17 @@ class PrepareJob:
     train: tuple[Path, ...]  # the user's prefixes or tab-separated files
     places: dict[str, Path]  # the same, for validation and test sets by name
     data_dir: Path | None
+    subword_model: Path | None
     cores: int
     overwrite: bool
     quiet: bool
     warnings: list[str] = field(default_factory=list)  # so far; the manifest keeps them
+
+    def by_rules(self, rules: int) -> "PrepareJob":
+        """With the rules of an earlier folder. --raw is younger than those that differ."""
+        if self.settings.raw:
+            return self
+        return replace(self, settings=self.settings.model_copy(update={"rules": rules}))
 
     def say(self, text: str) -> None:
         if not self.quiet:

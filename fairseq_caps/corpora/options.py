@@ -11,11 +11,14 @@ from pydantic import InstanceOf, PlainValidator
 
 from fairseq_caps.corpora import known, workers
 from fairseq_caps.corpora.job import PrepareJob
-from fairseq_caps.corpora.settings import Settings, flag
+from fairseq_caps.corpora.settings import OWN_MODEL, Settings, flag
 from fairseq_caps.errors import OptionError, UsageError
 from fairseq_caps.validation import Count, expecting, unknown_option, validate
 
-_COMMON = "subword vocab vocab_size lowercase max_words max_ratio workers overwrite quiet"
+_COMMON = (
+    "raw subword subword_model vocab vocab_size lowercase max_words max_ratio workers overwrite "
+    "quiet"
+)
 
 
 def _paths(value: Any) -> list[str]:
@@ -32,11 +35,15 @@ def _paths(value: Any) -> list[str]:
     return paths
 
 
+_Path = InstanceOf[str] | InstanceOf[os.PathLike]
+
+
 class _Options(Settings):
     train: Annotated[Sequence[str], PlainValidator(_paths)] = ()
     valid: Annotated[Sequence[str], PlainValidator(_paths)] = ()
     test: Annotated[Sequence[str], PlainValidator(_paths)] = ()
-    data_dir: Annotated[InstanceOf[str] | InstanceOf[os.PathLike], expecting("a folder")] = ""
+    data_dir: Annotated[_Path, expecting("a folder")] = ""
+    subword_model: Annotated[_Path | None, expecting("a file")] = None
     workers: Count | None = None
     overwrite: bool = False
     quiet: bool = False
@@ -64,6 +71,7 @@ def resolve(corpus: str, **options: Any) -> PrepareJob:
         train=tuple(Path(item).expanduser() for item in given.train),
         places=places,
         data_dir=Path(given.data_dir) if given.data_dir else None,
+        subword_model=Path(given.subword_model).expanduser() if given.subword_model else None,
         cores=given.workers or workers.all_cores(),
         overwrite=given.overwrite,
         quiet=given.quiet,
@@ -72,7 +80,9 @@ def resolve(corpus: str, **options: Any) -> PrepareJob:
 
 def _checked(definition: known.Definition, options: dict[str, Any]) -> _Options:
     allowed = defaults(definition)
-    values = {k: v for k, v in (*allowed.items(), *options.items()) if v is not None}
+    given = {name: value for name, value in options.items() if value is not None}
+    values = {name: value for name, value in allowed.items() if value is not None} | given
+    values |= _implied_by_raw(given)
     for name in values:
         if name not in allowed:
             hint = unknown_option(name, list(allowed)).hint
@@ -82,6 +92,29 @@ def _checked(definition: known.Definition, options: dict[str, Any]) -> _Options:
     values.update(zip(("source_lang", "target_lang"), definition.langs, strict=False))
     values["lowercase_first"] = definition.lowercase_first and values["lowercase"]
     return validate(_Options, values, lambda keys: flag(keys[0]))
+
+
+def _implied_by_raw(given: dict[str, Any]) -> dict[str, Any]:
+    subword = given.get("subword")
+    if "subword_model" in given:
+        if not given["subword_model"]:
+            raise UsageError("--subword-model is empty; name a sentencepiece model")
+        needs = {"raw": True, "vocab": "joint", "subword": None, "vocab_size": None}
+        for name, value in needs.items():
+            if given.get(name, value) != value:
+                reason = "it cannot go with --subword-model, which splits raw text on both sides"
+                raise OptionError(flag(name), repr(given[name]), reason)
+        implied = {"raw": True, "vocab": "joint", "subword": OWN_MODEL}
+    elif subword == OWN_MODEL:
+        raise UsageError("name your own model with --subword-model")
+    elif given.get("raw") is True:
+        implied = {"subword": "unigram" if subword in (None, "sentencepiece") else subword}
+    else:
+        return {}
+    # A corpus's own limit is one of words, and a sentence has more pieces.
+    return implied | {
+        "max_words": given.get("max_words", _Options.model_fields["max_words"].default)
+    }
 
 
 def _set_places(given: _Options, known_sets: tuple[str, ...]) -> dict[str, Path]:
@@ -111,6 +144,7 @@ def _name_and_place(item: str, langs: tuple[str, str]) -> tuple[str, Path]:
     else:
         place = Path(item).expanduser()
         pair = "|".join(("-".join(langs), "-".join(reversed(langs))))
-        name = re.sub(rf"(\.({pair}))?(\.(tsv|txt|tab))?(\.gz)?$", "", place.name, flags=re.I)
+        ending = rf"(\.({pair})(\.xml)?)?(\.(tsv|csv|txt|tab))?(\.gz)?$"
+        name = re.sub(ending, "", place.name, flags=re.I)
     # The name becomes a split, which fairseq parses at dots and commas.
     return re.sub(r"[^\w-]+", "_", name).strip("_-") or "set", place

@@ -1,25 +1,27 @@
 """`prepare`: the steps in order, and the decision of what is left to do."""
 
+import contextlib
+import dataclasses
 import importlib.metadata
 import json
 import os
 import shutil
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import fairseq_caps
-from fairseq_caps.corpora import folder, known
+from fairseq_caps.corpora import ceiling, folder, known, training_text
 from fairseq_caps.corpora.job import PrepareJob
 from fairseq_caps.corpora.options import resolve
-from fairseq_caps.corpora.prepared import FORMAT_VERSION, Prepared, read_manifest
+from fairseq_caps.corpora.prepared import FORMAT_VERSION, Prepared, ceilings_of, read_manifest
 from fairseq_caps.corpora.reading import mismatches
-from fairseq_caps.corpora.reading.corpus import Corpus, Segments
-from fairseq_caps.corpora.settings import Settings, flag, is_chinese
-from fairseq_caps.corpora.steps import binary, cleaning, eval_sets, subword_learning, subwords
+from fairseq_caps.corpora.reading.corpus import Corpus, Input, Segments
+from fairseq_caps.corpora.settings import Settings, flag
+from fairseq_caps.corpora.steps import binary, eval_sets, subwords
+from fairseq_caps.corpora.steps.codecs import Codec
+from fairseq_caps.corpora.steps.pieces import Pieces
 from fairseq_caps.errors import UsageError
-
-_SUBWORD_SETTINGS = ("subword", "vocab", "vocab_size")
+from fairseq_caps.text.languages import is_chinese
 
 
 def prepare(corpus: str, out: str | os.PathLike[str], **options: Any) -> Prepared:
@@ -31,9 +33,21 @@ def prepare(corpus: str, out: str | os.PathLike[str], **options: Any) -> Prepare
     job = resolve(corpus, **options)
     if not os.fspath(out):
         raise UsageError("--out is empty; name a folder")
-    out = Path(out).expanduser()
+    data = carry_out(job, Path(out).expanduser())
+    if warning := ceiling.warning(ceilings_of(data), job.settings):
+        job.warn(warning)
+    return data
+
+
+def carry_out(job: PrepareJob, out: Path) -> Prepared:
+    """`prepare`, less the warning of a low ceiling, which depends on how the caller will score."""
     folder.check_ours(out)
-    found = known.definitions()[corpus].locate(job)
+    found = _locate(job)
+    with contextlib.suppress(UsageError):  # no folder yet, or a fault that is told below
+        manifest = read_manifest(out)
+        as_made = job.by_rules(manifest["settings"]["rules"])
+        if as_made.settings != job.settings and not _change(manifest, as_made, found):
+            job, found = as_made, _locate(as_made)
     # Asked first without the lock, so that a finished folder may be shared, or read-only.
     if not _is_finished(out, found, job):
         _check_inputs_are_outside(out, found)
@@ -43,6 +57,16 @@ def prepare(corpus: str, out: str | os.PathLike[str], **options: Any) -> Prepare
             if not _is_finished(out, found, job):
                 _build(out, found, sets, job)
     return Prepared(out)
+
+
+def _locate(job: PrepareJob) -> Corpus:
+    found = known.definitions()[job.corpus].locate(job)
+    if not (model := job.subword_model):
+        return found
+    if not model.is_file():
+        raise UsageError(f"--subword-model {model} is not a file")
+    Pieces(model)  # refuses what is none
+    return dataclasses.replace(found, model_inputs=[Input.of(model)])
 
 
 def _check_inputs_are_outside(out: Path, corpus: Corpus) -> None:
@@ -66,11 +90,6 @@ def _is_finished(out: Path, corpus: Corpus, job: PrepareJob) -> bool:
             return False
         raise folder.PreparedOtherwiseError(out, change)
     if changed := folder.first_changed(out, manifest["files"]):
-        if manifest.get("tools") != _tools(job.settings) and not job.overwrite:
-            raise UsageError(
-                f"{changed} is missing or has changed, and the tools that made it have changed "
-                "too, so the dictionary might; pass --overwrite to prepare it again"
-            )
         job.say(f"{changed} is missing or has changed; making it again")
         return False
     for warning in manifest["warnings"]:
@@ -83,8 +102,9 @@ def _change(manifest: dict[str, Any], job: PrepareJob, corpus: Corpus) -> str | 
     """How the folder was prepared, if that differs from what is asked now."""
     if manifest["corpus"] != job.corpus:
         return f"from the corpus {manifest['corpus']}, not {job.corpus}"
-    for name, value in job.settings.model_dump(mode="json").items():
-        if (was := manifest["settings"][name]) != value:
+    asked = job.settings.model_dump(mode="json", exclude={"rules"})
+    for name in ("raw", *asked):  # first, since others follow from it
+        if (was := manifest["settings"][name]) != (value := asked[name]):
             return f"with {flag(name)} {json.dumps(was)}, not {json.dumps(value)}"
     names = [entry["name"] for entry in manifest["sets"]]
     if names != list(corpus.set_inputs):
@@ -101,57 +121,53 @@ def _change(manifest: dict[str, Any], job: PrepareJob, corpus: Corpus) -> str | 
 
 
 def _tools(settings: Settings) -> dict[str, str]:
-    names = ["sacremoses", "subword-nmt" if settings.subword == "bpe" else "sentencepiece"]
-    names += ["rjieba"] * any(map(is_chinese, settings.langs))
+    names = ["subword-nmt" if settings.has_merges else "sentencepiece"]
+    if not settings.raw:
+        names = ["sacremoses", *names, *["rjieba"] * any(map(is_chinese, settings.langs))]
     versions = {name: importlib.metadata.version(name) for name in names}
     return {"fairseq-caps": fairseq_caps.__version__, **versions}
 
 
 def _build(out: Path, corpus: Corpus, sets: dict[str, Segments], job: PrepareJob) -> None:
-    settings = job.settings
-    stored, tools = settings.model_dump(mode="json"), _tools(settings)
-
-    def tokenize(target: Path) -> dict[str, Any]:
-        with folder.scratch(out, "unpacked") as scratch:
-            return cleaning.tokenize_and_clean(corpus.read_train(scratch), target, job)
-
-    key: list[Any] = [
-        [one.checksum for one in corpus.train_inputs],
-        {name: value for name, value in stored.items() if name not in _SUBWORD_SETTINGS},
-        {name: tools.get(name) for name in ("fairseq-caps", "sacremoses", "rjieba")},
-    ]
-    tokenized = folder.stage(out, "tokenized", key, tokenize, job)
-    key = [tokenized.content, [stored[name] for name in _SUBWORD_SETTINGS], tools]
-    learn = partial(subword_learning.learn_models, tokenized.folder, job)
-    models = folder.stage(out, "models", key, learn, job)
-    pairs = tokenized.result["kept"]
-    segment = partial(subwords.segment, tokenized.folder, models.folder, pairs, job)
-    segmented = folder.stage(out, "segmented", [key, models.content], segment, job)
-
+    settings, tools = job.settings, _tools(job.settings)
+    text = training_text.build(out, corpus, tools, job)
     with folder.scratch(out, "result") as built:
         for name in folder.PUBLISHED:
             (built / name).mkdir()
         for name in subwords.models(settings):
-            shutil.copyfile(models.folder / name, built / "subwords" / name)
+            shutil.copyfile(text.models.folder / name, built / "subwords" / name)
         for name in (f"dict.{lang}.txt" for lang in settings.langs):
-            shutil.copyfile(segmented.folder / name, built / "data-bin" / name)
-        binary.binarize_training(segmented.folder, built / "data-bin", pairs, job)
-        codecs = {lang: subwords.Codec(built, lang, settings) for lang in settings.langs}
-        entries = eval_sets.write_sets(sets, codecs, tokenized.folder, built, job)
+            shutil.copyfile(text.segmented / name, built / "data-bin" / name)
+        _check_repair(out, built, job)
+        binary.binarize_training(text.segmented, built / "data-bin", text.counts["kept"], job)
+        codecs = {lang: Codec.of(built, lang, settings) for lang in settings.langs}
+        entries = eval_sets.write_sets(sets, codecs, text.cleaned, built, job)
         if stale := folder.foreign_splits(out, built):
             job.warn(f"{stale[0]} was binarised with the old dictionary; make it again")
         manifest = {
             "format": folder.FORMAT,
             "format_version": FORMAT_VERSION,
             "corpus": job.corpus,
-            "settings": stored,
+            "settings": settings.model_dump(mode="json"),
             "tools": tools,
             "inputs": corpus.inputs,
-            "train": {**tokenized.result, "subwords": segmented.result},
-            "subwords": models.result,
+            "train": text.counts,
+            "subwords": text.models.result,
             "dictionary": {lang: codec.dictionary.size for lang, codec in codecs.items()},
             "sets": entries,
             "warnings": job.warnings,
             "files": folder.inventory(built),
         }
         folder.publish(out, built, manifest)
+
+
+def _check_repair(out: Path, built: Path, job: PrepareJob) -> None:
+    """Models may have been trained on a damaged folder, so its vocabulary must stay the same."""
+    if job.overwrite or not (out / folder.MANIFEST).exists():
+        return
+    listed = read_manifest(out)["files"]
+    if any(listed.get(name) != entry for name, entry in folder.inventory(built).items()):
+        raise UsageError(
+            f"{out} is damaged, and the tools that made it have changed, so that its dictionary "
+            "would too; pass --overwrite to prepare it again"
+        )

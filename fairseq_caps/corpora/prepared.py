@@ -8,14 +8,17 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from fairseq_caps.corpora import ceiling
 from fairseq_caps.corpora.folder import FORMAT, MANIFEST, MARKER, digest, first_changed
 from fairseq_caps.corpora.settings import Settings
 from fairseq_caps.corpora.steps.cleaning import describe_dropped
-from fairseq_caps.corpora.steps.subwords import Codec
+from fairseq_caps.corpora.steps.codecs import Codec
 from fairseq_caps.display import tables
 from fairseq_caps.errors import UsageError, check_format_version
+from fairseq_caps.scoring.protocols import Protocol
+from fairseq_caps.text.lines import read_lines
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -28,6 +31,8 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         manifest = json.loads(path.read_bytes())
         if manifest["format"] == FORMAT:
             check_format_version(path, manifest["format_version"], FORMAT_VERSION)
+            if manifest["format_version"] == 1:
+                manifest["settings"] |= {"raw": False, "rules": 1}
             Settings.taken_from(manifest["settings"])
             if {"corpus", "inputs", "train", "sets", "files", "warnings"} <= manifest.keys():
                 return manifest
@@ -67,7 +72,7 @@ class Prepared:
         self._settings = settings = Settings.taken_from(self.manifest["settings"])
         self.source_lang, self.target_lang = settings.langs
         self.lowercase, self.joint = settings.lowercase, settings.joint
-        self._source, self._target = (Codec(self.folder, x, settings) for x in settings.langs)
+        self._source, self._target = (Codec.of(self.folder, x, settings) for x in settings.langs)
         sets = [
             EvalSet(
                 name=entry["name"],
@@ -82,6 +87,7 @@ class Prepared:
         listed = self.manifest["files"]
         self._check(listed)
         text = [settings.langs, settings.pretokenized, settings.lowercase, settings.lowercase_first]
+        text += [settings.rules, settings.raw] * (settings.rules > 1)
         self.fingerprint = digest([text, [one.name for one in sets], listed])
 
     def _check(self, listed: dict[str, Any]) -> None:
@@ -110,19 +116,18 @@ class Prepared:
         """The manifest's counts, as `fairseq-caps prepare` prints them."""
         train, settings = self.manifest["train"], self._settings
         dropped = describe_dropped(train["dropped"], settings) or "none"
-        unit = "BPE merges" if settings.subword == "bpe" else "sentencepiece pieces"
+        unit = "BPE merges" if settings.has_merges else "sentencepiece pieces"
         learned = " and ".join(f"{size:,}" for size in self.manifest["subwords"].values())
         sizes = [f"{size:,}" for size in self.manifest["dictionary"].values()]
         entries = " and ".join(sizes[:1] if self.joint else sizes)
         unknown = [f"unknown {lang}" for lang in settings.langs]
-        header = ["set", "split", "segments", "references", *unknown, "in training"]
+        header = ["set", "split", "segments", "references", *unknown, "in training", "ceiling"]
         rows = []
-        for entry in self.manifest["sets"]:
+        for entry, best in zip(self.manifest["sets"], ceilings_of(self), strict=True):
             rates = [f"{entry['unknown_rate'][lang]:.2%}" for lang in settings.langs]
             counts = [f"{entry['segments']:,}", str(len(entry["references"]))]
-            rows.append(
-                [entry["name"], entry["split"], *counts, *rates, f"{entry['in_training']:,}"]
-            )
+            last = f"{entry['in_training']:,}", f"{best.bleu:.2f}"
+            rows.append([entry["name"], entry["split"], *counts, *rates, *last])
         return (
             f"training pairs: {train['read']:,} read, {train['kept']:,} kept; dropped: {dropped}\n"
             f"vocabulary ({settings.vocab}): {learned} {unit}, {entries} dictionary entries\n\n"
@@ -130,3 +135,19 @@ class Prepared:
 
     def __repr__(self) -> str:
         return f"Prepared({str(self.folder)!r})"
+
+
+def settings_of(data: Prepared) -> Settings:
+    return data._settings
+
+
+def ceilings_of(data: Prepared, protocol: Protocol | None = None) -> list[ceiling.Ceiling]:
+    """Of every set. The manifest has them by the default protocol, from version 2."""
+    if not protocol and all("ceiling" in entry for entry in data.manifest["sets"]):
+        return list(map(ceiling.Ceiling.read, data.manifest["sets"]))
+    return [
+        ceiling.measure(
+            one.name, list(map(read_lines, one.references)), data._target, data._settings, protocol
+        )
+        for one in (data.valid, *data.tests)
+    ]

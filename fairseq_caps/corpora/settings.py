@@ -9,13 +9,25 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, mod
 from fairseq_caps.errors import UsageError
 from fairseq_caps.validation import Count, Options, expecting
 
+# How text is read and split. A folder keeps the rules that it was made by, whatever comes later:
+# 1 takes a language code by its spelling, and leaves Moses' faults as they are.
+RULES = 2
+OWN_MODEL = "own"  # as `subword`, the user's --subword-model
+
+
+def _without_hyphens(lang: str) -> str:
+    """fairseq reads a code back from names such as train.en-de.en.bin."""
+    return lang.replace("-", "_")
+
 
 def _chosen_languages(value: Any, info: ValidationInfo) -> tuple[Any, ...]:
     langs = info.data.get("source_lang"), info.data.get("target_lang")
     if type(value) is bool:
         return langs if value else ()
     chosen = value.split(",") if isinstance(value, str) else value
-    if not isinstance(chosen, list | tuple) or any(lang not in langs for lang in chosen):
+    if isinstance(chosen, list | tuple):
+        chosen = [_without_hyphens(str(lang)) for lang in chosen]
+    if not isinstance(chosen, list) or any(lang not in langs for lang in chosen):
         raise ValueError(f"expected {langs[0]}, {langs[1]} or both")
     return tuple(lang for lang in langs if lang in chosen)
 
@@ -35,8 +47,9 @@ def _ratio(ratio: float) -> float:
 
 _Language = Annotated[
     str,
-    Field(pattern="^[A-Za-z0-9_]+$"),  # fairseq reads it back from names such as train.en-de.en.bin
-    expecting("a code of letters, digits and _, such as en or zh_CN"),
+    Field(pattern="^[A-Za-z0-9_]+(-[A-Za-z0-9]+)*$"),
+    AfterValidator(_without_hyphens),
+    expecting("a code such as en, kor, pt-BR or zho_Hans"),
 ]
 _Languages = Annotated[tuple[str, ...], BeforeValidator(_chosen_languages)]
 _Columns = Annotated[
@@ -56,20 +69,32 @@ class Settings(Options):
     lowercase_first: bool = False  # before tokenising
     max_words: Count = 250
     max_ratio: Annotated[float, AfterValidator(_ratio)] = 9.0
-    subword: Annotated[Literal["bpe", "sentencepiece"], expecting("bpe or sentencepiece")] = "bpe"
+    subword: Annotated[
+        Literal["bpe", "sentencepiece", "unigram", "own"],
+        expecting("bpe or sentencepiece, or with --raw unigram"),
+    ] = "bpe"
     vocab: Annotated[Literal["joint", "separate"], expecting("joint or separate")] = "joint"
     vocab_size: Count = 10_000
     encoding: str | None = None
     columns: _Columns | None = None
+    raw: bool = False
+    rules: Literal[1, 2] = 2
 
     @model_validator(mode="after")
-    def _check_languages(self) -> "Settings":
+    def _check_together(self) -> "Settings":
         if (lang := self.source_lang).lower() == self.target_lang.lower():
             raise UsageError(f"--source-lang and --target-lang are both {lang}; they must differ")
         if both := set(self.pretokenized) & set(self.pretokenized_train):
             raise UsageError(
                 f"{min(both)} is given to both --pretokenized and --pretokenized-train"
             )
+        if self.raw and self.pretokenized_train:
+            raise UsageError(
+                "--raw tokenises nothing, so raw sets could not match --pretokenized-train; "
+                "give one or the other"
+            )
+        if not self.raw and self.subword not in ("bpe", "sentencepiece"):
+            raise UsageError(f"--subword {self.subword} needs --raw")
         return self
 
     @property
@@ -80,6 +105,16 @@ class Settings(Options):
     def joint(self) -> bool:
         return self.vocab == "joint"
 
+    @property
+    def has_merges(self) -> bool:
+        """Whether the subwords are subword-nmt's, and not sentencepiece's."""
+        return self.subword == "bpe" and not self.raw
+
+    @property
+    def unit(self) -> str:
+        """What lengths are counted in."""
+        return "pieces" if self.raw else "words"
+
     @classmethod
     def taken_from(cls, values: Mapping[str, Any]) -> "Settings":
         """No default applies, so what a manifest lacks is never made up."""
@@ -88,11 +123,3 @@ class Settings(Options):
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
-
-
-def without_region(lang: str) -> str:
-    return lang.lower().partition("_")[0]
-
-
-def is_chinese(lang: str) -> bool:
-    return without_region(lang) in ("zh", "zho", "cmn", "chi", "cn")

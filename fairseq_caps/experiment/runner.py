@@ -7,6 +7,7 @@ from pathlib import Path
 
 from fairseq_caps import files
 from fairseq_caps.corpora import EvalSet
+from fairseq_caps.corpora.prepared import settings_of
 from fairseq_caps.display.progress import say
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment import report
@@ -36,12 +37,19 @@ def execute(
     with files.exclusive(root):
         if (root / RECORD).exists():
             run = changes.continued(Run.open(root), asked, schedule.slots[0].ranks)
+        if others and run.fingerprint is None:  # their data must come out again
+            run = dataclasses.replace(run, text_rules=others[0].text_rules)
         run.save()
         if recipe_file.resolve() != (root / "recipe.toml").resolve():
             files.write_text(root / "recipe.toml", recipe_files.read_text(recipe_file))
         plugins.copy_into(run, originals)
         data = prepare_or_check(run, source)
-        run = dataclasses.replace(run, fingerprint=data.fingerprint, valid=data.valid.name)
+        for warning in scores.ceilings(run.setup, data)[1]:
+            say(f"warning: {warning}")
+        rules = settings_of(data).rules
+        run = dataclasses.replace(
+            run, fingerprint=data.fingerprint, valid=data.valid.name, text_rules=rules
+        )
         run.save()
 
         # In a scan, test sets wait for the winner.

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,7 +13,9 @@ from fairseq_caps.experiment.store.run import Run
 from fairseq_caps.experiment.store.training import Training
 
 _PIECE = 100  # subwords in each piece of a line that is too long for the model
-_SENTENCE_ENDS = tuple(".!?。\uff01\uff1f")
+_WIDE_ENDS = tuple("。\uff01\uff1f")  # no space follows these
+_SENTENCE_ENDS = (*".!?\u061f\u06d4\u0964\u1362", *_WIDE_ENDS)
+_WITHIN_A_CHARACTER = re.compile("<0x[89AB].>")  # of a character that is spelled in bytes
 
 
 class Translator:
@@ -77,16 +80,21 @@ def _split(subwords: list[str], most: int) -> list[list[str]]:
     start = 0
     while start < len(subwords):
         window = subwords[start : start + most + 1]
-        cuts = range(1, min(most, len(window)) + 1)
+        cuts = [
+            cut
+            for cut in range(1, min(most, len(window)) + 1)
+            if cut == len(window) or not _WITHIN_A_CHARACTER.fullmatch(window[cut])
+        ]
         marked = any(subword.startswith("▁") for subword in window)  # sentencepiece
         between = [
             cut
             for cut in cuts
             if cut == len(window)
+            or window[cut - 1].endswith(_WIDE_ENDS)
             or (window[cut].startswith("▁") if marked else not window[cut - 1].endswith("@@"))
         ]
         sentences = (cut for cut in between if window[cut - 1].endswith(_SENTENCE_ENDS))
-        end = next(sentences, between[-1] if between else most)
+        end = next(sentences, (between or cuts or [most])[-1])
         pieces.append(window[:end])
         start += end
     return pieces

@@ -7,12 +7,13 @@ from statistics import fmean
 import numpy as np
 
 from fairseq_caps.errors import UsageError
-from fairseq_caps.scoring import differences, languages, options
+from fairseq_caps.scoring import differences, options
 from fairseq_caps.scoring.differences import System
 from fairseq_caps.scoring.formats import Comparison
 from fairseq_caps.scoring.inputs import Systems, Text, Texts
 from fairseq_caps.scoring.results import LengthBucket
 from fairseq_caps.scoring.scores import Scores, score
+from fairseq_caps.text import scripts
 
 
 def compare(
@@ -142,7 +143,7 @@ def _by_length(
     if any(each._source is None for each in sets):
         return
     source = [line for each in sets for line in each._source or ()]
-    unit, lengths = languages.lengths(source)
+    unit, lengths = scripts.lengths(source)
     buckets = np.searchsorted(bins, lengths)
     for index in np.unique(buckets):
         inside = buckets == index

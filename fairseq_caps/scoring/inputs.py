@@ -1,16 +1,18 @@
 """Systems, references and a source, in whatever form, as lines that belong together."""
 
+import functools
 import itertools
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
 from fairseq_caps.errors import UsageError
 from fairseq_caps.scoring.results import Notice, advise
-from fairseq_caps.text import generated, mteval
+from fairseq_caps.text import generated, markup
 from fairseq_caps.text.lines import StrPath, read_with_fallback
+from fairseq_caps.text.segments import SegmentSet, align
 
 Text = StrPath | Sequence[str]  # a file, or its lines
 Texts = StrPath | Sequence[Text]
@@ -26,7 +28,7 @@ _WMT14_HINT = (
 class Document:
     name: str
     lines: list[str]
-    sets: list[mteval.SegmentSet] = field(default_factory=list)  # markup not yet aligned
+    sets: list[SegmentSet] = field(default_factory=list)  # markup not yet aligned
 
 
 @dataclass
@@ -37,30 +39,38 @@ class Inputs:
     notices: list[Notice]
 
 
-def load(systems: Systems, references: Texts, source: Text | None, encoding: str | None) -> Inputs:
-    refs = _read_all(references, "reference", "refset", encoding)
+def load(
+    systems: Systems,
+    references: Texts,
+    source: Text | None,
+    encoding: str | None,
+    lang: str | None = None,
+) -> Inputs:
+    read = functools.partial(_read, encoding=encoding, lang=lang or "")
+    refs = _read_all(references, "reference", "refset", read)
     runs = {
-        name: _read_all(texts, name, "tstset", encoding)
+        name: _read_all(texts, name, "tstset", read)
         for name, texts in _name_systems(systems).items()
     }
     if not runs:
         raise UsageError("there is no system to score")
-    sources = [] if source is None else [_read(source, "the source", "srcset", encoding)]
+    sources = [] if source is None else [read(source, "the source", "srcset")]
     hypotheses = [run for seeds in runs.values() for run in seeds]
     notices = []
 
     documents = [*sources, *refs, *hypotheses]
     if marked := [document for document in documents if document.sets]:
+        _leave_out_unscored(documents)
         keys = {key: "" for found in marked[0].sets for key in found.segments}
-        order = mteval.SegmentSet(marked[0].name, "", "", keys)
+        order = SegmentSet(marked[0].name, "", "", keys)
         source_leads = bool(sources and sources[0].sets)
         if len(marked) < len(documents) and not source_leads:
             notices += _check_order(order, marked)
         for document in (*sources, *hypotheses):
             if document.sets:
-                document.lines = _single_text(document, mteval.align(order, document.sets))
+                document.lines = _single_text(document, align(order, document.sets))
         if sets := [found for ref in refs for found in ref.sets]:
-            aligned = map(Document, (found.file for found in sets), mteval.align(order, sets))
+            aligned = map(Document, (found.file for found in sets), align(order, sets))
             refs = [*aligned, *(ref for ref in refs if not ref.sets)]
 
     for ref in refs:
@@ -114,7 +124,7 @@ def _parse_system(word: StrPath) -> tuple[str, list[str]]:
     return name, files
 
 
-def _read_all(texts: Texts, name: str, kind: str, encoding: str | None) -> list[Document]:
+def _read_all(texts: Texts, name: str, kind: str, read: Callable[..., Document]) -> list[Document]:
     given = [texts] if isinstance(texts, str | os.PathLike) else list(texts)
     if not given:
         raise UsageError(f"{name}: no file was given")
@@ -124,19 +134,21 @@ def _read_all(texts: Texts, name: str, kind: str, encoding: str | None) -> list[
             f"cannot read {first[:80]}: no such file (from Python, give lines as [lines])"
         )
     return [
-        _read(text, f"{name} #{number}" if len(given) > 1 else name, kind, encoding)
+        read(text, f"{name} #{number}" if len(given) > 1 else name, kind)
         for number, text in enumerate(given, 1)
     ]
 
 
-def _read(text: Text, name: str, kind: str, encoding: str | None) -> Document:
+def _read(text: Text, name: str, kind: str, encoding: str | None, lang: str) -> Document:
     if isinstance(text, str | os.PathLike):
         name = os.fspath(text)
         lines = read_with_fallback("/dev/stdin" if text == "-" else text, encoding=encoding)
     else:
         lines = _given_lines(text, name, kind)
-    if mteval.is_mteval(lines):
-        sets = mteval.parse_sets(lines, name)
+    if markup.is_markup(lines):
+        sets = markup.parse_sets(lines, name, target_lang=lang)
+        if sets[0].scored and all(found.kind != kind for found in sets):
+            raise UsageError(f"{name} has no {'<ref>' if kind == 'refset' else '<hyp>'} to score")
         # One file may hold the source and its references. Else take what it has: a reference can
         # be scored as a system, and WMT13 ships its references as sources.
         return Document(name, [], [found for found in sets if found.kind == kind] or sets)
@@ -159,7 +171,20 @@ def _given_lines(text: Iterable[str], name: str, kind: str) -> list[str]:
     return lines
 
 
-def _check_order(order: mteval.SegmentSet, marked: list[Document]) -> list[Notice]:
+def _leave_out_unscored(documents: list[Document]) -> None:
+    """WMT's sources, and so its submissions, also hold test suites that have no reference."""
+    sets = [found for document in documents for found in document.sets]
+    unscored = {key for found in sets for key, scored in found.scored.items() if not scored}
+    for found in sets:
+        found.segments = {key: text for key, text in found.segments.items() if key not in unscored}
+    sources = {len(found.scored): found.scored for found in sets if found.scored}
+    for document in documents:
+        if keys := sources.get(len(document.lines)):
+            lines = zip(keys, document.lines, strict=True)
+            document.lines = [line for key, line in lines if key not in unscored]
+
+
+def _check_order(order: SegmentSet, marked: list[Document]) -> list[Notice]:
     """Plain lines have no keys, so their order is a guess once the markup offers two."""
     for found in (found for document in marked for found in document.sets):
         if list(found.segments) != [key for key in order.segments if key in found.segments]:

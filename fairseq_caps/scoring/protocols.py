@@ -1,15 +1,54 @@
 """How text becomes the tokens that BLEU counts, and how a score says so."""
 
 import dataclasses
+import functools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from fairseq_caps.errors import OptionError
-from fairseq_caps.scoring import languages, options
+import sacrebleu
+
+from fairseq_caps.errors import OptionError, UsageError
+from fairseq_caps.scoring import options
 from fairseq_caps.scoring.results import Notice, advise
+from fairseq_caps.text import languages, scripts
 
 _HYPHEN = re.compile(r"(\S)-(\S)")
+
+
+@functools.cache
+def _sacrebleu_tokenizer(name: str) -> Callable[[str], str] | None:
+    """None if it needs a package that is not installed."""
+    try:
+        return sacrebleu.BLEU(tokenize=name).tokenizer
+    except (ImportError, RuntimeError):
+        return None
+
+
+def _install(mecab: str) -> str:
+    return f"pip install 'sacrebleu[{mecab[:2]}]'"
+
+
+class UnsplitError(UsageError):
+    """The references have no spaces, and the tokeniser that the user left to us finds no words."""
+
+    def __init__(self, fitting: str, needs_protocol: bool) -> None:
+        super().__init__(fitting, needs_protocol)
+        self.fitting, self.needs_protocol = fitting, needs_protocol
+
+    def advice(self, tokenize: str, protocol: str = "--protocol sacrebleu ") -> str:
+        """The arguments spell the two options, as flags or as a recipe's keys."""
+        start = f"use {protocol * self.needs_protocol}"
+        if _sacrebleu_tokenizer(self.fitting):
+            return start + tokenize.format(self.fitting)
+        return f"{start}{tokenize.format('char')}, or {_install(self.fitting)} for {self.fitting}"
+
+    def explain(self, *spellings: str) -> str:
+        cause = "the references are written without spaces, and BLEU's tokeniser cannot split them"
+        return f"{cause}; {self.advice(*spellings)}"
+
+    def __str__(self) -> str:
+        return self.explain("--tokenize {}")
 
 
 @dataclass(frozen=True)
@@ -45,26 +84,43 @@ class Protocol:
         self, references: Sequence[str], language_hint: str | None
     ) -> tuple["Protocol", list[Notice]]:
         """Fill in the tokeniser or the language, where the user has left them to the text."""
-        chinese = languages.script(references) == "chinese"
-        language = re.split("[-_]", (self.target_lang or language_hint or "").lower())[0]  # de-DE
-        notices: list[Notice] = []
         if self.uses_moses:
+            language = languages.of(self.target_lang or language_hint or "")
             usual = "de" if self.name == "compound-split" else "en"
             filled = dataclasses.replace(self, target_lang=language or usual)
-            notices += self._check_moses_language(language, usual)
+            notices = list(self._check_moses_language(language, usual))
         else:
-            usual = "zh" if chinese or (language == "zh" and self.target_lang) else "13a"
-            filled = dataclasses.replace(self, tokenize=self.tokenize or usual, target_lang=None)
-        can_split = filled.tokenize in ("char", "zh" if chinese else "ja-mecab")
-        if not can_split and languages.is_unsegmented(references):
-            finding = (
-                "the references have no spaces between words, so this BLEU counts whole phrases "
-                "as words"
-            )
-            protocol = "--protocol sacrebleu " if self.uses_moses else ""
-            tokenize = "zh" if chinese else "char (or ja-mecab)"
-            notices.append(advise("tokenizer", finding, f"use {protocol}--tokenize {tokenize}"))
+            tokenize, notices = (self.tokenize, []) if self.tokenize else self._usual(references)
+            filled = dataclasses.replace(self, tokenize=tokenize, target_lang=None)
+        if scripts.is_unsegmented(references):
+            notices += self._check_splitting(filled, references)
         return filled, notices
+
+    def _usual(self, references: Sequence[str]) -> tuple[str, list[Notice]]:
+        """sacrebleu's tokeniser for the language. Text with spaces gets MeCab only by its code."""
+        script, language = scripts.script(references), languages.of(self.target_lang or "")
+        if script == "japanese" and scripts.is_unsegmented(references):
+            language = "ja"
+        if language not in ("ja", "ko"):
+            return "zh" if script == "chinese" or language == "zh" else "13a", []
+        if _sacrebleu_tokenizer(mecab := f"{language}-mecab"):
+            return mecab, []
+        finding = f"{mecab}, the usual tokeniser for this language, is not installed; 13a is used"
+        return "13a", [advise("tokenizer", finding, _install(mecab))]
+
+    def _check_splitting(self, filled: "Protocol", references: Sequence[str]) -> list[Notice]:
+        """Unsplit, even a perfect translation into Japanese or Thai has a BLEU of zero."""
+        if not scripts.is_unsegmented(list(map(filled.tokenizer(), scripts.sample(references)))):
+            return []
+        fitting = {"chinese": "zh", "japanese": "ja-mecab"}.get(scripts.script(references), "char")
+        error = UnsplitError(fitting, needs_protocol=self.uses_moses)
+        if not self.tokenize:
+            raise error
+        finding = (
+            "the references have no spaces between words, so this BLEU counts whole phrases "
+            "as words"
+        )
+        return [advise("tokenizer", finding, error.advice("--tokenize {}"))]
 
     def _check_moses_language(self, language: str, usual: str) -> Iterator[Notice]:
         from sacremoses.corpus import NonbreakingPrefixes
@@ -78,7 +134,16 @@ class Protocol:
             finding = f"Moses has no list of abbreviations for {language!r}, so English's is used"
             yield advise("language", finding, "--target-lang takes codes such as de")
 
-    def moses_tokenizer(self) -> Callable[[str], str]:
+    def tokenizer(self) -> Callable[[str], str]:
+        """Of a protocol that has been filled in."""
+        if self.uses_moses:
+            return self._moses_tokenizer()
+        name = str(self.tokenize)
+        if not (found := _sacrebleu_tokenizer(name)):
+            raise OptionError("--tokenize", name, f"needs more packages: {_install(name)}")
+        return found
+
+    def _moses_tokenizer(self) -> Callable[[str], str]:
         from sacremoses import MosesPunctNormalizer, MosesTokenizer
 
         normalizer = MosesPunctNormalizer(lang=self.target_lang)

@@ -8,22 +8,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from fairseq_caps.errors import UsageError
-from fairseq_caps.scoring import checks, inputs, languages, metrics
+from fairseq_caps.scoring import checks, inputs, metrics
 from fairseq_caps.scoring.inputs import Systems, Text, Texts
 from fairseq_caps.scoring.metrics._base import Metric
 from fairseq_caps.scoring.metrics.chrf import Chrf
 from fairseq_caps.scoring.protocols import Protocol
 from fairseq_caps.scoring.significance import Array, Counts
+from fairseq_caps.text import languages
 
 
 class Scores:
     """Every system's sentence statistics on one test set. `score` makes it."""
 
     def __init__(self, given: inputs.Inputs, protocol: Protocol) -> None:
-        references = [
-            [ref for ref in refs if ref.strip()] or list(refs)
-            for refs in zip(*(document.lines for document in given.references), strict=True)
-        ]
+        references = by_sentence([document.lines for document in given.references])
         hint = languages.from_file_names(document.name for document in given.references)
         protocol, notices = protocol.for_references([refs[0] for refs in references], hint)
         self.systems = tuple(given.systems)
@@ -40,7 +38,7 @@ class Scores:
         self._signatures: dict[type[Metric], str] = {}
         for metric in metrics.load_all():
             counter = metric(protocol)
-            parts = np.split(_count(counter, runs, references), ends[:-1])
+            parts = np.split(count(counter, runs, references), ends[:-1])
             for name, counts in zip(self.systems, parts, strict=True):
                 self._counts[name][metric] = counts
             self._signatures[metric] = counter.signature(min(sizes) if len(sizes) == 1 else None)
@@ -56,7 +54,13 @@ class Scores:
         return self._counts[system]
 
 
-def _count(metric: Metric, runs: list[list[str]], references: Sequence[Sequence[str]]) -> Counts:
+def by_sentence(references: Sequence[Sequence[str]]) -> list[list[str]]:
+    """Each sentence's references, without the missing ones."""
+    rows = zip(*references, strict=True)
+    return [[ref for ref in refs if ref.strip()] or list(refs) for refs in rows]
+
+
+def count(metric: Metric, runs: list[list[str]], references: Sequence[Sequence[str]]) -> Counts:
     """(runs, sentences, counts), given each sentence's references.
 
     sacrebleu would keep every reference's n-grams, over a gigabyte at 30,000 lines. Going through
@@ -85,7 +89,7 @@ def score(
 ) -> Scores:
     """Read and score systems on one test set, for `compare_scores`.
 
-    A *text* is a path (plain, mteval or fairseq-generate's output) or a list of lines.
+    A *text* is a path (plain, mteval, WMT's XML or fairseq-generate's output) or a list of lines.
 
     `systems` maps each name to a list of texts, one a seed, or to one path. So one seed in memory
     is `{"name": [lines]}`. Or it is a list of the command's words: `FILE` or `NAME=FILE,FILE`.
@@ -93,4 +97,4 @@ def score(
     `fairseq-caps compare --help`. Bad input raises a ValueError that names the file and the cause.
     """
     chosen = Protocol(protocol, lowercase, tokenize, target_lang, ref_length)
-    return Scores(inputs.load(systems, references, source, encoding), chosen)
+    return Scores(inputs.load(systems, references, source, encoding, target_lang), chosen)

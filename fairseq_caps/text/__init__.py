@@ -1,1 +1,1 @@
-"""The one reader for all the project's text. Private, and on the standard library alone."""
+"""The one reader for all the project's text, and what is known of languages. Private."""

@@ -10,7 +10,7 @@ import io
 import os
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 from fairseq_caps.errors import UsageError
@@ -18,7 +18,13 @@ from fairseq_caps.text import encodings
 
 StrPath = str | os.PathLike[str]
 
+MAX_LINE_BYTES = 1_000_000
+# Of a file that is held whole, once unpacked.
+MAX_BYTES = 200_000_000
+MAX_LINES = 2_000_000
+
 _BLOCK = 1 << 16
+_MAX_GZIP_LAYERS = 4
 _GZIP = b"\x1f\x8b"
 _DECLARED = re.compile(r"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""", re.A)
 # The decoder works ahead of the lines. So that an error can name its line, and the lines before it
@@ -63,17 +69,38 @@ def read_lines(path: StrPath) -> list[str]:
     return list(iter_lines(path))
 
 
+def held_whole(lines: Iterable[str], name: str) -> list[str]:
+    """Refuses as soon as the lines are more than any test set's."""
+    held, size = [], 0
+    for line in lines:
+        held.append(line)
+        size += len(line.encode()) + 1
+        if size > MAX_BYTES or len(held) > MAX_LINES:
+            raise _too_large(name)
+    return held
+
+
+def _too_large(name: str) -> UsageError:
+    return UsageError(
+        f"{name} is too large for a test set; the limit is {MAX_LINES:,} lines and "
+        f"{MAX_BYTES:,} bytes, unpacked"
+    )
+
+
 def read_with_fallback(path: StrPath, *, encoding: str | None = None) -> list[str]:
     """Read a small file as Unicode if it is; else by `encoding`, or by its XML declaration.
 
     So one `--encoding` can serve a mixed set of files. The file is opened once: it may be a pipe.
     """
-    codec = encodings.lookup(encoding)
+    codec, name = encodings.lookup(encoding), os.fspath(path)
     with _open(path) as file:
-        data = file.read()
+        data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise _too_large(name)
 
     def read(codec: str | None) -> list[str]:
-        return list(iter_stream(io.BytesIO(data), os.fspath(path), encoding=codec))
+        lines = iter_stream(io.BytesIO(data), name, encoding=codec, max_bytes=MAX_LINE_BYTES)
+        return held_whole(lines, name)
 
     try:
         return read(None)
@@ -120,17 +147,27 @@ class _Peeked(io.RawIOBase):
         return len(data)
 
 
+def _unpacked(stream: IO[bytes], name: str) -> _Peeked:
+    raw = _Peeked(stream)
+    for _ in range(_MAX_GZIP_LAYERS + 1):
+        if not raw.head.startswith(_GZIP):
+            return raw
+        raw = _Peeked(gzip.GzipFile(fileobj=io.BufferedReader(raw), mode="rb"))
+    raise UsageError(f"{name} is gzipped more than {_MAX_GZIP_LAYERS} times over; unpack it first")
+
+
 def _lines(stream: IO[bytes], name: str, codec: str | None, max_bytes: int | None) -> Iterator[str]:
     limit = -1 if max_bytes is None else max_bytes + 16  # with room for a mark and the line's end
     number = 0
     try:
-        raw = _Peeked(stream)
-        while raw.head.startswith(_GZIP):
-            raw = _Peeked(gzip.GzipFile(fileobj=io.BufferedReader(raw), mode="rb"))
+        raw = _unpacked(stream, name)
         codec = encodings.identify(raw.head, name, codec)
         text = io.TextIOWrapper(io.BufferedReader(raw), codec, errors=__name__, newline="\n")
         whole = text.readline(limit).lstrip("\ufeff")
-        if whole.endswith("\r") and "\r" in whole.rstrip("\r") and _BAD not in whole:
+        # One within a line is text, unless that line is all there is.
+        has_return = "\r" in whole.rstrip("\r\n") and _BAD not in whole
+        second = text.readline(limit) if has_return and whole.endswith("\n") else ""
+        if has_return and not second:
             advice = "convert them to line feeds, as with tr '\\r' '\\n'"
             raise UsageError(f"{name}: its lines end in carriage returns alone; {advice}")
         while whole:
@@ -143,7 +180,7 @@ def _lines(stream: IO[bytes], name: str, codec: str | None, max_bytes: int | Non
             if max_bytes is not None and (len(line.encode()) > max_bytes or len(whole) == limit):
                 raise TextError(f"longer than the limit of {max_bytes:,} bytes", name, number)
             yield line
-            whole = text.readline(limit)
+            whole, second = second or text.readline(limit), ""
     except EOFError:
         raise UsageError(f"{name}: the gzip file is truncated after line {number:,}") from None
     except (gzip.BadGzipFile, zlib.error):

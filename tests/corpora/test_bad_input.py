@@ -4,8 +4,8 @@ import pytest
 
 from fairseq_caps.cli import main
 from fairseq_caps.corpora import prepare
-from fairseq_caps.corpora.reading import decoding
 from fairseq_caps.errors import UsageError
+from fairseq_caps.text.lines import MAX_LINE_BYTES
 
 CHINESE = ["我们明天去北京。", "他们喜欢这本书。", "朱镕基访问了欧洲。"]  # 镕 is not in GB2312
 
@@ -22,7 +22,7 @@ CHINESE = ["我们明天去北京。", "他们喜欢这本书。", "朱镕基访
         ("train.en", lambda data: gzip.compress(data)[:-20], r"train.en: .* truncated"),
         (
             "train.de",
-            lambda data: b"a\n" + b"b" * decoding.MAX_LINE_BYTES + data,
+            lambda data: b"a\n" + b"b" * MAX_LINE_BYTES + data,
             r"train.de, line 2: longer than the limit of 1,000,000 bytes",
         ),
     ],
@@ -51,7 +51,14 @@ def test_bad_file_is_one_line_and_can_be_mended(small, name, change, message):
         ({"lowercase": "no"}, "expected true or false"),
         ({"max_ratio": float("nan")}, "--max-ratio nan"),
         ({"max_ratio": 0.5}, "--max-ratio 0.5"),
-        ({"source_lang": "zh-CN"}, "such as en or zh_CN"),
+        ({"source_lang": "en.gz"}, "such as en, kor, pt-BR"),
+        ({"subword": "unigram"}, "--subword unigram needs --raw"),
+        ({"subword": "own"}, "--subword-model"),
+        ({"rules": 1}, "no option rules"),
+        ({"raw": True, "pretokenized_train": True}, "give one or the other"),
+        ({"subword_model": "nowhere", "vocab_size": None}, "--subword-model nowhere is not a file"),
+        ({"subword_model": __file__, "vocab_size": None}, "is not a sentencepiece model"),
+        ({"subword_model": __file__}, "--vocab-size 40: it cannot go with --subword-model"),
         ({"source_lang": "de"}, "they must differ"),
         ({"train": None, "valid": None}, "needs --train, --valid"),
         ({"train": 3}, "--train 3"),

@@ -93,25 +93,20 @@ def test_the_language_comes_from_the_file_name_or_is_asked_for(corpus, write):
     assert not named.warnings
     (notice,) = scored(corpus.ref, write("ref", corpus.ref), protocol="tokenized").warnings
     assert "--target-lang" in notice.message
-    (notice,) = scored(corpus.ref, "ref", protocol="tokenized", target_lang="ger").warnings
-    assert "abbreviations for 'ger'" in notice.message
+    (notice,) = scored(corpus.ref, "ref", protocol="tokenized", target_lang="gx").warnings
+    assert "abbreviations for 'gx'" in notice.message
 
 
 @pytest.mark.slow
-def test_chinese_gets_its_tokeniser_or_a_warning():
+def test_chinese_gets_its_tokeniser_unless_another_is_named():
     lines, refs = ["我们今天去北京看朋友。"], [["我们明天去北京看 NBA 的朋友。"]]
     result = scored(lines, refs)
     assert_as_sacrebleu(result, lines, refs, tokenize="zh")
     assert not result.warnings
-    for options in ({"tokenize": "13a"}, {"protocol": "tokenized", "target_lang": "zh"}):
-        (notice,) = scored(lines, refs, **options).warnings
-        assert "--tokenize zh" in notice.message
-
-
-def test_japanese_is_not_taken_for_chinese():
-    lines = ["私たちは明日東京へ行きます。"]
-    (notice,) = scored(lines, [lines]).warnings
-    assert "--tokenize char" in notice.message
+    (notice,) = scored(lines, refs, tokenize="13a").warnings
+    assert "--tokenize zh" in notice.message
+    with pytest.raises(ValueError, match="use --protocol sacrebleu --tokenize zh"):
+        scored(lines, refs, protocol="tokenized", target_lang="zh")
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,8 @@ import pytest
 
 from fairseq_caps.errors import UsageError
 from fairseq_caps.text.lines import read_lines, read_with_fallback
-from fairseq_caps.text.mteval import align, is_mteval, parse_sets
+from fairseq_caps.text.markup import is_markup, parse_sets
+from fairseq_caps.text.segments import align
 
 SOURCE = """<SRCSET setid=mt02 srclang=Chinese>
 <DOC docid=a/1>
@@ -106,9 +107,9 @@ def test_faults(text, message):
 
 def test_markup_is_told_from_text():
     for text in (SOURCE, "\n<!-- a\n> b -->\n<refset\n setid=x>", "<DOC docid=a>", "<mteval>"):
-        assert is_mteval(text.split("\n"))
+        assert is_markup(text.split("\n"))
     for text in ("", "<unk> is a word\n<refset>", "Words.\n<refset>", "<doc> is a tag"):
-        assert not is_mteval(text.split("\n"))
+        assert not is_markup(text.split("\n"))
 
 
 def test_newstest2014_equals_its_plain_copy(shared_data):

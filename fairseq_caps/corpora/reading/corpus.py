@@ -1,7 +1,7 @@
 """A corpus as the steps see it, whatever files it came in."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from fairseq_caps import files
@@ -27,6 +27,7 @@ class Bitext:
     name: str
     count: int
     pairs: Callable[[], Iterator[tuple[str, str]]]
+    metadata: int = 0  # further pairs of lines, which are no sentences
 
 
 @dataclass(frozen=True)
@@ -45,9 +46,11 @@ class Corpus:
     set_inputs: dict[str, list[Input]]  # by the name of the set, validation first
     read_train: Callable[[Path], list[Bitext]]  # takes a folder to unpack into
     read_set: Callable[[str], Segments]
+    model_inputs: list[Input] = field(default_factory=list)  # the user's own subword model
 
     @property
     def inputs(self) -> list[dict[str, str]]:
         """As the manifest lists them."""
         roles = [("training data", self.train_inputs), *self.set_inputs.items()]
+        roles.append(("subword model", self.model_inputs))
         return [{"for": role, **asdict(one)} for role, some in roles for one in some]

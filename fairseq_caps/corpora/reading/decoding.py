@@ -8,11 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fairseq_caps.corpora.job import PrepareJob
-from fairseq_caps.corpora.settings import is_chinese
 from fairseq_caps.errors import UsageError
-from fairseq_caps.text.lines import EncodingError, iter_lines, read_with_fallback
-
-MAX_LINE_BYTES = 1_000_000
+from fairseq_caps.text.languages import is_chinese
+from fairseq_caps.text.lines import (
+    MAX_LINE_BYTES,
+    EncodingError,
+    held_whole,
+    iter_lines,
+    read_with_fallback,
+)
 
 _HAN = re.compile("[\u3000-\u303f\u4e00-\u9fff\uff00-\uffef\u2010-\u2027]")
 
@@ -34,8 +38,10 @@ class TextFile:
 
 def read_whole(path: Path, job: PrepareJob, *langs: str) -> list[str]:
     """Like `scan`, for a small file. If it is XML, it may name its own encoding."""
+    with contextlib.suppress(EncodingError):  # `scan` would first go through all of a huge file
+        held_whole(_lines(path, None), str(path))
     try:
-        return list(scan(path, job, *langs))
+        return held_whole(scan(path, job, *langs), str(path))
     except EncodingError:
         with contextlib.suppress(UsageError):
             if next(_lines(path, "latin-1")).startswith("<?xml"):

@@ -3,11 +3,14 @@
 import itertools
 import re
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from fairseq_caps.corpora.job import PrepareJob
-from fairseq_caps.corpora.settings import Settings, is_chinese
+from fairseq_caps.corpora.settings import Settings
 from fairseq_caps.errors import UsageError
+from fairseq_caps.text import languages, markup
+from fairseq_caps.text.languages import is_chinese
 from fairseq_caps.text.lines import iter_lines
 
 _MARKUP = re.compile(r"\.(sgml?|xml)(\.gz)?$", re.I)
@@ -16,7 +19,8 @@ _SOURCE_LANG = re.compile(r"""srclang\s*=\s*["']?(\w+)""", re.I)
 
 
 def language_file(prefix: Path, lang: str) -> Path | None:
-    paths = (Path(f"{prefix}.{lang}{suffix}") for suffix in ("", ".gz"))
+    spellings = lang, lang.replace("_", "-")
+    paths = (Path(f"{prefix}.{one}{suffix}") for one in spellings for suffix in ("", ".gz"))
     return next((path for path in paths if path.is_file()), None)
 
 
@@ -46,13 +50,13 @@ def set_files(place: Path, job: PrepareJob) -> list[Path]:
             plain = [path for path in plain if path not in others]
     if not plain and place.is_file():
         return [place]
-    markup = [
+    marked = [
         path
         for path in siblings
         if _MARKUP.search(path.name) and path.name[len(place.name) :].startswith(tuple("._-"))
     ]
     inside = sorted(path for path in place.iterdir() if path.is_file()) if place.is_dir() else []
-    for candidates in (plain, markup, inside):
+    for candidates in (plain, marked, inside):
         if found := pick_set_files(str(place), candidates, job):
             return found
     lacking = (
@@ -66,14 +70,14 @@ def _missing(place: Path, lang: str, settings: Settings) -> UsageError:
         return UsageError(f"{place} is a pipe or a device; inputs are read twice, so give a file")
     return UsageError(
         f"{place}.{lang} does not exist; expected {place}.{settings.source_lang} and "
-        f"{place}.{settings.target_lang} (or .gz), or a tab-separated file {place}"
+        f"{place}.{settings.target_lang} (or .gz), or a table {place}"
     )
 
 
 def _name_endings(settings: Settings) -> tuple[str, str]:
     """How the names of a plain source and of a plain reference end. The group is its number."""
-    source, target = settings.langs
-    spellings = "|zh|cn|ch" if is_chinese(source) else ""
+    source, target = (lang.replace("_", "[-_]") for lang in settings.langs)
+    spellings = "|zh|cn|ch" if is_chinese(settings.source_lang) else ""
     ending = r"(?:\.txt)?(?:\.gz)?"
     return (
         rf"(?!{target}{ending}$)(?:{source}|(?:src|source)(?:\.{source})?{spellings}){ending}",
@@ -95,8 +99,8 @@ def _pick_mteval(name: str, candidates: Sequence[Path], settings: Settings) -> l
     if not sources or not references:
         return None
     # A package may hold the set in other languages too, and both as SGML and as XML.
-    sources = [p for p in sources if _named_lang(p) == settings.source_lang] or sources
-    references = [p for p in references if _named_lang(p) == settings.target_lang] or references
+    sources = [p for p in sources if _is_named(p, settings.source_lang)] or sources
+    references = [p for p in references if _is_named(p, settings.target_lang)] or references
     chosen = _only(name, "source", [p for p in sources if ".xml" in p.suffixes] or sources)
     references = [p for p in references if p.suffix == chosen.suffix] or references
     return [chosen, *(path for path in references if path != chosen)]
@@ -150,15 +154,19 @@ def _only(name: str, what: str, paths: list[Path]) -> Path:
     return paths[0]
 
 
-def _named_lang(path: Path) -> str:
-    """The `de` of `news-ref.de.sgm`."""
-    return _MARKUP.sub("", path.name).rpartition(".")[2]
+def _is_named(path: Path, lang: str) -> bool:
+    """Whether it is the `de` of `news-ref.de.sgm`."""
+    named = _MARKUP.sub("", path.name).rpartition(".")[2]
+    is_pair = re.fullmatch("[a-z]{2,3}-[a-z]{2,3}", named)
+    return named == lang or (not is_pair and languages.same(named, lang))
 
 
 def _mteval_kinds(path: Path, settings: Settings) -> set[str]:
     """Which of a source and references in our direction the file holds."""
     text = "\n".join(itertools.islice(iter_lines(path, encoding="latin-1"), 200_000))
-    named = _named_lang(path)
+    if markup.is_wmt(text):
+        ours = map(partial(_has_element, text), ("src", "ref"), settings.langs)
+        return {"srcset", "refset"} if all(ours) else set()
     kinds = set()
     for kind, attributes in _SET_TAG.findall(text):
         # NIST's packages also hold Arabic and Urdu sets, and English to Chinese.
@@ -168,8 +176,13 @@ def _mteval_kinds(path: Path, settings: Settings) -> set[str]:
         if chinese or not is_chinese(settings.source_lang):
             kinds.add(kind.lower())
     # WMT's hold both directions, and end their names with the language.
-    if named == settings.target_lang and "src" in path.name.lower():
+    if _is_named(path, settings.target_lang) and "src" in path.name.lower():
         kinds.discard("srcset")
-    if named == settings.source_lang and "srcset" not in kinds:
+    if _is_named(path, settings.source_lang) and "srcset" not in kinds:
         kinds.discard("refset")
     return kinds
+
+
+def _has_element(text: str, tag: str, lang: str) -> bool:
+    offered = set(re.findall(rf"""<{tag}\s[^<>]*?lang=["']([\w-]+)""", text))
+    return any(not languages.differ(one, lang) for one in offered)

@@ -9,12 +9,20 @@ from collections.abc import Mapping, Sequence
 
 from fairseq_caps.corpora.job import PrepareJob
 from fairseq_caps.corpora.reading.corpus import Bitext, Segments
-from fairseq_caps.corpora.settings import is_chinese
 from fairseq_caps.errors import UsageError
+from fairseq_caps.text.languages import is_chinese
 
 _SAMPLE = 1000  # lines
 _TOKENIZED = re.compile(r"&(?:apos|quot);|\w@@ |@-@|\w [.?!]\s*$")
 _RAW = re.compile(r"\w[.?!]\"?\s*$")
+# Each kind's mark, and the command that undoes it.
+_SUBWORDS = {
+    "BPE (@@)": (re.compile(r"[^\s@]@@ \S"), "sed -E 's/@@( |$)//g'"),
+    "sentencepiece's pieces (\u2581)": (
+        re.compile(r"(?:^| )\u2581\w"),
+        "sed 's/ //g; s/\u2581/ /g; s/^ //'",
+    ),
+}
 _HAN = re.compile("[\u3400-\u9fff]")
 
 
@@ -23,12 +31,13 @@ def check_training(bitext: Bitext, job: PrepareJob) -> None:
     sample = list(itertools.islice(bitext.pairs(), _SAMPLE))
     for index, lang in enumerate(settings.langs):
         lines, name = [pair[index] for pair in sample], f"the {lang} side of {bitext.name}"
-        _check_script(lines, lang, name)
+        _check_form(lines, lang, name, job)
         declared = lang in (*settings.pretokenized, *settings.pretokenized_train)
         if not declared and _most_match(_TOKENIZED, lines):
+            if_raw = f"--pretokenized-train {lang}{' without --raw' * settings.raw}"
             job.warn(
                 f"{name} looks tokenised already; if it is, pass --pretokenized {lang}, or "
-                f"--pretokenized-train {lang} if the validation and test sets are raw"
+                f"{if_raw} if the validation and test sets are raw"
             )
 
 
@@ -38,7 +47,7 @@ def check_sets(sets: Mapping[str, Segments], job: PrepareJob) -> None:
         sides = segments.source[:_SAMPLE], segments.references[0][:_SAMPLE]
         for lang, lines in zip(settings.langs, sides, strict=True):
             name = f"the {lang} side of {set_name}"
-            _check_script(lines, lang, name)
+            _check_form(lines, lang, name, job)
             if lang in settings.pretokenized and _is_raw(lines, lang):
                 job.warn(
                     f"{name} looks raw, but --pretokenized leaves it as it is; if only the "
@@ -59,7 +68,14 @@ def _is_raw(lines: Sequence[str], lang: str) -> bool:
     return text.count(" ") < 0.1 * len(_HAN.findall(text))
 
 
-def _check_script(lines: Sequence[str], lang: str, name: str) -> None:
+def _check_form(lines: Sequence[str], lang: str, name: str, job: PrepareJob) -> None:
+    for kind, (mark, cure) in _SUBWORDS.items():
+        # A large vocabulary leaves most short lines whole.
+        marked = sum(bool(mark.search(line)) for line in lines)
+        if job.settings.rules > 1 and marked > 0.02 * len(lines) and marked >= min(2, len(lines)):
+            raise UsageError(
+                f"{name} is in {kind} already, and would be split twice; undo that with {cure}"
+            )
     text = "".join(lines)
     if is_chinese(lang) and len(_HAN.findall(text)) < 0.05 * sum(map(str.isalpha, text)):
         raise UsageError(

@@ -1,15 +1,16 @@
-"""Parallel files, plain, tab-separated or mteval, read as training pairs or as a set."""
+"""Parallel files, plain, in columns or in markup, read as training pairs or as a set."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from fairseq_caps.corpora.job import PrepareJob
-from fairseq_caps.corpora.reading import tabular
+from fairseq_caps.corpora.reading import iwslt, tabular
 from fairseq_caps.corpora.reading.corpus import Bitext, Corpus, Input, Segments
 from fairseq_caps.corpora.reading.decoding import TextFile, read_whole, scan
 from fairseq_caps.errors import UsageError
-from fairseq_caps.text import mteval
+from fairseq_caps.text import markup
+from fairseq_caps.text.segments import align
 
 
 def corpus_of_files(
@@ -24,48 +25,65 @@ def corpus_of_files(
 
 
 def read_bitext(paths: Sequence[Path], job: PrepareJob) -> Bitext:
-    """From a file for each language, or one tab-separated file."""
-    langs = job.settings.langs
+    """From a file for each language, or one table."""
+    langs, name = job.settings.langs, paths[0].name
     if len(paths) == 1:
-        table = scan(paths[0], job, *langs)
-
-        def pairs() -> Iterator[tuple[str, str]]:
-            return ((row[0], row[1]) for row in tabular.rows(table.path, iter(table), job))
-
-        count = sum(1 for _ in pairs())
-        _check_not_empty(table.path, count)
-        return Bitext(table.path.name, count, pairs)
+        table = tabular.Table(paths[0], _not_markup(scan(paths[0], job, *langs)), job)
+        count = sum(1 for _ in table)
+        _check_not_empty(paths[0], count)
+        return Bitext(name, count, lambda: ((row[0], row[1]) for row in table))
     source, target = (scan(path, job, lang) for path, lang in zip(paths, langs, strict=True))
     count = _common_count(paths, (source, target), job)
-    for side in (source, target):
-        if mteval.is_mteval(iter(side)):
-            raise UsageError(f"{side.path} is SGML or XML; training text has one sentence a line")
-    return Bitext(source.path.name, count, lambda: zip(source, target, strict=False))
+    if not _has_metadata(paths, (source, target), job):
+        sides = _not_markup(source), _not_markup(target)
+        return Bitext(name, count, lambda: zip(*sides, strict=False))
+
+    def pairs() -> Iterator[tuple[str, str]]:
+        return iwslt.sentences(paths, zip(source, target, strict=False))
+
+    sentences = sum(1 for _ in pairs())
+    return Bitext(name, sentences, pairs, metadata=count - sentences)
+
+
+def _not_markup(text: TextFile) -> TextFile:
+    if markup.is_markup(text):
+        raise UsageError(f"{text.path} is SGML or XML; training text has one sentence a line")
+    return text
+
+
+def _has_metadata(paths: Sequence[Path], texts: Sequence[Iterable[str]], job: PrepareJob) -> bool:
+    return job.settings.rules > 1 and len(paths) > 1 and any(map(iwslt.is_tagged, paths, texts))
 
 
 def read_segments(paths: Sequence[Path], job: PrepareJob) -> Segments:
-    """From the source and its references, plain or mteval, or from one tab-separated file."""
+    """From the source and its references, plain or in markup, or from one table."""
     langs = job.settings.langs
     texts = [read_whole(paths[0], job, *(langs if len(paths) == 1 else langs[:1]))]
     texts += [read_whole(path, job, langs[1]) for path in paths[1:]]
     for path, lines in zip(paths, texts, strict=True):
         _check_not_empty(path, len(lines))
-    marked = list(map(mteval.is_mteval, texts))
+    if _has_metadata(paths, texts, job):
+        _common_count(paths, texts, job)
+        return _from_rows(paths[0], iwslt.sentences(paths, zip(*texts, strict=False)))
+    marked = list(map(markup.is_markup, texts))
     if all(marked):
-        return _from_mteval(paths, texts)
+        return _from_markup(paths, texts, langs)
     if any(marked):
         raise UsageError(
             f"{paths[marked.index(True)]} is SGML or XML but {paths[marked.index(False)]} is "
             "plain text, so their segments cannot be matched; give both in the same form"
         )
     if len(paths) == 1:
-        rows = list(filter(any, tabular.rows(paths[0], iter(texts[0]), job, references=True)))
-        _check_not_empty(paths[0], len(rows))
-        source, *references = map(list, zip(*rows, strict=True))
-    else:
-        count = _common_count(paths, texts, job)
-        source, *references = (lines[:count] for lines in texts)
-    return Segments(source, references)
+        table = tabular.Table(paths[0], texts[0], job, references=True)
+        return _from_rows(paths[0], filter(any, table))
+    _common_count(paths, texts, job)
+    return _from_rows(paths[0], zip(*texts, strict=False))
+
+
+def _from_rows(path: Path, rows: Iterable[Sequence[str]]) -> Segments:
+    columns = list(map(list, zip(*rows, strict=True)))
+    _check_not_empty(path, len(columns))
+    return Segments(columns[0], columns[1:])
 
 
 def _common_count(
@@ -93,8 +111,16 @@ def _check_not_empty(path: Path, count: int) -> None:
         raise UsageError(f"{path} is empty")
 
 
-def _from_mteval(paths: Sequence[Path], texts: list[list[str]]) -> Segments:
-    first, *others = map(mteval.parse_sets, texts, map(str, paths))
+def _from_markup(paths: Sequence[Path], texts: list[list[str]], langs: Sequence[str]) -> Segments:
+    first, *others = (
+        # In WMT's XML, a system's output is never the source or a reference.
+        [
+            s
+            for s in markup.parse_sets(lines, str(path), *langs)
+            if s.kind != "tstset" or not s.scored
+        ]
+        for lines, path in zip(texts, paths, strict=True)
+    )
     sources = [found for found in first if found.kind != "refset"] or first
     if len(sources) > 1:
         raise UsageError(f"{paths[0]} holds {len(sources)} texts, where one source was expected")
@@ -106,4 +132,4 @@ def _from_mteval(paths: Sequence[Path], texts: list[list[str]]) -> Segments:
     ] or [found for found in first if found is not sources[0]]
     if not references:
         raise UsageError(f"{paths[0]} holds a source but no references")
-    return Segments(list(sources[0].segments.values()), mteval.align(sources[0], references))
+    return Segments(list(sources[0].segments.values()), align(sources[0], references))

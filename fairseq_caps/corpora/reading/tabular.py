@@ -1,97 +1,84 @@
-"""Tab-separated parallel text, as scripts and spreadsheets write it."""
+"""Parallel text in columns, as scripts and spreadsheets write it."""
 
 import itertools
-import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from fairseq_caps.corpora.job import PrepareJob
-from fairseq_caps.corpora.settings import Settings
+from fairseq_caps.corpora.reading import cells, titles
 from fairseq_caps.errors import UsageError
-
-_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
-_SAMPLE = 1000  # lines
+from fairseq_caps.text import languages
 
 
-def rows(
-    path: Path, lines: Iterator[str], job: PrepareJob, *, references: bool = False
-) -> Iterator[list[str]]:
-    """The source and the references of each line; of a blank line, empty ones.
+class Table:
+    """Gives the source and the references of each row; of a blank row, empty ones.
 
-    Only a validation or test set needs all its `references`.
+    `lines` is read several times. Only a validation or test set needs all its `references`.
     """
-    settings = job.settings
-    sample = list(itertools.islice(lines, _SAMPLE))
-    quoted = _is_quoted([cell for line in sample for cell in line.split("\t") if cell.strip()])
-    width, chosen = 0, [0, 1]
-    for number, line in enumerate(itertools.chain(sample, lines), 1):
-        if not line.strip():
-            yield [""] * len(chosen)
-            continue
-        cells = line.split("\t")
-        if not width:
-            width = len(cells)
-            if width < max((settings.columns or (1, 2))[:2]):
-                raise UsageError(
-                    f"{_place(path, number, cells)}, too few for a source and a target; for two "
-                    f"files, give their name without .{settings.source_lang} and "
-                    f".{settings.target_lang}"
-                )
-            titled = _titled_columns(cells, settings)
-            given = [column - 1 for column in settings.columns or () if column <= width]
-            chosen = given or titled or chosen
-            if given and titled and given[0] != titled[0]:
-                raise UsageError(
-                    f"{path}: its titles put the source in column {titled[0] + 1}, "
-                    f"and --columns in column {given[0] + 1}"
-                )
-            if references and len(given) < len(settings.columns or ()):
-                job.warn(f"{path} has {width} columns, so some of --columns are not read")
-            if width > 2 and not given and not titled:
-                job.warn(
-                    f"{path} has {width} columns, and only the first two are read; "
-                    "--columns 1,2,3 would take the third as a second reference"
-                )
-            if titled:
+
+    def __init__(
+        self, path: Path, lines: Iterable[str], job: PrepareJob, *, references: bool = False
+    ) -> None:
+        self._path, self._settings = path, job.settings
+        self._cells = cells.of(path, lines, self._are_titles)
+        self._width, self._chosen, self._after = 0, [0, 1], 0  # the line of the titles
+        filled = (record for record in self._cells.records() if any(map(str.strip, record[1])))
+        head = list(itertools.islice(filled, 2))
+        if head[1:] and len(list(filter(str.strip, head[0][1]))) == 1:
+            head = head[self._are_titles(head[1][1]) :]  # a caption above the titles
+        if head:
+            self._choose_columns(*head[0], job, references)
+
+    def __iter__(self) -> Iterator[list[str]]:
+        for number, row in self._cells.records():
+            if number <= self._after:
                 continue
-        elif len(cells) != width:  # a tab inside a sentence would shift the columns unseen
+            if not any(map(str.strip, row)):
+                yield [""] * len(self._chosen)
+            elif len(row) == self._width:
+                yield [row[index] for index in self._chosen]
+            else:  # a separator inside a sentence would shift the columns unseen
+                place = self._place(number, row)
+                raise UsageError(f"{place}, where the lines before it have {self._width}")
+
+    def _are_titles(self, row: list[str]) -> bool:
+        return bool(titles.columns(row, self._settings.langs) or titles.named_languages(row))
+
+    def _choose_columns(
+        self, number: int, row: list[str], job: PrepareJob, references: bool
+    ) -> None:
+        path, settings = self._path, self._settings
+        self._width = width = len(row)
+        if width < max((settings.columns or (1, 2))[:2]):
             raise UsageError(
-                f"{_place(path, number, cells)}, where the lines before it have {width}"
+                f"{self._place(number, row)}, too few for a source and a target; for two files, "
+                f"give their name without .{settings.source_lang} and .{settings.target_lang}"
+                + "; with commas between the columns, end its name in .csv"
+                * ("," in row[0])
             )
-        yield [_unquote(cells[index]) if quoted else cells[index] for index in chosen]
+        titled = titles.columns(row, settings.langs)
+        given = [column - 1 for column in settings.columns or () if column <= width]
+        self._chosen = given or titled or self._chosen
+        self._after = number if self._are_titles(row) else 0
+        if given and titled and given[0] != titled[0]:
+            raise UsageError(
+                f"{path}: its titles put the source in column {titled[0] + 1}, "
+                f"and --columns in column {given[0] + 1}"
+            )
+        if self._after and not (given or titled) and any(map(languages.known, settings.langs)):
+            raise UsageError(
+                f"{path}: its titles name {' and '.join(titles.named_languages(row))}, not one "
+                f"{settings.source_lang} column and a {settings.target_lang} one; --columns says "
+                "which to read"
+            )
+        if references and len(given) < len(settings.columns or ()):
+            job.warn(f"{path} has {width} columns, so some of --columns are not read")
+        if width > 2 and not given and not titled:
+            job.warn(
+                f"{path} has {width} columns, and only the first two are read; "
+                "--columns 1,2,3 would take the third as a second reference"
+            )
 
-
-def _place(path: Path, number: int, cells: list[str]) -> str:
-    return f"{path}, line {number:,}: {len(cells)} tab-separated column{'s' * (len(cells) > 1)}"
-
-
-def _titled_columns(cells: list[str], settings: Settings) -> list[int]:
-    """The source's column and the references', if `cells` are titles."""
-    titles = [cell.strip(' "') for cell in cells]
-    source = rf"{settings.source_lang}|src|source"
-    target = rf"({settings.target_lang}|tgt|trg|target|ref|reference|translation)[ _]?\d*"
-    sources = [i for i, title in enumerate(titles) if re.fullmatch(source, title, re.I)]
-    targets = [i for i, title in enumerate(titles) if re.fullmatch(target, title, re.I)]
-    return sources + targets if len(sources) == 1 and targets and sources[0] not in targets else []
-
-
-def _is_quoted(cells: list[str]) -> bool:
-    """Whether the quotation marks around cells are a spreadsheet's, and not the sentences' own.
-
-    A spreadsheet leaves no mark bare. It doubles those within a cell, or quotes each cell that has
-    a comma, or every cell.
-    """
-    marked = [cell for cell in cells if '"' in cell]
-    if not marked or not all(map(_QUOTED.fullmatch, marked)):
-        return False
-    commas = [cell for cell in cells if "," in cell]
-    return (
-        any('""' in cell for cell in marked)
-        or len(marked) == len(cells) > 2
-        or (len(commas) > 2 and all('"' in cell for cell in commas))
-    )
-
-
-def _unquote(cell: str) -> str:
-    quoted = _QUOTED.fullmatch(cell)
-    return quoted[1].replace('""', '"') if quoted else cell
+    def _place(self, number: int, row: list[str]) -> str:
+        columns = f"{len(row)} {self._cells.separator}-separated column{'s' * (len(row) > 1)}"
+        return f"{self._path}, line {number:,}: {columns}"

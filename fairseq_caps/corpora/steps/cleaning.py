@@ -1,19 +1,20 @@
-"""The training pairs as words, without those that are empty, too long or lopsided."""
+"""The training pairs as words or pieces, without those that are empty, too long or lopsided."""
 
 import functools
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from fairseq_caps.corpora import workers
 from fairseq_caps.corpora.job import PrepareJob
-from fairseq_caps.corpora.reading import mismatches
 from fairseq_caps.corpora.reading.corpus import Bitext
 from fairseq_caps.corpora.settings import Settings
 from fairseq_caps.corpora.steps.blocks import BLOCK_BYTES, CountedBlock, counted_block
-from fairseq_caps.corpora.steps.words import Words
 from fairseq_caps.errors import UsageError
+from fairseq_caps.text import scripts
+
+Split = Callable[[str], list[str]]
 
 CHUNK_PAIRS = 2_000
 # Learning BPE goes over a word again at each merge within it.
@@ -29,9 +30,11 @@ def _reason_to_drop(source: list[str], target: list[str], settings: Settings) ->
         return "too_long"
     if max(map(len, source + target)) > MAX_WORD_CHARACTERS:
         return "long_word"
-    if settings.max_ratio and longer > settings.max_ratio * shorter:
-        return "length_ratio"
-    return None
+    if not settings.max_ratio or longer <= settings.max_ratio * shorter:
+        return None
+    if settings.rules > 1 and not settings.raw:  # a "word" may be a whole unspaced phrase
+        shorter, longer = sorted(map(scripts.words_in, (source, target)))
+    return "length_ratio" if longer > settings.max_ratio * shorter else None
 
 
 def _chunks(pairs: Iterable[tuple[str, str]]) -> Iterator[list[tuple[str, str]]]:
@@ -47,7 +50,7 @@ def _chunks(pairs: Iterable[tuple[str, str]]) -> Iterator[list[tuple[str, str]]]
 
 
 def _clean_chunk(
-    sides: list[Words], settings: Settings, chunk: list[tuple[str, str]]
+    sides: list[Split], settings: Settings, chunk: list[tuple[str, str]]
 ) -> tuple[list[CountedBlock], Counter[str]]:
     """Each side of the pairs that are kept, and how many pairs met each fate."""
     kept = []
@@ -57,7 +60,7 @@ def _clean_chunk(
         if max(len(source), len(target)) > max(10_000, 100 * settings.max_words):
             fates["too_long"] += 1
             continue
-        pair = sides[0].split(source), sides[1].split(target)
+        pair = sides[0](source), sides[1](target)
         reason = _reason_to_drop(*pair, settings)
         fates[reason or "kept"] += 1
         if not reason:
@@ -65,21 +68,20 @@ def _clean_chunk(
     return [counted_block(" ".join(pair[side]) for pair in kept) for side in (0, 1)], fates
 
 
-def tokenize_and_clean(bitexts: list[Bitext], folder: Path, job: PrepareJob) -> dict[str, Any]:
-    """Write train.LANG and counts.LANG from the pairs that pass cleaning."""
+def split_and_clean(
+    bitexts: list[Bitext], sides: list[Split], folder: Path, job: PrepareJob
+) -> tuple[dict[str, Any], dict[str, Counter[str]]]:
+    """Write train.LANG from the pairs that pass. Returns their fates, and each side's symbols."""
     settings = job.settings
-    for bitext in bitexts:
-        mismatches.check_training(bitext, job)
-    sides = [Words(lang, settings, training=True) for lang in settings.langs]
-    for words in sides:
-        words.split("a")  # loaded here, the workers share the rules
+    for split in sides:
+        split("\xe9")  # loaded here, the workers share the rules
     work = functools.partial(_clean_chunk, sides, settings)
     chunks = _chunks(pair for bitext in bitexts for pair in bitext.pairs())
     total = sum(bitext.count for bitext in bitexts)
     totals: list[Counter[str]] = [Counter(), Counter()]
     fates: Counter[str] = Counter()
     with (
-        job.task("tokenising and cleaning", total) as show,
+        job.task(f"{'splitting' if settings.raw else 'tokenising'} and cleaning", total) as show,
         open(folder / f"train.{settings.source_lang}", "wb") as source,
         open(folder / f"train.{settings.target_lang}", "wb") as target,
     ):
@@ -101,17 +103,18 @@ def tokenize_and_clean(bitexts: list[Bitext], folder: Path, job: PrepareJob) -> 
             f"cleaning dropped {1 - fates['kept'] / total:.0%} of the training pairs "
             f"({why}); see --max-words and --max-ratio"
         )
-    for lang, counter in zip(settings.langs, totals, strict=True):
-        with open(folder / f"counts.{lang}", "w", encoding="utf-8") as file:
-            file.writelines(f"{word} {count}\n" for word, count in counter.most_common())
-    return {"read": total, "kept": fates["kept"], "dropped": dropped}
+    if metadata := sum(bitext.metadata for bitext in bitexts):
+        dropped["metadata"] = metadata
+    result = {"read": total + metadata, "kept": fates["kept"], "dropped": dropped}
+    return result, dict(zip(settings.langs, totals, strict=True))
 
 
 def describe_dropped(dropped: dict[str, int], settings: Settings) -> str:
     phrases = {
         "empty": "with an empty side",
-        "too_long": f"over {settings.max_words} words",
+        "too_long": f"over {settings.max_words} {settings.unit}",
         "long_word": f"with a word over {MAX_WORD_CHARACTERS:,} characters",
         "length_ratio": f"with a length ratio over {settings.max_ratio:g}",
+        "metadata": "of talks' metadata",
     }
     return ", ".join(f"{count:,} {phrases[reason]}" for reason, count in dropped.items() if count)

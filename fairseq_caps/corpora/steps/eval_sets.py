@@ -3,25 +3,26 @@
 from pathlib import Path
 from typing import Any
 
+from fairseq_caps.corpora import ceiling
 from fairseq_caps.corpora.job import PrepareJob
 from fairseq_caps.corpora.reading.corpus import Segments
 from fairseq_caps.corpora.steps.binary import split_prefix
-from fairseq_caps.corpora.steps.subwords import Codec
+from fairseq_caps.corpora.steps.codecs import Codec
 
 _FAIRSEQ_POSITIONS = 1024
 
 
 def write_sets(
-    sets: dict[str, Segments], codecs: dict[str, Codec], tokenized: Path, out: Path, job: PrepareJob
+    sets: dict[str, Segments], codecs: dict[str, Codec], cleaned: Path, out: Path, job: PrepareJob
 ) -> list[dict[str, Any]]:
     """Returns the manifest's entries."""
     source_lang, target_lang = langs = job.settings.langs
-    split_source = codecs[source_lang].words.split
+    as_cleaned = codecs[source_lang].as_cleaned
     sources = {
-        name: [(" ".join(split_source(line)) + "\n").encode() for line in segments.source]
+        name: [f"{as_cleaned(line)}\n".encode() for line in segments.source]
         for name, segments in sets.items()
     }
-    with open(tokenized / f"train.{source_lang}", "rb") as training:
+    with open(cleaned / f"train.{source_lang}", "rb") as training:
         seen = set().union(*sources.values()).intersection(training)
     entries = []
     for index, (name, segments) in enumerate(sets.items()):
@@ -43,6 +44,7 @@ def write_sets(
                 f"{overlap:,} of the {len(segments.source):,} source sentences of {name} also "
                 "occur in the training data, which flatters its score"
             )
+        best = ceiling.measure(name, segments.references, codecs[target_lang], job.settings)
         entries.append(
             {
                 "name": name,
@@ -52,6 +54,7 @@ def write_sets(
                 "segments": len(segments.source),
                 "unknown_rate": unknown,
                 "in_training": overlap,
+                **best.stored(),
             }
         )
     return entries

@@ -11,7 +11,6 @@ from fairseq_caps.corpora.job import PrepareJob
 from fairseq_caps.corpora.settings import Settings
 from fairseq_caps.corpora.steps import binary
 from fairseq_caps.corpora.steps.blocks import CountedBlock, counted_block, mapped_blocks
-from fairseq_caps.corpora.steps.words import Words
 
 Splitter = Callable[[list[str]], str]  # words to a line of subwords
 
@@ -20,7 +19,7 @@ _CACHED_WORDS = 200_000
 
 def models(settings: Settings) -> dict[str, tuple[str, ...]]:
     """Each model's file name, and the languages that it serves."""
-    stem, suffix = ("bpe", "codes") if settings.subword == "bpe" else ("sentencepiece", "model")
+    stem, suffix = ("bpe", "codes") if settings.has_merges else ("sentencepiece", "model")
     if settings.joint:
         return {f"{stem}.{suffix}": settings.langs}
     return {f"{stem}.{lang}.{suffix}": (lang,) for lang in settings.langs}
@@ -57,38 +56,6 @@ def _segment_uncached(bpe: Any, word: str) -> str:
     return split
 
 
-class Codec:
-    """One language's way from raw text to the model's subwords, and back."""
-
-    def __init__(self, folder: Path, lang: str, settings: Settings) -> None:
-        self.words = Words(lang, settings)
-        self._kind = settings.subword
-        self._model = folder / "subwords" / model_name(settings, lang)
-        self._dictionary = folder / "data-bin" / f"dict.{lang}.txt"
-
-    @functools.cached_property
-    def dictionary(self) -> binary.Dictionary:
-        return binary.Dictionary(self._dictionary)
-
-    @functools.cached_property
-    def splitter(self) -> Splitter:
-        return load_splitter(self._kind, self._model, self.dictionary.ids)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """The splitter cannot be pickled, so a copy in another process loads its own."""
-        return {name: value for name, value in vars(self).items() if name != "splitter"}
-
-    def encode(self, line: str) -> str:
-        return self.splitter(self.words.split(line))
-
-    def decode(self, line: str) -> str:
-        if self._kind == "bpe":
-            text = (" ".join(line.split()) + " ").replace("@@ ", "")
-        else:
-            text = "".join(line.split()).replace("\u2581", " ")
-        return self.words.join(text.split())
-
-
 def _split_block(splitter: Splitter, lines: list[str]) -> CountedBlock:
     return counted_block(splitter(line.split()) for line in lines)
 
@@ -109,7 +76,15 @@ def segment(
             for text, counts in mapped_blocks(work, tokenized / name, job.cores, show):
                 output.write(text)
                 totals[lang].update(counts)
-    both = totals[settings.source_lang] + totals[settings.target_lang]
+    return write_dictionaries(totals, settings, folder)
+
+
+def write_dictionaries(
+    totals: dict[str, Counter[str]], settings: Settings, folder: Path
+) -> dict[str, int]:
+    """Symbols with a count of zero get an entry too. Returns the subwords of each language."""
+    both = totals[settings.source_lang].copy()
+    both.update(totals[settings.target_lang])
     for lang, counts in totals.items():
         binary.write_dictionary(folder / f"dict.{lang}.txt", both if settings.joint else counts)
     return {lang: counts.total() for lang, counts in totals.items()}

@@ -3,12 +3,17 @@
 import re
 import unicodedata
 
-from fairseq_caps.corpora.settings import Settings, is_chinese, without_region
-from fairseq_caps.corpora.steps import moses
+from fairseq_caps.corpora.settings import Settings
+from fairseq_caps.corpora.steps import moses, shielding
+from fairseq_caps.text import languages, scripts
 
 # Control characters and line separators are spaces; characters that only guide typesetting vanish.
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
-_INVISIBLE = re.compile("[\xad\u200b\u2060\ufeff]")
+# By the rules: in Khmer or Thai, a zero-width space is what stands between words.
+_INVISIBLE = {
+    1: re.compile("[\xad\u200b\u2060\ufeff]"),
+    2: re.compile(f"[\xad\ufeff]|(?<![{scripts.UNSPACED}])\u200b"),
+}
 # Full-width digits and letters. Chinese punctuation stays as it is.
 _NARROW = {
     code: code - 0xFEE0
@@ -26,8 +31,11 @@ class Words:
     """One language's way from a raw line to words, and back."""
 
     def __init__(self, lang: str, settings: Settings, *, training: bool = False) -> None:
-        self._lang = without_region(lang)
-        self._chinese = is_chinese(lang)
+        self._rules = settings.rules
+        self._lang = languages.of(lang) if self._rules > 1 else lang.lower().partition("_")[0]
+        self._chinese = languages.is_chinese(lang)
+        # Raw sets must be split as the user's own Moses split the training text, faults and all.
+        self._shielded = self._rules > 1 and lang not in settings.pretokenized_train
         # Raw sets are tokenised with no escapes, so the training text must lose its own.
         self._unescape = training and lang in settings.pretokenized_train
         self._pretokenized = lang in settings.pretokenized or self._unescape
@@ -37,25 +45,41 @@ class Words:
     def split(self, line: str) -> list[str]:
         """No word holds white space of any kind, so every later tool sees the same words."""
         if not line.isprintable():
-            line = _INVISIBLE.sub("", _CONTROL.sub(" ", line))
+            line = _INVISIBLE[self._rules].sub("", _CONTROL.sub(" ", line))
         line = unicodedata.normalize("NFC", line)
         if self._unescape:
             line = moses.detokenizer("en").unescape_xml(line).replace(" @-@ ", "-")
         if self._lowercase_first:
             line = line.lower()
         if not self._pretokenized:
-            line = _jieba(line) if self._chinese else moses.tokenizer(self._lang)(line)
+            line = self._tokenize(line)
         return (line.lower() if self._lowercase else line).split()
 
     def join(self, words: list[str]) -> str:
         if self._pretokenized:  # so are the references
             return " ".join(words)
+        if self._rules > 1:
+            words = shielding.with_marks_joined(words, split_by_moses=not self._shielded)
+        lang = "en" if self._chinese else self._lang
+
+        def detokenize(line: str) -> str:
+            return moses.detokenizer(lang).detokenize(line.split(), unescape=False)
+
+        line = " ".join(words)
+        line = shielding.from_moses(detokenize, line, lang) if self._shielded else detokenize(line)
+        return _SPACE_BY_WIDE.sub("", line) if self._chinese else line
+
+    def _tokenize(self, line: str) -> str:
         if self._chinese:
-            return _SPACE_BY_WIDE.sub("", moses.detokenizer("en").detokenize(words, unescape=False))
-        return moses.detokenizer(self._lang).detokenize(words, unescape=False)
+            line = line.translate(_NARROW)
+            return shielding.from_jieba(_jieba, line) if self._shielded else _jieba(line)
+        tokenize = moses.tokenizer(self._lang)
+        return (
+            shielding.from_moses(tokenize, line, self._lang) if self._shielded else tokenize(line)
+        )
 
 
 def _jieba(line: str) -> str:
     import rjieba
 
-    return " ".join(rjieba.cut(line.translate(_NARROW)))
+    return " ".join(rjieba.cut(line))

@@ -36,6 +36,7 @@ def gather(run: Run) -> Results:
     due = [system for system in recipe.systems if scan.is_tested(recipe, system, winner)]
     tested = {s: group for s, group in run.having_translated(*tests).items() if tests and s in due}
     trainings = [_training(one, str(run.valid)) for one in trained]
+    ceilings, too_low = scores.ceilings(run.setup, data) if data else ([], [])
     results = Results(
         recipe=recipe.name,
         description=recipe.description,
@@ -62,7 +63,7 @@ def gather(run: Run) -> Results:
             if (found := stored.read(one.inspection))
         ],
         settings=_settings(run.setup),
-        data=DataSummary(**data.manifest) if data else None,
+        data=DataSummary(**data.manifest, ceilings=ceilings) if data else None,
         versions=records.installed_versions(),
     )
     controls = None
@@ -77,6 +78,7 @@ def gather(run: Run) -> Results:
             results.examples = list(comparing.examples(endpoint, by_set, tested))
     results.losses = list(_losses(run, results, tested))
     further = [
+        *too_low,
         *(controls.caveats() if controls else ()),
         *(data.manifest["warnings"] if data else ()),
     ]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import jinja2
 
+from fairseq_caps.corpora.settings import OWN_MODEL
 from fairseq_caps.display import tables as formats
 from fairseq_caps.display.escaping import escape_latex, escape_markdown, escape_terminal
 from fairseq_caps.experiment.report import plots, tables, verdict
@@ -92,8 +93,8 @@ def terminal(results: Results) -> str:
     closing = [results.verdict, *verdict.qualifications(results), *results.notes]
     blocks = [
         *(_sample(one) for index, one in enumerate(ends) if one not in ends[:index]),
-        *(formats.terminal(built[name]) for name in shown if name in built),
         "\n".join(f"warning: {escape_terminal(line)}" for line in results.warnings),
+        *(formats.terminal(built[name]) for name in shown if name in built),
         "\n".join(map(escape_terminal, closing)),
     ]
     return "\n\n".join(filter(None, blocks))
@@ -124,12 +125,17 @@ def _method(results: Results) -> Iterator[tuple[str, str]]:
     yield "Recipe", ": ".join(filter(None, [results.recipe, results.description]))
     if data := results.data:
         own = data.settings
+        vocabulary = f"{own['vocab']} {own['subword']} vocabulary of up to {own['vocab_size']:,}"
+        if own["subword"] == OWN_MODEL:
+            vocabulary = "a given sentencepiece model"
         yield (
             "Data",
             f"{data.corpus}, {own['source_lang']} to {own['target_lang']}, "
-            f"{data.train['kept']:,} training pairs; {own['vocab']} {own['subword']} "
-            f"vocabulary of up to {own['vocab_size']:,}{', lower-cased' * own['lowercase']}",
+            f"{data.train['kept']:,} training pairs; {vocabulary}{' on raw text' * own['raw']}"
+            f"{', lower-cased' * own['lowercase']}",
         )
+        listed = ", ".join(f"{one.bleu:.2f} on {one.set}" for one in data.ceilings)
+        yield "Ceiling", f"after subwords and back, a perfect translation scores {listed}"
     yield "Training flags", settings.train_flags
     if settings.graft_flags is not None:
         yield (

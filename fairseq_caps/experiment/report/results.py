@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, InstanceOf, PlainSerializer
 
+from fairseq_caps.corpora.ceiling import Ceiling
 from fairseq_caps.experiment.spec.recipe import Published
 from fairseq_caps.experiment.spec.setup import Plugins
 from fairseq_caps.experiment.store.records import Launch, Summary, Versions
@@ -114,11 +115,12 @@ class RunSettings(BaseModel):
 
 
 class DataSummary(BaseModel):
-    """These parts of the prepared data's manifest."""
+    """These parts of the prepared data's manifest, and the ceilings under the run's protocol."""
 
     corpus: str
     settings: dict[str, Any]
     train: dict[str, Any]
+    ceilings: list[Ceiling]
 
 
 _flattened = PlainSerializer(lambda one: one.to_dict())

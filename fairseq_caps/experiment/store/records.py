@@ -53,6 +53,7 @@ class RunRecord(Versioned):
     valid: str | None
     trainings: list[SystemAndSeed]
     plugins: Plugins = {}
+    text_rules: int = 1
 
 
 class Launch(Record):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fairseq_caps import files
 from fairseq_caps.corpora import EvalSet, Prepared
+from fairseq_caps.corpora.settings import RULES
 from fairseq_caps.errors import UsageError, check_format_version
 from fairseq_caps.experiment.spec import flags
 from fairseq_caps.experiment.spec.recipe import Recipe
@@ -30,6 +31,7 @@ class Run:
     systems_and_seeds: list[tuple[str, int]]
     fingerprint: str | None = None  # of the prepared data; None until there is some
     valid: str | None = None  # the validation set's name
+    text_rules: int = RULES  # by which its data is prepared, should it be lost
 
     @classmethod
     def open(cls, root: Path) -> "Run":
@@ -42,7 +44,7 @@ class Run:
         extra = flags.parse(stored.extra_flags, str(path), {})
         setup = Setup(recipe, extra, stored.batch, stored.plugins)
         trainings = [(one.system, one.seed) for one in stored.trainings]
-        return cls(root, setup, trainings, stored.data_fingerprint, stored.valid)
+        return cls(root, setup, trainings, stored.data_fingerprint, stored.valid, stored.text_rules)
 
     def save(self) -> None:
         records.RunRecord(
@@ -56,6 +58,7 @@ class Run:
             valid=self.valid,
             trainings=[records.SystemAndSeed(system=t.system, seed=t.seed) for t in self.trainings],
             plugins=self.setup.plugins,
+            text_rules=self.text_rules,
         ).write(self.root / RECORD)
 
     @property

@@ -7,15 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fairseq_caps import corpora
-from fairseq_caps.corpora import Prepared, known, options, toy
+from fairseq_caps.corpora import Prepared, known, options, pipeline, toy
 from fairseq_caps.corpora.folder import PreparedOtherwiseError
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.spec.setup import Setup
 from fairseq_caps.experiment.store.copying import link_or_copy
 
 _SYNTHETIC = "synthetic"
-_PATHS = ("train", "valid", "test", "data_dir")
+_PATHS = ("train", "valid", "test", "data_dir", "subword_model")
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class PreparedFolder:
         data = Prepared(self.folder)
         return {one.name: one.split for one in (data.valid, *data.tests)}
 
-    def write_to(self, out: Path) -> None:
+    def write_to(self, out: Path, rules: int) -> None:
         given = Prepared(self.folder)
         if given.folder.resolve() != out.resolve():
             shutil.rmtree(out, ignore_errors=True)
@@ -51,16 +50,18 @@ class RawCorpus:
         resolved = options.resolve(self.name, **self.options)
         return {resolved.valid: "valid", **{name: name for name in resolved.tests}}
 
-    def write_to(self, out: Path) -> None:
+    def write_to(self, out: Path, rules: int) -> None:
         if self.synthetic_text:
             toy.write_corpus(self.synthetic_text)
-        corpora.prepare(self.name, out, **self.options, overwrite=True)
+        job = options.resolve(self.name, **self.options, overwrite=True)
+        pipeline.carry_out(job.by_rules(rules), out)
 
     def change_since(self, data: Prepared) -> str | None:
-        is_own = known.definitions()[self.name].reads_own_files or "data_dir" in self.options
+        is_own = known.definitions()[self.name].reads_own_files
+        is_own |= "data_dir" in self.options or "subword_model" in self.options
         if is_own and not self.synthetic_text:
             try:  # on a finished folder, this only compares
-                corpora.prepare(self.name, data.folder, **self.options)
+                pipeline.carry_out(options.resolve(self.name, **self.options), data.folder)
             except PreparedOtherwiseError as error:
                 return error.change
             except UsageError:  # the inputs are gone

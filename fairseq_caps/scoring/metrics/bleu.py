@@ -7,7 +7,6 @@ import numpy as np
 import sacrebleu
 from numpy.typing import NDArray
 
-from fairseq_caps.errors import OptionError
 from fairseq_caps.scoring.metrics._base import SacrebleuMetric
 from fairseq_caps.scoring.protocols import Protocol
 from fairseq_caps.scoring.significance import Array
@@ -21,16 +20,12 @@ class Bleu(SacrebleuMetric):
 
     def __init__(self, protocol: Protocol) -> None:
         super().__init__(protocol)
-        self._moses = protocol.moses_tokenizer() if protocol.uses_moses else None
+        self._split = protocol.tokenizer()  # first, since it explains a missing package
         tokenize = protocol.tokenize or "none"
-        try:
-            self.scorer = sacrebleu.BLEU(lowercase=protocol.uncased, tokenize=tokenize)
-        except (ImportError, RuntimeError):
-            reason = f"needs more packages: pip install 'sacrebleu[{tokenize[:2]}]'"
-            raise OptionError("--tokenize", tokenize, reason) from None
+        self.scorer = sacrebleu.BLEU(lowercase=protocol.uncased, tokenize=tokenize)
 
     def tokenize(self, text: str) -> str:
-        return self._moses(text) if self._moses else super().tokenize(text)
+        return self._split(text) if self.protocol.uses_moses else super().tokenize(text)
 
     def count(self, hypotheses: Sequence[str], references: Sequence[str]) -> list[list[int]]:
         rows = super().count(hypotheses, references)

@@ -1,0 +1,87 @@
+"""The ceiling: the BLEU of a perfect translation, once it has been through subwords and back."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fairseq_caps.corpora.settings import OWN_MODEL, Settings
+from fairseq_caps.corpora.steps.codecs import Codec
+from fairseq_caps.scoring import scores
+from fairseq_caps.scoring.metrics.bleu import Bleu
+from fairseq_caps.scoring.protocols import Protocol, UnsplitError
+from fairseq_caps.text import languages
+
+ENOUGH = 98
+
+
+@dataclasses.dataclass(frozen=True)
+class Ceiling:
+    set: str
+    bleu: float
+    changed_lines: int
+    signature: str
+
+    def stored(self) -> dict[str, Any]:
+        """Its part of a set's entry in the manifest."""
+        rest = {"changed_lines": self.changed_lines, "ceiling_signature": self.signature}
+        return {"ceiling": self.bleu, **rest}
+
+    @classmethod
+    def read(cls, entry: Mapping[str, Any]) -> "Ceiling":
+        names = "name", "ceiling", "changed_lines", "ceiling_signature"
+        return cls(*(entry[name] for name in names))
+
+
+def scoring_language(settings: Settings, protocol: Protocol) -> str | None:
+    """Runs on a folder of the first rules were scored without MeCab, and stay comparable."""
+    has_mecab = languages.of(settings.target_lang) in ("ja", "ko") and not protocol.uses_moses
+    return None if settings.rules == 1 and has_mecab else settings.target_lang
+
+
+def measure(
+    name: str,
+    references: Sequence[Sequence[str]],
+    codec: Codec,
+    settings: Settings,
+    protocol: Protocol | None = None,
+) -> Ceiling:
+    """Each reference in turn is the translation, and the lowest counts.
+
+    With no `protocol`, by a run's default; uncased if the text is, and by characters if need be.
+    """
+    rows = scores.by_sentence(references)
+    first = [row[0] for row in rows]
+    asked = protocol or Protocol(lowercase=settings.lowercase)
+    asked = dataclasses.replace(asked, target_lang=scoring_language(settings, asked))
+    try:
+        filled, _ = asked.for_references(first, None)
+    except UnsplitError:
+        if protocol:
+            raise
+        filled = dataclasses.replace(asked, tokenize="char")
+    back = [list(map(codec.round_trip, row)) for row in rows]
+    sizes = set(map(len, rows))
+    # Where a sentence has fewer references than others, its last stands in.
+    runs = [[row[min(index, len(row) - 1)] for row in back] for index in range(max(sizes))]
+    metric = Bleu(filled)
+    bleu = Bleu.score(scores.count(metric, runs, rows).sum(axis=1)).min()
+    fold = str.lower if filled.uncased else str
+    changed = sum(
+        fold(" ".join(was)).split() != fold(" ".join(now)).split()
+        for was, now in zip(rows, back, strict=True)
+    )
+    signature = metric.signature(max(sizes) if len(sizes) == 1 else None)
+    return Ceiling(name, round(float(bleu), 2), changed, signature)
+
+
+def warning(ceilings: Sequence[Ceiling], settings: Settings, raw: str = "--raw") -> str | None:
+    """`raw` spells that option for the reader."""
+    low = [one for one in ceilings if one.bleu < ENOUGH and one.changed_lines]
+    if not low:
+        return None
+    listed = ", ".join(f"{one.bleu:.2f} on {one.set}" for one in low)
+    if settings.subword == OWN_MODEL:
+        cure = f"the subword model normalises text; {raw} without that model keeps it as it is"
+    else:
+        cure = f"tokenising changes the text, or the dictionary lacks some; {raw} keeps it as it is"
+    return f"a perfect translation would score only {listed}, so every system's BLEU is low: {cure}"

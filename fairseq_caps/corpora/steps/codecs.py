@@ -1,0 +1,84 @@
+"""One language's way from raw text to the model's subwords, and back."""
+
+import abc
+import functools
+from pathlib import Path
+from typing import Any
+
+from fairseq_caps.corpora.settings import Settings
+from fairseq_caps.corpora.steps import binary, subwords
+from fairseq_caps.corpora.steps.pieces import SPACE, Pieces
+from fairseq_caps.corpora.steps.words import Words
+
+
+class Codec(abc.ABC):
+    def __init__(self, folder: Path, lang: str, settings: Settings) -> None:
+        self._lang, self._settings = lang, settings
+        self._model = folder / "subwords" / subwords.model_name(settings, lang)
+        self._dictionary = folder / "data-bin" / f"dict.{lang}.txt"
+
+    @staticmethod
+    def of(folder: Path, lang: str, settings: Settings) -> "Codec":
+        return (_Raw if settings.raw else _Tokenizing)(folder, lang, settings)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The splitter cannot be pickled, so a copy in another process loads its own."""
+        return {name: value for name, value in vars(self).items() if name != "_splitter"}
+
+    @functools.cached_property
+    def dictionary(self) -> binary.Dictionary:
+        return binary.Dictionary(self._dictionary)
+
+    @abc.abstractmethod
+    def encode(self, line: str) -> str: ...
+
+    @abc.abstractmethod
+    def decode(self, line: str) -> str: ...
+
+    @abc.abstractmethod
+    def as_cleaned(self, line: str) -> str:
+        """As cleaning would write it, if it were a training sentence."""
+
+    def round_trip(self, line: str) -> str:
+        """What comes of a translation whose subwords are exactly this line's."""
+        known, unknown = self.dictionary.ids, binary.SPECIALS[binary.UNK]
+        symbols = self.encode(line).split()
+        return self.decode(" ".join(one if one in known else unknown for one in symbols))
+
+
+class _Tokenizing(Codec):
+    @functools.cached_property
+    def _words(self) -> Words:
+        return Words(self._lang, self._settings)
+
+    @functools.cached_property
+    def _splitter(self) -> subwords.Splitter:
+        return subwords.load_splitter(self._settings.subword, self._model, self.dictionary.ids)
+
+    def encode(self, line: str) -> str:
+        return self._splitter(self._words.split(line))
+
+    def decode(self, line: str) -> str:
+        if self._settings.subword == "bpe":
+            text = (" ".join(line.split()) + " ").replace("@@ ", "")
+        else:
+            text = "".join(line.split()).replace(SPACE, " ")
+        return self._words.join(text.split())
+
+    def as_cleaned(self, line: str) -> str:
+        return " ".join(self._words.split(line))
+
+
+class _Raw(Codec):
+    @functools.cached_property
+    def _splitter(self) -> Pieces:
+        return Pieces(self._model, lowercase=self._settings.lowercase)
+
+    def encode(self, line: str) -> str:
+        return " ".join(self._splitter.split(line))
+
+    def decode(self, line: str) -> str:
+        return self._splitter.join(line.split())
+
+    def as_cleaned(self, line: str) -> str:
+        return self.encode(line)

@@ -1,0 +1,53 @@
+"""Scripts that put no spaces between words, and how long text in them is."""
+
+import re
+from collections.abc import Sequence
+
+_HAN = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003134f"
+_KANA = "\u3040-\u30ff\uff66-\uff9f"
+_SYLLABLES = _HAN + _KANA + "\ua000-\ua4cf"  # and Yi
+# Thai, Lao, Tibetan, Burmese, Khmer, the Tai scripts, Balinese and Javanese.
+_LETTERS = "\u0e00-\u109f\u1780-\u17ff\u1950-\u19df\u1a20-\u1aaf\u1b00-\u1b7f\ua980-\ua9df"
+UNSPACED = _SYLLABLES + _LETTERS  # for a character class
+
+_ONE = re.compile(f"[{UNSPACED}]")
+_UNIT = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
+
+
+def sample(lines: Sequence[str]) -> Sequence[str]:
+    return lines[:: len(lines) // 1000 + 1]
+
+
+def _count(characters: str, text: str) -> int:
+    return len(re.findall(f"[{characters}]", text))
+
+
+def script(lines: Sequence[str]) -> str:
+    """One of "chinese", "japanese", "unspaced" (the others with no spaces) and "spaced"."""
+    text = " ".join(sample(lines))
+    unspaced = _count(UNSPACED, text)
+    if unspaced <= 0.5 * len(_UNIT.findall(text)):
+        return "spaced"
+    if _count(_HAN, text) > 0.9 * unspaced:
+        return "chinese"
+    return "japanese" if _count(_HAN + _KANA, text) > 0.5 * unspaced else "unspaced"
+
+
+def is_unsegmented(lines: Sequence[str]) -> bool:
+    """Whether what stands between spaces is too long to be words: 3 syllables, or 9 letters."""
+    text = " ".join(sample(lines))
+    room = _count(_SYLLABLES, text) / 3 + _count(_LETTERS, text) / 9
+    return script(lines) != "spaced" and room > len(text.split())
+
+
+def lengths(lines: Sequence[str]) -> tuple[str, list[int]]:
+    """The unit, and each line's length. In characters, a run of Latin letters or digits is one."""
+    unit, split = ("characters", _UNIT.findall) if is_unsegmented(lines) else ("words", str.split)
+    return unit, [len(split(line)) for line in lines]
+
+
+def words_in(tokens: Sequence[str]) -> int:
+    """About how many words these are, where a token may be a whole unspaced phrase."""
+    if not _ONE.search("".join(tokens)):
+        return len(tokens)
+    return sum(max(1, len(_ONE.findall(token)) // 3) for token in tokens)

@@ -1,0 +1,93 @@
+"""WMT's test sets since 2021: each <doc> holds its <src>, and any <ref> and <hyp>."""
+
+from collections.abc import Iterator
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+from xml.parsers import expat
+
+from fairseq_caps.errors import UsageError
+from fairseq_caps.text import languages
+from fairseq_caps.text.lines import TextError
+from fairseq_caps.text.segments import Key, SegmentSet, describe, one_line
+
+Texts = dict[str, dict[Key, str]]  # by translator or system
+
+
+def parse(text: str, name: str, source_lang: str, target_lang: str) -> list[SegmentSet]:
+    """The segments to score: no test suite's and, if there are references, none that lacks one.
+
+    A segment's references are moved to the front, so only the later ones have gaps.
+    """
+    documents = dict(_documents(_root(text, name), name))
+    source = _texts(documents, "src", "", source_lang, name).get("", {})
+    references = _texts(documents, "ref", "translator", target_lang, name)
+    rows: dict[Key, list[str]] = {key: [] for key in source}
+    for _, segments in sorted(references.items()):
+        for key, line in segments.items():
+            if key not in rows:
+                raise UsageError(f"{name}: a reference has {describe(key)}, which its <src> lacks")
+            rows[key] += [line] if line else []
+    scored = {
+        key: "testsuite" not in documents[key[0]].attrib and bool(row or not references)
+        for key, row in rows.items()
+    }
+    if not (keys := [key for key in source if scored[key]]):
+        raise UsageError(f"{name} has no <seg> to score, outside its test suites")
+
+    def chosen(kind: str, label: str, segments: dict[Key, str]) -> SegmentSet:
+        kept = {key: line for key, line in segments.items() if scored.get(key, True)}
+        return SegmentSet(name, kind, label, kept, scored)
+
+    sets = [chosen("srcset", "", source)]
+    for index in range(max(len(rows[key]) for key in keys)):
+        column = {key: "".join(rows[key][index : index + 1]) for key in keys}
+        sets.append(chosen("refset", f"reference {index + 1}", column))
+    systems = _texts(documents, "hyp", "system", target_lang, name)
+    return sets + [chosen("tstset", system, lines) for system, lines in systems.items()]
+
+
+def _root(text: str, name: str) -> Element:
+    start = len(text) - len(text.lstrip())
+    try:
+        return ElementTree.fromstring(text[start:])
+    except ElementTree.ParseError as error:
+        line = text.count("\n", 0, start) + error.position[0]
+        raise TextError(f"not sound XML: {expat.ErrorString(error.code)}", name, line) from None
+
+
+def _documents(root: Element, name: str) -> Iterator[tuple[str, Element]]:
+    seen = set()
+    for child in root:
+        prefix = f"{child.get('id', '')}/" if child.tag == "collection" else ""
+        for document in child.iter("doc"):
+            if (docid := prefix + document.get("id", "")) in seen:
+                raise UsageError(f"{name}: document {docid or 'with no id'} comes twice")
+            seen.add(docid)
+            yield docid, document
+
+
+def _texts(documents: dict[str, Element], tag: str, author: str, lang: str, name: str) -> Texts:
+    elements = [(docid, one) for docid, doc in documents.items() for one in doc.findall(tag)]
+    wanted = _choose_language({one.get("lang", "") for _, one in elements}, lang, tag, name)
+    texts: Texts = {}
+    for docid, element in elements:
+        if element.get("lang", "") not in wanted:
+            continue
+        segments = texts.setdefault(element.get(author, ""), {})
+        for place, segment in enumerate(element.iter("seg"), 1):
+            if (key := (docid, segment.get("id") or str(place))) in segments:
+                raise UsageError(f"{name}: {describe(key)} comes twice in one <{tag}>")
+            segments[key] = one_line("".join(segment.itertext()))
+    return texts
+
+
+def _choose_language(offered: set[str], lang: str, tag: str, name: str) -> set[str]:
+    """Those of the `offered` tags to read."""
+    fitting = {one for one in offered if not languages.differ(one, lang)}
+    listed = " and ".join(sorted(filter(None, offered)))
+    if listed and not fitting:
+        raise UsageError(f"{name}: its <{tag}> is in {listed}, not {lang}")
+    if len({languages.of(one) for one in fitting if one}) > 1:
+        flag = "--source-lang" if tag == "src" else "--target-lang"
+        raise UsageError(f"{name} has <{tag}> in {listed}; choose one with {flag}")
+    return fitting
