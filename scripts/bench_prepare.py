@@ -30,10 +30,15 @@ RARE = 2  # occurrences in the seed text
 TAIL, SCALE = 0.6, 5000
 
 OURS = """
-fairseq-caps prepare custom --source-lang en --target-lang de --out . --max-words 80 \
+fairseq-caps prepare custom --source-lang en --target-lang de --out . \
   --train "$TEXT/train" --valid "$TEXT/dev" --test "$TEXT/test" --vocab-size $SIZE \
-  --subword $SUBWORD --workers $CORES
+  $SUBWORDS --workers $CORES
 """
+SUBWORDS = {
+    "bpe": "--max-words 80",
+    "sentencepiece": "--max-words 80 --subword sentencepiece",
+    "raw": "--raw",
+}
 # The two languages are tokenised side by side, which is faster than each in turn on all cores.
 TOOLS = r"""
 step() { echo "$1: done in $((SECONDS - last)) s" >&2; last=$SECONDS; }; last=0
@@ -158,7 +163,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True, help="a scratch folder")
     parser.add_argument("--pairs", type=int, nargs="+", default=[100_000, 1_000_000])
     parser.add_argument(
-        "--systems", nargs="*", choices=("bpe", "sentencepiece", "tools"), default=["bpe", "tools"]
+        "--systems", nargs="*", choices=(*SUBWORDS, "tools"), default=["bpe", "raw", "tools"]
     )
     parser.add_argument("--vocab-size", type=int, default=32_000)
     parser.add_argument("--cores", type=int, default=len(os.sched_getaffinity(0)))
@@ -170,10 +175,10 @@ def main() -> None:
         for system in args.systems:
             folder = text.with_name(f"{system}-{pairs}")
             variables = {"TEXT": text, "SIZE": args.vocab_size, "CORES": args.cores}
-            variables |= {"SUBWORD": system, "HELD": HELD_OUT}
+            variables |= {"SUBWORDS": SUBWORDS.get(system, ""), "HELD": HELD_OUT}
             row: dict[str, object] = {"system": system, "pairs": pairs, "cores": args.cores}
             row |= measure(TOOLS if system == "tools" else OURS, folder, variables)
-            for lang in LANGS if system != "tools" else ():
+            for lang in LANGS if system not in ("raw", "tools") else ():
                 counts = folder / "work" / "tokenized" / f"counts.{lang}"
                 row[f"distinct_words_{lang}"] = counts.read_bytes().count(b"\n")
             ours = text.with_name(f"bpe-{pairs}") / "work"

@@ -114,6 +114,11 @@ def data_bin(fairseq, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def cases():
+    return Path(__file__).parent / "cases"
+
+
+@pytest.fixture(scope="session")
 def shared_data():
     root = os.environ.get("FAIRSEQ_CAPS_DATA")
     if not root:

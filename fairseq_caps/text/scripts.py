@@ -48,6 +48,7 @@ def lengths(lines: Sequence[str]) -> tuple[str, list[int]]:
 
 def words_in(tokens: Sequence[str]) -> int:
     """About how many words these are, where a token may be a whole unspaced phrase."""
-    if not _ONE.search("".join(tokens)):
+    if (text := "".join(tokens)).isascii() or not _ONE.search(text):
         return len(tokens)
-    return sum(max(1, len(_ONE.findall(token)) // 3) for token in tokens)
+    sizes = (_count(_SYLLABLES, token) // 2 + _count(_LETTERS, token) // 5 for token in tokens)
+    return sum(size if size > 2 else 1 for size in sizes)  # a short one is a word, however split

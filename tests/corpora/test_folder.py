@@ -16,6 +16,9 @@ import pytest
 from fairseq_caps import files
 from fairseq_caps.corpora import Prepared, workers
 from fairseq_caps.corpora.folder import PreparedOtherwiseError
+from fairseq_caps.corpora.options import resolve
+from fairseq_caps.corpora.pipeline import carry_out
+from fairseq_caps.corpora.steps.words import Words
 from fairseq_caps.errors import NewerFormatError, UsageError
 from fairseq_caps.text.lines import read_lines
 
@@ -220,6 +223,48 @@ def test_version_1_opens_and_a_newer_one_is_refused(tmp_path):
         (moved / "manifest.json").write_text(text)
         with pytest.raises(UsageError, match="damaged"):
             Prepared(moved)
+
+
+def test_version_2_opens():
+    stored = FIXTURE.with_name("prepared2")
+    for name, expected in json.loads((stored / "expected.json").read_bytes()).items():
+        prepared = Prepared(stored / name)
+        assert prepared.fingerprint == expected["fingerprint"]
+        assert list(map(prepared.encode, read_lines(prepared.valid.source))) == expected["encoded"]
+        assert list(map(prepared.decode, expected["encoded"])) == expected["decoded"]
+        assert expected["ceiling"] in prepared.summary()
+
+
+def test_a_folder_of_the_first_rules_stays_as_it_was_made(small, capsys):
+    small.write_pairs("train", [*small.pairs["train"], ("the house", "das geht's")])
+    small.write_pairs("dev", [("the house", "das Haus geht's unter und geht's")])
+    old = carry_out(resolve("custom", **small.options()).by_rules(1), small.out)
+    manifest = {**old.manifest, "format_version": 1}
+    del manifest["settings"]["raw"], manifest["settings"]["rules"]
+    for entry in manifest["sets"]:
+        del entry["ceiling"]
+    files.write_json(small.out / "manifest.json", manifest)
+    capsys.readouterr()
+    assert small(overwrite=True).fingerprint == old.fingerprint != small("new").fingerprint
+    err = capsys.readouterr().err
+    assert "is up to date" in err
+    assert err.count("a perfect translation would score only") == 1
+    shutil.rmtree(small.out / "work")
+    (small.out / "data-bin" / "dict.de.txt").unlink()
+    assert small().fingerprint == old.fingerprint
+    assert small().decode("geht ' s") == "geht 's"
+    assert small(overwrite=True, vocab_size=30).manifest["settings"]["rules"] == 2
+
+
+def test_a_repair_never_changes_the_dictionary(small, monkeypatch):
+    small()
+    shutil.rmtree(small.out / "work")
+    (small.out / "raw" / "dev.de").unlink()
+    before = content(small.out / "data-bin")
+    monkeypatch.setattr(Words, "split", lambda self, line: line.split())
+    with pytest.raises(UsageError, match=r"its dictionary would too; pass --overwrite"):
+        small()
+    assert content(small.out / "data-bin") == before
 
 
 @pytest.mark.slow

@@ -38,6 +38,8 @@ def test_the_command_gives_one_line_for_each_line(finished, monkeypatch, capsys)
         ("a b . c d e f g", ["a b .", "c d e f", "g"]),
         ("a b c d@@ e f", ["a b c", "d@@ e f"]),
         ("▁a ▁b ▁c ▁d e ▁f", ["▁a ▁b ▁c", "▁d e ▁f"]),
+        ("▁私 。 彼 は 犬 だ 。", ["▁私 。", "彼 は 犬 だ", "。"]),
+        ("▁a b <0xE8> <0xAA> <0x9E> c", ["▁a b", "<0xE8> <0xAA> <0x9E> c"]),
         ("a@@ b@@ c@@ d@@ e@@ f", ["a@@ b@@ c@@ d@@", "e@@ f"]),
     ],
 )

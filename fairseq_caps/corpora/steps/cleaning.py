@@ -30,11 +30,11 @@ def _reason_to_drop(source: list[str], target: list[str], settings: Settings) ->
         return "too_long"
     if max(map(len, source + target)) > MAX_WORD_CHARACTERS:
         return "long_word"
-    if not settings.max_ratio or longer <= settings.max_ratio * shorter:
-        return None
     if settings.rules > 1 and not settings.raw:  # a "word" may be a whole unspaced phrase
         shorter, longer = sorted(map(scripts.words_in, (source, target)))
-    return "length_ratio" if longer > settings.max_ratio * shorter else None
+    if settings.max_ratio and longer > settings.max_ratio * shorter:
+        return "length_ratio"
+    return None
 
 
 def _chunks(pairs: Iterable[tuple[str, str]]) -> Iterator[list[tuple[str, str]]]:

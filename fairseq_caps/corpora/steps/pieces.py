@@ -41,10 +41,11 @@ class Pieces:
             if not (found.is_control(index) or found.is_unknown(index))
         )
         usable = (piece for piece in ordinary if [piece] == piece.split() and piece not in SPECIALS)
-        self.symbols = {*usable, *BYTES}
-        self._spelled = {symbol: symbol for symbol in self.symbols}
+        self._spelled = {piece: piece for piece in usable}
+        self.symbols = {*self._spelled, *BYTES}
         # sentencepiece takes its own mark for a space, so one in the text goes in as a line feed.
-        self._spelled[BYTES[ord("\n")]] = _as_bytes(SPACE)
+        if (line_feed := _as_bytes("\n")) in self._spelled:
+            self._spelled[line_feed] = _as_bytes(SPACE)
         self._before, _, self._after = self._text(self.split("a")).partition("a")
 
     def __len__(self) -> int:

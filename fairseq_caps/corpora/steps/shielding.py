@@ -15,6 +15,7 @@ _FOR_MOSES, _FOR_JIEBA = "\u01c0", "q"
 _JOINERS = "\u200c\u200d"
 _LETTER = r"[^\W_]"
 _WITHIN_A_WORD = re.compile(rf"(?<={_LETTER})[\xb7\u2010\u2011](?={_LETTER})")
+_IN_HEBREW_ACRONYM = re.compile('(?<=[\u05d0-\u05ea])"(?=[\u05d0-\u05ea])')
 _INNER_APOSTROPHE = re.compile(rf"(?<={_LETTER})['\u2019](?={_LETTER})")
 _OUTER_APOSTROPHE = re.compile(
     rf"(?<!{_LETTER})['\u2018\u2019\u201a]|['\u2018\u2019\u201a](?!{_LETTER})"
@@ -49,8 +50,9 @@ def _is_foreign_to_moses(character: str) -> bool:
         return True
     if category[0] == "L" or category == "Nd":
         return character not in _moses_letters()
-    # A script's own punctuation, such as the danda, and emoji.
-    return category[0] != "Z" and character >= "\u0370" and not "\u2000" <= character < "\u2190"
+    # A script's own punctuation, such as the danda, and emoji. Armenian's is also U+2024.
+    is_common = "\u2000" <= character < "\u2190" and character != "\u2024"
+    return category[0] != "Z" and character >= "\u0370" and not is_common
 
 
 def _is_foreign_to_jieba(character: str) -> bool:
@@ -73,11 +75,11 @@ def from_moses(change: Change, line: str, lang: str) -> str:
     """`change` is the tokeniser or the detokeniser."""
     masked = line
     if not line.isascii():
-        masked = _WITHIN_A_WORD.sub(_FOR_MOSES, line.translate(_MOSES))
+        masked = _IN_HEBREW_ACRONYM.sub(_FOR_MOSES, line).translate(_MOSES)
+        masked = _WITHIN_A_WORD.sub(_FOR_MOSES, masked)
     # Moses has rules for these languages' apostrophes, and takes any other for a quotation mark.
-    if lang not in ("en", "fr") and ("'" in line or "\u2019" in line):
-        if lang != "it":
-            masked = _INNER_APOSTROPHE.sub(_FOR_MOSES, masked)
+    if lang not in ("en", "fr", "it") and ("'" in line or "\u2019" in line):
+        masked = _INNER_APOSTROPHE.sub(_FOR_MOSES, masked)
         unpaired, count = _OUTER_APOSTROPHE.subn(_FOR_MOSES, masked)
         masked = unpaired if count % 2 else masked
     return _behind(_FOR_MOSES, masked, line, change)

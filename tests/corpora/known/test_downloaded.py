@@ -150,7 +150,7 @@ def test_multi30k_downloaded_in_wus_form(multi30k, served, small, monkeypatch, c
     published = gzip.decompress((multi30k / "test_2016_flickr.de.gz").read_bytes())
     assert reference.read_bytes() == published
     # The reference length in the logs of Wu et al. 2021.
-    assert sum(len(prepared._target.words.split(line)) for line in read_lines(reference)) == 12_103
+    assert len(" ".join(map(prepared._target.as_cleaned, read_lines(reference))).split()) == 12_103
 
 
 def test_multi30k_checksums(multi30k, tmp_path):

@@ -1,0 +1,113 @@
+"""Tables as people and spreadsheets save them."""
+
+import csv
+import io
+
+import pytest
+
+from fairseq_caps.corpora.options import resolve
+from fairseq_caps.corpora.reading import reader
+from fairseq_caps.errors import UsageError
+from fairseq_caps.text.lines import read_lines
+
+PAIRS = [
+    ("Yes, please; now.", "Ja, bitte; jetzt."),
+    ('The sign says "open".', 'Da steht "offen".'),
+    ("A dog runs.", "Ein Hund läuft."),
+]
+
+
+@pytest.fixture
+def read(tmp_path):
+    """The pairs, which must be the same as training text and as a set."""
+
+    def read(text, name="pairs.tsv", langs=("en", "de"), **options):
+        path = tmp_path / name
+        path.write_bytes(text.encode())
+        given = dict(zip(("source_lang", "target_lang"), langs, strict=True))
+        job = resolve("custom", train=path, valid=path, **given, **options)
+        found = reader.read_segments([path], job)
+        pairs = list(zip(found.source, *found.references, strict=True))
+        assert list(filter(any, reader.read_bitext([path], job).pairs())) == pairs
+        return pairs
+
+    return read
+
+
+def saved(rows, **dialect):
+    text = io.StringIO()
+    csv.writer(text, **dialect).writerows(rows)
+    return text.getvalue()
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+@pytest.mark.parametrize(
+    "above", [[], [["en", "de"]], [["My corpus", ""], ["", ""], ["English", "German"]]]
+)
+def test_csv(read, separator, quoting, above):
+    text = saved([*above, *PAIRS, ["", ""]], delimiter=separator, quoting=quoting)
+    assert read(f"\ufeff{text}", "pairs.CSV") == PAIRS
+
+
+def test_csv_with_excels_first_line_and_a_cell_of_two_lines(read):
+    assert read("sep=;\nOne, two;Eins, zwei\n", "a.csv") == [("One, two", "Eins, zwei")]
+    assert read('"One\r\ntwo",Eins\r\n', "a.csv") == [("One two", "Eins")]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.csv", "One, two;Eins\n", "commas and semicolons would both"),
+        ("a.csv", 'a,b\n"c\nd",e\n"open,f\ng,h\n', "line 4: not sound CSV"),
+        ("a.csv", "a,b\nYes, please,Ja\nc,d\n", "line 2: 3 comma-separated columns"),
+        ("a.txt", "a,b\n", "end its name in .csv"),
+        ("a.tsv", "French\tEnglish\nun\tone\n", "its titles name fr and en"),
+        ("a.tsv", "Source (French)\tTarget (German)\nun\teins\n", "its titles name fr and de"),
+        ("a.tsv", '"a ""b"""\t"c ""d"""\nsay "e"\tf\n', "line 2: a bare quotation mark"),
+        ("a.tsv", '"a"\t"b"\n"say \\"c\\""\t"d"\n', "line 2: a bare quotation mark"),
+    ],
+)
+def test_what_is_ambiguous_is_refused_by_its_cause(read, name, text, message):
+    with pytest.raises(UsageError, match=message):
+        read(text, name)
+
+
+@pytest.mark.parametrize(
+    "titles",
+    [
+        "German\tEnglish",
+        "DEUTSCH\tenglisch",
+        "deu\teng",
+        "de-DE\ten_US",
+        "deu_Latn\teng_Latn",
+        "German text\tEnglish text",
+        "text_de\ttext_en",
+        "German (Germany)\tEnglish (United States)",
+        "Source (German)\tTarget (English)",
+        "Target sentence\tSource sentence",
+        "Translation\tEnglish",
+    ],
+)
+def test_titles_in_the_other_order(read, titles):
+    assert read(f"{titles}\nEin Hund.\tA dog.\n") == [("A dog.", "Ein Hund.")]
+
+
+def test_titles_of_other_pairs(read):
+    assert read("日本語\t中文\n犬\t狗\n", langs=("zho_Hans", "jpn")) == [("狗", "犬")]
+    assert read("pt-PT\tpt-BR\ncomboio\ttrem\n", langs=("pt-BR", "pt_PT")) == [("trem", "comboio")]
+    assert read("English\tGerman\na\tb\n", langs=("src", "tgt")) == [("a", "b")]
+    assert read("French\tEnglish\tGerman\nun\tone\teins\n") == [("one", "eins")]
+
+
+@pytest.mark.parametrize(
+    "first",
+    ["English\tEnglisch", "German is hard\tDeutsch ist schwer", "No\tNein", "Yes\tJa", "So\tAlso"],
+)
+def test_a_first_pair_is_not_taken_for_titles(read, first):
+    assert read(f"{first}\na\tb\n") == [tuple(first.split("\t")), ("a", "b")]
+
+
+def test_quoting_that_first_appears_late(read, cases):
+    (last,) = read_lines(cases / "s4-late-quotes/last.tsv")
+    assert read("a\tb\n" * 1500 + last)[-1][0] == 'The sign says "open" today.'
