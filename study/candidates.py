@@ -1,4 +1,4 @@
-"""The mergers that the search tried and that the package does not ship; see docs/results.md."""
+"""The mergers that the search tried and that the package does not ship; see docs/search.md."""
 
 from dataclasses import dataclass, field
 from typing import Literal
