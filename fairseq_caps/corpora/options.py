@@ -144,7 +144,7 @@ def _name_and_place(item: str, langs: tuple[str, str]) -> tuple[str, Path]:
     else:
         place = Path(item).expanduser()
         pair = "|".join(("-".join(langs), "-".join(reversed(langs))))
-        ending = rf"(\.({pair})(\.xml)?)?(\.(tsv|csv|txt|tab))?(\.gz)?$"
-        name = re.sub(ending, "", place.name, flags=re.I)
+        # Not .csv or .xml: stored recipes and folders have such names as news_csv.
+        name = re.sub(rf"(\.({pair}))?(\.(tsv|txt|tab))?(\.gz)?$", "", place.name, flags=re.I)
     # The name becomes a split, which fairseq parses at dots and commas.
     return re.sub(r"[^\w-]+", "_", name).strip("_-") or "set", place

@@ -16,7 +16,7 @@ from fairseq_caps.corpora.options import resolve
 from fairseq_caps.corpora.prepared import FORMAT_VERSION, Prepared, ceilings_of, read_manifest
 from fairseq_caps.corpora.reading import mismatches
 from fairseq_caps.corpora.reading.corpus import Corpus, Input, Segments
-from fairseq_caps.corpora.settings import Settings, flag
+from fairseq_caps.corpora.settings import RULES, Settings, flag
 from fairseq_caps.corpora.steps import binary, eval_sets, subwords
 from fairseq_caps.corpora.steps.codecs import Codec
 from fairseq_caps.corpora.steps.pieces import Pieces
@@ -94,7 +94,8 @@ def _is_finished(out: Path, corpus: Corpus, job: PrepareJob) -> bool:
         return False
     for warning in manifest["warnings"]:
         job.warn(warning)
-    job.say(f"{out} is up to date")
+    older = ", by the older rules that made it; a new folder would get the present ones"
+    job.say(f"{out} is up to date{older * (manifest['settings']['rules'] < RULES)}")
     return True
 
 
@@ -138,13 +139,12 @@ def _build(out: Path, corpus: Corpus, sets: dict[str, Segments], job: PrepareJob
             shutil.copyfile(text.models.folder / name, built / "subwords" / name)
         for name in (f"dict.{lang}.txt" for lang in settings.langs):
             shutil.copyfile(text.segmented / name, built / "data-bin" / name)
-        _check_repair(out, built, job)
         binary.binarize_training(text.segmented, built / "data-bin", text.counts["kept"], job)
         codecs = {lang: Codec.of(built, lang, settings) for lang in settings.langs}
         entries = eval_sets.write_sets(sets, codecs, text.cleaned, built, job)
         if stale := folder.foreign_splits(out, built):
             job.warn(f"{stale[0]} was binarised with the old dictionary; make it again")
-        manifest = {
+        manifest: dict[str, Any] = {
             "format": folder.FORMAT,
             "format_version": FORMAT_VERSION,
             "corpus": job.corpus,
@@ -158,16 +158,14 @@ def _build(out: Path, corpus: Corpus, sets: dict[str, Segments], job: PrepareJob
             "warnings": job.warnings,
             "files": folder.inventory(built),
         }
+        _check_repair(out, manifest["files"], job)
         folder.publish(out, built, manifest)
 
 
-def _check_repair(out: Path, built: Path, job: PrepareJob) -> None:
-    """Models may have been trained on a damaged folder, so its vocabulary must stay the same."""
-    if job.overwrite or not (out / folder.MANIFEST).exists():
-        return
-    listed = read_manifest(out)["files"]
-    if any(listed.get(name) != entry for name, entry in folder.inventory(built).items()):
-        raise UsageError(
-            f"{out} is damaged, and the tools that made it have changed, so that its dictionary "
-            "would too; pass --overwrite to prepare it again"
+def _check_repair(out: Path, made: dict[str, Any], job: PrepareJob) -> None:
+    """Models may have been trained on a damaged folder, so it must come out the same."""
+    is_repair = not job.overwrite and (out / folder.MANIFEST).exists()
+    if is_repair and read_manifest(out)["files"] != made:
+        raise folder.PreparedOtherwiseError(
+            out, "by other tools, which it needs for its repair, since these give other files"
         )

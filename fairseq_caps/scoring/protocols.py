@@ -101,6 +101,9 @@ class Protocol:
         script, language = scripts.script(references), languages.of(self.target_lang or "")
         if script == "japanese" and scripts.is_unsegmented(references):
             language = "ja"
+        if language != "ko" and scripts.is_korean(references):
+            finding = "the references are Korean, and are scored by 13a, not by the usual ko-mecab"
+            return "13a", [advise("tokenizer", finding, "give --target-lang ko, or --tokenize 13a")]
         if language not in ("ja", "ko"):
             return "zh" if script == "chinese" or language == "zh" else "13a", []
         if _sacrebleu_tokenizer(mecab := f"{language}-mecab"):

@@ -10,6 +10,7 @@ import langcodes
 # Suffixes that corpora use, and that the standard gives to nothing or to another language.
 _BY_CUSTOM = {"cn": "zh", "jp": "ja"}
 _ROLES = ("src", "tgt", "trg", "ref")
+_SCRIPT_AND_REGION = re.compile(r"[a-z]+((?:[-_][a-z]{4})?(?:[-_][a-z]{2})?)(?:$|[-_])", re.I)
 # In a file's name, `en-de` is a pair of languages, and `pt-BR` is one.
 _SUFFIX = re.compile(r"[a-z]{2,3}([-_][A-Z][a-z]{3})?([-_][A-Z]{2})?")
 # Those that Moses has rules for, and a few more. Not "as", "is" or "or", which are also words.
@@ -38,23 +39,41 @@ def is_chinese(tag: str) -> bool:
     return known(tag) == "zh"
 
 
+def _whole(tag: str) -> langcodes.Language:
+    """A known tag with its script and region, and without what else users append."""
+    rest = _SCRIPT_AND_REGION.match(tag)
+    return langcodes.Language.get(f"{known(tag)}{rest[1] if rest else ''}")
+
+
 def differ(first: str, second: str) -> bool:
-    """Whether the tags are known to be of two languages. Norwegian and Bokmål are one."""
-    one, other = known(first), known(second)
-    return bool(one and other and langcodes.tag_distance(one, other) > 5)
+    """Whether the tags are known to be of two languages, or both to name a script and not one.
+
+    Norwegian and Bokmål do not differ, nor do zh and zh-TW; zh-CN and zh-Hant do.
+    """
+    if not (known(first) and known(second)):
+        return False
+    both = _whole(first), _whole(second)
+    scripts = {one.maximize().script for one in both if one.script or one.territory}
+    return len(scripts) > 1 or langcodes.tag_distance(of(first), of(second)) > 5
 
 
 def same(first: str, second: str) -> bool:
     return bool(known(first) and known(second)) and not differ(first, second)
 
 
+def distance(wanted: str, offered: str) -> int:
+    """Of tags that are the `same` language, the lower the closer in script and region."""
+    both = _whole(wanted), _whole(offered)
+    return 0 if both[0] == both[1] else 1 + both[0].distance(both[1])
+
+
 def named(name: str) -> str | None:
-    """The code for a language's name in any language: de for German, Deutsch or allemand."""
+    """The tag for a language's name in any language: de for German, Deutsch or allemand."""
     try:
-        found = langcodes.find(name)
+        tag = langcodes.find(name).to_tag()
     except LookupError:
         return None
-    return known(found.language or "")
+    return tag if known(tag) else None
 
 
 def from_file_names(names: Iterable[str]) -> str | None:

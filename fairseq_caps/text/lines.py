@@ -167,7 +167,7 @@ def _lines(stream: IO[bytes], name: str, codec: str | None, max_bytes: int | Non
         # One within a line is text, unless that line is all there is.
         has_return = "\r" in whole.rstrip("\r\n") and _BAD not in whole
         second = text.readline(limit) if has_return and whole.endswith("\n") else ""
-        if has_return and not second:
+        if has_return and (not second or (not second.strip() and whole.count("\r") > 2)):
             advice = "convert them to line feeds, as with tr '\\r' '\\n'"
             raise UsageError(f"{name}: its lines end in carriage returns alone; {advice}")
         while whole:

@@ -37,7 +37,15 @@ def is_unsegmented(lines: Sequence[str]) -> bool:
     """Whether what stands between spaces is too long to be words: 3 syllables, or 9 letters."""
     text = " ".join(sample(lines))
     room = _count(_SYLLABLES, text) / 3 + _count(_LETTERS, text) / 9
-    return script(lines) != "spaced" and room > len(text.split())
+    kind, words = script(lines), len(text.split())
+    # In lines too short for BLEU, less is enough.
+    in_phrases = kind == "unspaced" and all(len(line.split()) < 4 for line in sample(lines))
+    return kind != "spaced" and room * (3 if in_phrases else 1) > words
+
+
+def is_korean(lines: Sequence[str]) -> bool:
+    text = "".join(sample(lines))
+    return _count("\uac00-\ud7a3", text) > 0.5 * sum(map(str.isalpha, text))
 
 
 def lengths(lines: Sequence[str]) -> tuple[str, list[int]]:

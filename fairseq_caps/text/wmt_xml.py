@@ -12,6 +12,8 @@ from fairseq_caps.text.segments import Key, SegmentSet, describe, one_line
 
 Texts = dict[str, dict[Key, str]]  # by translator or system
 
+_MAX_TAGS = 1_000_000  # each takes far more memory than its text
+
 
 def parse(text: str, name: str, source_lang: str, target_lang: str) -> list[SegmentSet]:
     """The segments to score: no test suite's and, if there are references, none that lacks one.
@@ -47,6 +49,8 @@ def parse(text: str, name: str, source_lang: str, target_lang: str) -> list[Segm
 
 
 def _root(text: str, name: str) -> Element:
+    if text.count("<") > _MAX_TAGS:
+        raise UsageError(f"{name} is too large for a test set; the limit is {_MAX_TAGS:,} tags")
     start = len(text) - len(text.lstrip())
     try:
         return ElementTree.fromstring(text[start:])
@@ -85,9 +89,14 @@ def _choose_language(offered: set[str], lang: str, tag: str, name: str) -> set[s
     """Those of the `offered` tags to read."""
     fitting = {one for one in offered if not languages.differ(one, lang)}
     listed = " and ".join(sorted(filter(None, offered)))
-    if listed and not fitting:
+    if listed and not fitting and tag != "hyp":
         raise UsageError(f"{name}: its <{tag}> is in {listed}, not {lang}")
-    if len({languages.of(one) for one in fitting if one}) > 1:
+    ranks = {one: languages.distance(lang, one) for one in fitting if languages.same(lang, one)}
+    fitting -= {one for one, rank in ranks.items() if rank > min(ranks.values())}
+    named = sorted(filter(None, fitting))
+    if any(
+        not languages.same(named[0], one) or languages.distance(named[0], one) for one in named[1:]
+    ):
         flag = "--source-lang" if tag == "src" else "--target-lang"
         raise UsageError(f"{name} has <{tag}> in {listed}; choose one with {flag}")
     return fitting

@@ -247,7 +247,7 @@ def test_a_folder_of_the_first_rules_stays_as_it_was_made(small, capsys):
     capsys.readouterr()
     assert small(overwrite=True).fingerprint == old.fingerprint != small("new").fingerprint
     err = capsys.readouterr().err
-    assert "is up to date" in err
+    assert "is up to date, by the older rules" in err
     assert err.count("a perfect translation would score only") == 1
     shutil.rmtree(small.out / "work")
     (small.out / "data-bin" / "dict.de.txt").unlink()
@@ -262,7 +262,7 @@ def test_a_repair_never_changes_the_dictionary(small, monkeypatch):
     (small.out / "raw" / "dev.de").unlink()
     before = content(small.out / "data-bin")
     monkeypatch.setattr(Words, "split", lambda self, line: line.split())
-    with pytest.raises(UsageError, match=r"its dictionary would too; pass --overwrite"):
+    with pytest.raises(UsageError, match=r"by other tools, .* pass --overwrite"):
         small()
     assert content(small.out / "data-bin") == before
 

@@ -40,6 +40,18 @@ def test_korean_by_any_code(cases, lang):
     assert round(moses["s"].bleu, 2) == 42.81
 
 
+def test_korean_with_no_code_keeps_13a_and_says_so(cases):
+    result = compare({"s": cases / "02-codes/hyp.kor"}, cases / "02-codes/text.kor")
+    assert round(result["s"].bleu, 2) == 42.81
+    assert "--target-lang ko" in result.warnings[0].message
+
+
+def test_short_thai_phrases_are_refused_too():
+    lines = ["ฉัน ชอบกินข้าว", "เขาไป โรงเรียน"]
+    with pytest.raises(ValueError, match="--tokenize char"):
+        compare({"s": [lines]}, [lines])
+
+
 def test_without_mecab(cases, monkeypatch):
     real = protocols._sacrebleu_tokenizer
     lacking = lambda name: None if "mecab" in name else real(name)  # noqa: E731

@@ -6,6 +6,7 @@ import pytest
 
 from fairseq_caps.scoring import compare
 from fairseq_caps.text import lines as text_lines
+from fairseq_caps.text import wmt_xml
 from fairseq_caps.text.lines import read_lines
 
 
@@ -48,6 +49,23 @@ def test_faults_are_named(news, write, old, new, message):
         compare({"s": news.with_name("hyp.de")}, broken)
 
 
+def test_the_reference_of_the_region_or_script_that_is_asked_for(news, write):
+    def scored(first, second, lang):
+        text = news.read_text("utf-8").replace('"de" translator="A"', f'"{first}" translator="A"')
+        text = text.replace('"de" translator="B"', f'"{second}" translator="B"')
+        options = {"target_lang": lang, "tokenize": "13a"}
+        return compare({"s": news.with_name("hyp.de")}, write("two.xml", [text]), **options)
+
+    assert (
+        scored("pt-PT", "pt-BR", "pt_PT")["s"].bleu
+        > 2 * scored("pt-PT", "pt-BR", "pt-BR")["s"].bleu
+    )
+    with pytest.raises(ValueError, match="in pt-BR and pt-PT; choose one"):
+        scored("pt-PT", "pt-BR", None)
+    with pytest.raises(ValueError, match="is in zh-Hant, not zh_CN"):
+        scored("zh-Hant", "zh-Hant", "zh_CN")
+
+
 def test_a_declared_entity_and_carriage_returns_alone(cases):
     with pytest.raises(ValueError, match=r"line \d: &town; is an entity"):
         compare({"s": cases / "s2-entity/hyp.de"}, cases / "s2-entity/news-ref.de.xml")
@@ -62,12 +80,15 @@ def test_a_declared_entity_and_carriage_returns_alone(cases):
         (b"\n" * 50_001, "too large for a test set"),
         ((b"a" * 99 + b"\n") * 20_001, "too large for a test set"),
         (b'<refset>\n<doc docid="a">\n' + b"<!-- \n" * 40_000, "line 3: this <!-- is never closed"),
+        (b"<dataset><src >\n" + (b"<a/>" * 99 + b"\n") * 99, "the limit is 5,000 tags"),
+        (b"a\rb\rc\rd\r\n\n", "carriage returns alone"),
     ],
-    ids=["line", "lines", "bytes", "comment"],
+    ids=["line", "lines", "bytes", "comment", "tags", "returns"],
 )
 def test_limits(tmp_path, monkeypatch, data, message):
     monkeypatch.setattr(text_lines, "MAX_LINES", 50_000)
     monkeypatch.setattr(text_lines, "MAX_BYTES", 2_000_000)
+    monkeypatch.setattr(wmt_xml, "_MAX_TAGS", 5_000)
     (tmp_path / "ref.gz").write_bytes(gzip.compress(data))
     with pytest.raises(ValueError, match=message):
         compare({"s": [["a"]]}, tmp_path / "ref.gz")

@@ -15,6 +15,8 @@ from fairseq_caps.text.segments import one_line
 
 Record = tuple[int, list[str]]  # the line on which it starts, and its cells
 
+HEAD = 10  # rows, within which the titles must come
+
 _SEPARATORS = {"\t": "tab", ",": "comma", ";": "semicolon"}
 _DECLARED = re.compile(r'"?sep=([\t,;])"?[\t,;]*\s*', re.I)  # Excel's
 _QUOTED = re.compile(r'"([^"]*(?:""[^"]*)*)"')
@@ -27,14 +29,19 @@ class Cells:
     records: Callable[[], Iterator[Record]]
 
 
-def of(path: Path, lines: Iterable[str], are_titles: Callable[[list[str]], bool]) -> Cells:
+def of(
+    path: Path,
+    lines: Iterable[str],
+    are_titles: Callable[[list[str]], bool],
+    warn: Callable[[str], None],
+) -> Cells:
     """`lines` is read several times."""
     separator = "\t"
     if re.search(r"\.csv(\.gz)?$", path.name, re.I):
         separator = _separator(path, lines, are_titles)
     if separator != "\t":
         return Cells(_SEPARATORS[separator], functools.partial(_by_csv, path, lines, separator))
-    return Cells("tab", functools.partial(_by_tabs, lines, _is_quoted(path, lines)))
+    return Cells("tab", functools.partial(_by_tabs, lines, _is_quoted(path, lines, warn)))
 
 
 def _numbered(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
@@ -69,7 +76,7 @@ def _separator(path: Path, lines: Iterable[str], are_titles: Callable[[list[str]
     for separator in _SEPARATORS:
         rows = list(_sample(path, head, separator))
         widths = Counter(len(row) for row in rows if len(row) > 1)
-        fits[separator] = max(widths.values(), default=0), any(map(are_titles, rows[:2]))
+        fits[separator] = max(widths.values(), default=0), any(map(are_titles, rows[:HEAD]))
     best = [separator for separator, fit in fits.items() if fit == max(fits.values())]
     if not fits[best[0]][0]:
         return ","
@@ -90,33 +97,37 @@ def _sample(path: Path, head: list[str], separator: str) -> Iterator[list[str]]:
         return
 
 
-def _is_quoted(path: Path, lines: Iterable[str]) -> bool:
+def _is_quoted(path: Path, lines: Iterable[str], warn: Callable[[str], None]) -> bool:
     """Whether the quotation marks around cells are a spreadsheet's, and not the sentences' own.
 
     A spreadsheet leaves no mark bare. It doubles those within a cell, or quotes each cell that has
     a comma, or every cell.
     """
-    cells = enclosed = doubled = bare = commas = bare_commas = first_bare = 0
+    cells = commas = bare_commas = bare = doubled = first_bare = first_doubled = 0
+    enclosed = 0  # from the start, up to the first cell that is not
     for number, line in _numbered(lines):
         for cell in filter(str.strip, line.split("\t")):
+            enclosed += enclosed == cells and cell[0] == cell[-1] == '"'
             cells += 1
             commas += "," in cell
             if '"' not in cell:
                 bare_commas += "," in cell
-                continue
-            enclosed += cell[0] == cell[-1] == '"'
-            if _QUOTED.fullmatch(cell):
-                doubled += '""' in cell
-            else:
+            elif not _QUOTED.fullmatch(cell):
                 bare, first_bare = bare + 1, first_bare or number
-    quoted = doubled > bare or enclosed == cells > 2 or 2 * enclosed > cells > 100
-    if quoted and bare:
+            elif '""' in cell:
+                doubled, first_doubled = doubled + 1, first_doubled or number
+    every_cell = enclosed == cells > 2 or enclosed >= 1000
+    if not bare:
+        return bool(doubled) or every_cell or (commas > 2 and not bare_commas)
+    if every_cell or 10 * doubled > bare:
         problem = (
             "a bare quotation mark, though other cells are quoted as a spreadsheet's are; save "
             "the whole file in one way, or give a file for each language"
         )
         raise TextError(problem, str(path), first_bare)
-    return quoted or (commas > 2 and not bare_commas and not bare)
+    if doubled:  # as in crawled text
+        warn(f"{path}, line {first_doubled:,}: its doubled quotation marks are read as they stand")
+    return False
 
 
 def _unquote(cell: str) -> str:

@@ -12,15 +12,14 @@ Row = TypeVar("Row", bound=Sequence[str])
 
 _TAGS = "doc|url|keywords|speaker|talkid|title|description|reviewer|translator|transcript"
 _METADATA = re.compile(rf"\s*</?(?:{_TAGS})(?:\s[^<>]*)?/?>(?:.*</(?:{_TAGS})>)?\s*", re.S)
-_START = re.compile(r"\s*<(?:url|talkid)>")
+_TALK = re.compile(r"\s*<talkid>\d+</talkid>")
 
 
 def is_tagged(path: Path, lines: Iterable[str]) -> bool:
-    """By its name, or by the tag that opens a talk. IWSLT's test sets have <seg>, and are not."""
-    head = list(itertools.islice(filter(str.strip, lines), 20))
-    if any("<seg" in line for line in head):
+    """By its name, or by a talk's id anywhere. IWSLT's test sets have <seg>, and are not."""
+    if any("<seg" in line for line in itertools.islice(filter(str.strip, lines), 20)):
         return False
-    return ".tags." in path.name or any(map(_START.match, head[:2]))
+    return ".tags." in path.name or any(map(_TALK.match, lines))
 
 
 def sentences(paths: Sequence[Path], rows: Iterable[Row]) -> Iterator[Row]:

@@ -5,7 +5,8 @@ Nothing later would notice a mismatch. It would only cost BLEU.
 
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 
 from fairseq_caps.corpora.job import PrepareJob
 from fairseq_caps.corpora.reading.corpus import Bitext, Segments
@@ -28,10 +29,11 @@ _HAN = re.compile("[\u3400-\u9fff]")
 
 def check_training(bitext: Bitext, job: PrepareJob) -> None:
     settings = job.settings
+    _refuse_subwords(bitext.pairs(), bitext.name, job)
     sample = list(itertools.islice(bitext.pairs(), _SAMPLE))
     for index, lang in enumerate(settings.langs):
         lines, name = [pair[index] for pair in sample], f"the {lang} side of {bitext.name}"
-        _check_form(lines, lang, name, job)
+        _check_script(lines, lang, name)
         declared = lang in (*settings.pretokenized, *settings.pretokenized_train)
         if not declared and _most_match(_TOKENIZED, lines):
             if_raw = f"--pretokenized-train {lang}{' without --raw' * settings.raw}"
@@ -44,10 +46,11 @@ def check_training(bitext: Bitext, job: PrepareJob) -> None:
 def check_sets(sets: Mapping[str, Segments], job: PrepareJob) -> None:
     settings = job.settings
     for set_name, segments in sets.items():
+        _refuse_subwords(zip(segments.source, segments.references[0], strict=True), set_name, job)
         sides = segments.source[:_SAMPLE], segments.references[0][:_SAMPLE]
         for lang, lines in zip(settings.langs, sides, strict=True):
             name = f"the {lang} side of {set_name}"
-            _check_form(lines, lang, name, job)
+            _check_script(lines, lang, name)
             if lang in settings.pretokenized and _is_raw(lines, lang):
                 job.warn(
                     f"{name} looks raw, but --pretokenized leaves it as it is; if only the "
@@ -68,14 +71,25 @@ def _is_raw(lines: Sequence[str], lang: str) -> bool:
     return text.count(" ") < 0.1 * len(_HAN.findall(text))
 
 
-def _check_form(lines: Sequence[str], lang: str, name: str, job: PrepareJob) -> None:
-    for kind, (mark, cure) in _SUBWORDS.items():
+def _refuse_subwords(pairs: Iterable[Sequence[str]], name: str, job: PrepareJob) -> None:
+    """All lines count, since corpora are often concatenated."""
+    marked: Counter[tuple[int, str]] = Counter()
+    count = 0
+    for pair in pairs if job.settings.rules > 1 else ():
+        count += 1
+        for side, line in enumerate(pair):
+            if "@@ " in line or "\u2581" in line:
+                marked.update((side, k) for k, (mark, _) in _SUBWORDS.items() if mark.search(line))
+    for (side, kind), lines in marked.most_common(1):
         # A large vocabulary leaves most short lines whole.
-        marked = sum(bool(mark.search(line)) for line in lines)
-        if job.settings.rules > 1 and marked > 0.02 * len(lines) and marked >= min(2, len(lines)):
+        if lines > 0.02 * count and lines >= min(2, count):
             raise UsageError(
-                f"{name} is in {kind} already, and would be split twice; undo that with {cure}"
+                f"the {job.settings.langs[side]} side of {name} is in {kind} already, and would "
+                f"be split twice; undo that with {_SUBWORDS[kind][1]}"
             )
+
+
+def _check_script(lines: Sequence[str], lang: str, name: str) -> None:
     text = "".join(lines)
     if is_chinese(lang) and len(_HAN.findall(text)) < 0.05 * sum(map(str.isalpha, text)):
         raise UsageError(

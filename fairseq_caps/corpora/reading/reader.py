@@ -52,7 +52,7 @@ def _not_markup(text: TextFile) -> TextFile:
 
 
 def _has_metadata(paths: Sequence[Path], texts: Sequence[Iterable[str]], job: PrepareJob) -> bool:
-    return job.settings.rules > 1 and len(paths) > 1 and any(map(iwslt.is_tagged, paths, texts))
+    return job.settings.rules > 1 and len(paths) > 1 and iwslt.is_tagged(paths[0], texts[0])
 
 
 def read_segments(paths: Sequence[Path], job: PrepareJob) -> Segments:

@@ -5,9 +5,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from fairseq_caps.corpora.job import PrepareJob
-from fairseq_caps.corpora.reading import cells, titles
+from fairseq_caps.corpora.reading import cells
+from fairseq_caps.corpora.reading.titles import Titles
 from fairseq_caps.errors import UsageError
 from fairseq_caps.text import languages
+
+_AS_CSV = "; with commas or semicolons between the columns, end its name in .csv"
 
 
 class Table:
@@ -20,12 +23,13 @@ class Table:
         self, path: Path, lines: Iterable[str], job: PrepareJob, *, references: bool = False
     ) -> None:
         self._path, self._settings = path, job.settings
-        self._cells = cells.of(path, lines, self._are_titles)
+        self._cells = cells.of(path, lines, self._are_titles, job.warn)
         self._width, self._chosen, self._after = 0, [0, 1], 0  # the line of the titles
         filled = (record for record in self._cells.records() if any(map(str.strip, record[1])))
-        head = list(itertools.islice(filled, 2))
-        if head[1:] and len(list(filter(str.strip, head[0][1]))) == 1:
-            head = head[self._are_titles(head[1][1]) :]  # a caption above the titles
+        head = list(itertools.islice(filled, cells.HEAD))
+        past_captions = [(n, row) for n, row in head if len(list(filter(str.strip, row))) > 1]
+        if past_captions and self._are_titles(past_captions[0][1]):
+            head = past_captions
         if head:
             self._choose_columns(*head[0], job, references)
 
@@ -39,10 +43,13 @@ class Table:
                 yield [row[index] for index in self._chosen]
             else:  # a separator inside a sentence would shift the columns unseen
                 place = self._place(number, row)
-                raise UsageError(f"{place}, where the lines before it have {self._width}")
+                raise UsageError(
+                    f"{place}, where the lines before it have {self._width}; does a sentence hold "
+                    f"a {self._cells.separator} or a line break?"
+                )
 
     def _are_titles(self, row: list[str]) -> bool:
-        return bool(titles.columns(row, self._settings.langs) or titles.named_languages(row))
+        return bool(Titles(row, self._settings.langs))
 
     def _choose_columns(
         self, number: int, row: list[str], job: PrepareJob, references: bool
@@ -53,10 +60,10 @@ class Table:
             raise UsageError(
                 f"{self._place(number, row)}, too few for a source and a target; for two files, "
                 f"give their name without .{settings.source_lang} and .{settings.target_lang}"
-                + "; with commas between the columns, end its name in .csv"
-                * ("," in row[0])
+                + _AS_CSV
+                * (self._cells.separator == "tab" and bool({",", ";"} & {*row[0]}))
             )
-        titled = titles.columns(row, settings.langs)
+        titled = Titles(row, settings.langs).columns()
         given = [column - 1 for column in settings.columns or () if column <= width]
         self._chosen = given or titled or self._chosen
         self._after = number if self._are_titles(row) else 0
@@ -67,9 +74,9 @@ class Table:
             )
         if self._after and not (given or titled) and any(map(languages.known, settings.langs)):
             raise UsageError(
-                f"{path}: its titles name {' and '.join(titles.named_languages(row))}, not one "
-                f"{settings.source_lang} column and a {settings.target_lang} one; --columns says "
-                "which to read"
+                f"{path}, line {number:,}: these titles do not give one column for "
+                f"{settings.source_lang} and one for {settings.target_lang}; --columns says which "
+                "to read"
             )
         if references and len(given) < len(settings.columns or ()):
             job.warn(f"{path} has {width} columns, so some of --columns are not read")

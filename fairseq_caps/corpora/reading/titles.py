@@ -6,57 +6,72 @@ from collections.abc import Sequence
 from fairseq_caps.text import languages
 
 _ROLES = "src|source|original", "tgt|trg|target|ref|reference|translation|translated"
-_FILLER = "text|sentence|segment|language|lang"
 _BESIDE_A_LANGUAGE = re.compile(
-    rf"(?<![a-z])(?:{'|'.join(_ROLES)}|{_FILLER})s?(?![a-z])|\d+|[():\[\]]", re.I
+    rf"(?<![a-z])(?:{'|'.join(_ROLES)}|text|sentence|segment)s?(?![a-z])|\d+", re.I
 )
+_OF_CODES = re.compile(r"(?<![a-z])lang(uage)?(?![a-z])", re.I)  # such as target_lang
 _TAG = re.compile(r"[a-z]{2,3}(?:[-_][a-z]{4})?(?:[-_][a-z]{2})?", re.I)
+_WORDS = ("No", "Hi", "So", "To", "Is", "It", "Ja", "Da")  # that would pass for codes
 _LONGEST = 40
 
 
-def columns(cells: Sequence[str], langs: tuple[str, str]) -> list[int]:
-    """The source's column and the references', if `cells` are titles that give them."""
-    sides = [_side(cell.strip(' "'), langs) for cell in cells]
-    sources, targets = ([i for i, side in enumerate(sides) if side == one] for one in (0, 1))
-    return sources + targets if len(sources) == 1 and targets else []
+class Titles:
+    """What a row would say if it were titles."""
 
+    def __init__(self, row: Sequence[str], langs: tuple[str, str]) -> None:
+        self._titles = [cell.strip(' "') for cell in row]
+        self._langs = langs
+        self._tags = list(map(_language, self._titles))
+        self._roles = list(map(self._role, self._titles, self._tags))
 
-def named_languages(cells: Sequence[str]) -> list[str]:
-    """The major languages in `cells`, if two differ. A sentence and its translation name one."""
-    found = (_language(cell.strip(' "')) or "" for cell in cells)
-    major = list(dict.fromkeys(code for code in found if len(code) == 2))
-    return major if major[1:] else []
+    def __bool__(self) -> bool:
+        """Whether it is. A sentence and its translation would name one language, and no role."""
+        major = {code for tag in self._tags if tag and len(code := languages.of(tag)) == 2}
+        roles = sum(role is not None for role in self._roles)
+        return bool(self.columns()) or roles + len(major) > 1
 
+    def columns(self) -> list[int]:
+        """The source's column and the references', unless that is in doubt."""
+        source, target = self._named(0), self._named(1)
+        if source is None or target is None or {*source} & {*target}:
+            return []
+        free = [index for index in range(len(self._titles)) if index not in (*source, *target)]
+        by_role = [[index for index in free if self._roles[index] == side] for side in (0, 1)]
+        sources, targets = source or by_role[0], sorted([*target, *by_role[1]])
+        return [*sources, *targets] if len(sources) == 1 and targets else []
 
-def _side(title: str, langs: tuple[str, str]) -> int | None:
-    """0 for the source and 1 for the target. A language outranks a role."""
-    spelled = title.replace("-", "_")
-    for side, lang in enumerate(langs):
-        if re.fullmatch(rf"{lang}(?:[ _]?\d+)?", spelled, re.I):
-            return side
-    if language := _language(title):
-        sides = [side for side, lang in enumerate(langs) if languages.same(language, lang)]
-        if len(sides) == 1:
-            return sides[0]
-        if not sides and all(map(languages.known, langs)):
+    def _named(self, side: int) -> list[int] | None:
+        """The columns whose titles are closest to a side's language; None if they are unlike."""
+        lang, ranks = self._langs[side], {}
+        for index, (title, tag) in enumerate(zip(self._titles, self._tags, strict=True)):
+            if re.fullmatch(rf"{lang}(?:[ _]?\d+)?", title.replace("-", "_"), re.I):
+                ranks[index] = 1000 if title.lower() == "id" else -1  # more often a row's number
+            elif tag and languages.same(tag, lang):
+                ranks[index] = languages.distance(lang, tag)
+        best = [index for index, rank in ranks.items() if rank == min(ranks.values())]
+        names = {_without_roles(self._titles[index]).lower() for index in best}
+        return None if len(names) > 1 else best
+
+    def _role(self, title: str, tag: str | None) -> int | None:
+        """0 for the source and 1 for the target. A language outranks a role."""
+        if _without_roles(title) and (not tag or all(map(languages.known, self._langs))):
             return None
-    elif _without_roles(title):
-        return None
-    roles = (re.search(rf"(?<![a-z])(?:{role})s?(?![a-z])", title, re.I) for role in _ROLES)
-    sides = [side for side, found in enumerate(roles) if found]
-    return sides[0] if len(sides) == 1 else None
+        found = (re.search(rf"(?<![a-z])(?:{role})s?(?![a-z])", title, re.I) for role in _ROLES)
+        sides = [side for side, match in enumerate(found) if match]
+        return sides[0] if len(sides) == 1 else None
 
 
 def _without_roles(title: str) -> str:
-    return _BESIDE_A_LANGUAGE.sub(" ", title).strip(" _-.")
+    rest = _BESIDE_A_LANGUAGE.sub(" ", title).strip(" _-.:")
+    return rest.strip("()[] ") if rest.startswith(("(", "[")) else rest
 
 
 def _language(title: str) -> str | None:
-    if len(title) > _LONGEST or title.endswith(tuple(".!?")):
+    if len(title) > _LONGEST or title.endswith(tuple(".!?")) or _OF_CODES.search(title):
         return None
     name = _without_roles(title)
     if _TAG.fullmatch(name):
-        # A row's number is no Indonesian, and the words "No" and "Hi" are no codes.
-        is_word = name.lower() == "id" or name in ("No", "Hi", "So", "To", "Is", "It", "Ja", "Da")
-        return None if is_word else languages.known(name)
+        return (
+            name if languages.known(name) and name.lower() != "id" and name not in _WORDS else None
+        )
     return languages.named(name) if name and len(name.split()) <= 3 else None

@@ -17,9 +17,9 @@ _LETTER = r"[^\W_]"
 _WITHIN_A_WORD = re.compile(rf"(?<={_LETTER})[\xb7\u2010\u2011](?={_LETTER})")
 _IN_HEBREW_ACRONYM = re.compile('(?<=[\u05d0-\u05ea])"(?=[\u05d0-\u05ea])')
 _INNER_APOSTROPHE = re.compile(rf"(?<={_LETTER})['\u2019](?={_LETTER})")
-_OUTER_APOSTROPHE = re.compile(
-    rf"(?<!{_LETTER})['\u2018\u2019\u201a]|['\u2018\u2019\u201a](?!{_LETTER})"
-)
+_SINGLE = "['\u2018\u2019\u201a]"
+# One that touches a word or mark. If it could open a quotation, that is the group.
+_OUTER_APOSTROPHE = re.compile(rf"""((?<![^\s(\["]){_SINGLE}(?=\S))|(?<=\S){_SINGLE}""")
 _SENTENCE_MARK = re.compile("DANDA|FULL STOP|COMMA|SEMICOLON|QUESTION MARK|EXCLAMATION MARK")
 
 
@@ -80,8 +80,9 @@ def from_moses(change: Change, line: str, lang: str) -> str:
     # Moses has rules for these languages' apostrophes, and takes any other for a quotation mark.
     if lang not in ("en", "fr", "it") and ("'" in line or "\u2019" in line):
         masked = _INNER_APOSTROPHE.sub(_FOR_MOSES, masked)
-        unpaired, count = _OUTER_APOSTROPHE.subn(_FOR_MOSES, masked)
-        masked = unpaired if count % 2 else masked
+        opening = list(map(bool, _OUTER_APOSTROPHE.findall(masked)))
+        if opening != [True, False] * (len(opening) // 2):
+            masked = _OUTER_APOSTROPHE.sub(_FOR_MOSES, masked)
     return _behind(_FOR_MOSES, masked, line, change)
 
 

@@ -26,7 +26,7 @@ class PreparedFolder:
         data = Prepared(self.folder)
         return {one.name: one.split for one in (data.valid, *data.tests)}
 
-    def write_to(self, out: Path, rules: int) -> None:
+    def write_to(self, out: Path, rules: int, *, overwrite: bool) -> None:
         given = Prepared(self.folder)
         if given.folder.resolve() != out.resolve():
             shutil.rmtree(out, ignore_errors=True)
@@ -50,10 +50,10 @@ class RawCorpus:
         resolved = options.resolve(self.name, **self.options)
         return {resolved.valid: "valid", **{name: name for name in resolved.tests}}
 
-    def write_to(self, out: Path, rules: int) -> None:
+    def write_to(self, out: Path, rules: int, *, overwrite: bool) -> None:
         if self.synthetic_text:
             toy.write_corpus(self.synthetic_text)
-        job = options.resolve(self.name, **self.options, overwrite=True)
+        job = options.resolve(self.name, **self.options, overwrite=overwrite)
         pipeline.carry_out(job.by_rules(rules), out)
 
     def change_since(self, data: Prepared) -> str | None:

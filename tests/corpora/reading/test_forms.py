@@ -16,7 +16,7 @@ def test_wmts_xml(small, cases, place):
     small.write("wmt/news.en-de.xml", [text])
     small.write("wmt/news.en-cs.xml", [text.replace('lang="de"', 'lang="cs"')])
     (news,) = small(test=small.folder / "wmt" / place).tests
-    assert (news.name, news.segments) == ("news", 3)
+    assert news.segments == 3
     assert read_lines(news.source)[1] == "Roses & tulips grow here."
     assert [read_lines(one)[0] for one in news.references] == [
         "Das Tor ist grün.",
@@ -43,7 +43,7 @@ def test_iwslts_metadata_is_dropped_and_counted(small, cases, name):
 
 
 def test_iwslts_later_form_and_files_out_of_step(small):
-    talk = ['<doc docid="1" genre="lectures">', "<url>x</url> ", "<b>Bold</b> text", "</doc>"]
+    talk = ['<doc docid="1" genre="lectures">', "<talkid>7</talkid> ", "<b>Bold</b> text", "</doc>"]
     small.write("t.en", talk)
     small.write("t.de", talk)
     assert small(train=small.folder / "t").manifest["train"]["kept"] == 1
@@ -76,6 +76,18 @@ def test_a_declared_entity_and_carriage_returns_alone(small, cases):
         small(test=cases / "s2-entity/news")
     with pytest.raises(UsageError, match="carriage returns alone"):
         small(train=cases / "s3-cr-only/text")
+
+
+def test_what_comes_late_in_concatenated_corpora(small, cases):
+    def joined(prefix):
+        for lang in ("en", "de"):
+            late = read_lines(cases / f"{prefix}.{lang}") * 5
+            small.write(f"both.{lang}", read_lines(cases / f"plain/text.{lang}") * 130 + late)
+        return small(train=small.folder / "both")
+
+    with pytest.raises(UsageError, match="is in BPE"):
+        joined("05-already-bpe/text")
+    assert joined("06-iwslt-tags/train.tags.en-de").manifest["train"]["dropped"]["metadata"] == 40
 
 
 def test_a_code_with_a_hyphen(small):

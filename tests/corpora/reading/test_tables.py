@@ -43,7 +43,7 @@ def saved(rows, **dialect):
 @pytest.mark.parametrize("separator", ",;\t")
 @pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
 @pytest.mark.parametrize(
-    "above", [[], [["en", "de"]], [["My corpus", ""], ["", ""], ["English", "German"]]]
+    "above", [[], [["en", "de"]], [["My corpus", ""], ["Of May"], [], ["English", "German"]]]
 )
 def test_csv(read, separator, quoting, above):
     text = saved([*above, *PAIRS, ["", ""]], delimiter=separator, quoting=quoting)
@@ -62,8 +62,11 @@ def test_csv_with_excels_first_line_and_a_cell_of_two_lines(read):
         ("a.csv", 'a,b\n"c\nd",e\n"open,f\ng,h\n', "line 4: not sound CSV"),
         ("a.csv", "a,b\nYes, please,Ja\nc,d\n", "line 2: 3 comma-separated columns"),
         ("a.txt", "a,b\n", "end its name in .csv"),
-        ("a.tsv", "French\tEnglish\nun\tone\n", "its titles name fr and en"),
-        ("a.tsv", "Source (French)\tTarget (German)\nun\teins\n", "its titles name fr and de"),
+        ("a.tsv", "French\tEnglish\nun\tone\n", "do not give one column for en and one for de"),
+        ("a.tsv", "Source (French)\tTarget (German)\nun\teins\n", "line 1: these titles"),
+        ("a.tsv", "German\tTranslation\neins\tone\n", "line 1: these titles"),
+        ("a.tsv", "Original\tEnglish\neins\tone\n", "line 1: these titles"),
+        ("a.tsv", '"a ""b"""\tc\nsay "d"\te\n', "line 2: a bare quotation mark"),
         ("a.tsv", '"a ""b"""\t"c ""d"""\nsay "e"\tf\n', "line 2: a bare quotation mark"),
         ("a.tsv", '"a"\t"b"\n"say \\"c\\""\t"d"\n', "line 2: a bare quotation mark"),
     ],
@@ -111,3 +114,41 @@ def test_a_first_pair_is_not_taken_for_titles(read, first):
 def test_quoting_that_first_appears_late(read, cases):
     (last,) = read_lines(cases / "s4-late-quotes/last.tsv")
     assert read("a\tb\n" * 1500 + last)[-1][0] == 'The sign says "open" today.'
+
+
+@pytest.mark.parametrize(
+    ("titles", "target"),
+    [
+        ("en\tpt_PT\tpt_BR", "pt_BR"),
+        ("en\tpt-BR\tpt", "por"),
+        ("en\tzh_TW\tzh_CN", "zho_Hans"),
+        ("English\tChinese (Traditional)\tChinese (Simplified)", "zh"),
+        ("en\tno\tnb", "nb"),
+        ("en\tid\tIndonesian", "id"),
+        ("source\ttarget_lang\ttarget", "de"),
+        ("en\tsource\tde", "de"),
+    ],
+)
+def test_the_closest_title_wins(read, titles, target):
+    assert read(f"{titles}\na\tb\tc\n", langs=("en", target)) == [("a", "c")]
+
+
+@pytest.mark.parametrize(
+    ("titles", "target"),
+    [("en\tzh_TW\tx", "zh_CN"), ("English\tPortuguese (Portugal)\tPortuguese (Brazil)", "pt")],
+)
+def test_titles_of_another_script_or_equally_close(read, titles, target):
+    with pytest.raises(UsageError, match="--columns says which"):
+        read(f"{titles}\na\tb\tc\n", langs=("en", target))
+    assert read(f"{titles}\na\tb\tc\n", langs=("en", target), columns="1,3") == [("a", "c")]
+
+
+@pytest.mark.parametrize("more", ["", '"No," he said.\tNein.\n'])
+def test_dialogue_keeps_its_quotation_marks(read, more):
+    text = '"Come in."\t"Herein."\n' * 40 + "Yes, now.\tJa, jetzt.\n" * 30 + more
+    assert read(text)[0] == ('"Come in."', '"Herein."')
+
+
+def test_one_doubled_cell_in_crawled_text_is_told(read, capsys):
+    assert read('say "a"\tb\n' * 20 + '"c ""d"""\te\n')[-1] == ('"c ""d"""', "e")
+    assert "line 21: its doubled quotation marks" in capsys.readouterr().err

@@ -32,6 +32,8 @@ def words(lang, rules=2, **options):
         ("ru", "Это за\u0301мок."),
         ("uk", "Моя сім'я і п\u2019ять котів."),
         ("de", "Wie geht's Hans' Hund?"),
+        ("de", "Hans' Auto und Klaus' Haus."),
+        ("nl", "'s Avonds ga ik ('s ochtends) weg."),
         ("de", "Er sagte 'nein' dazu."),
         ("nl", "Het regent 's morgens in auto's."),
         ("tr", "Ankara'da ve İzmir'de."),
