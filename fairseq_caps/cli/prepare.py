@@ -47,7 +47,10 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
         _SWITCH,
     ),
     "lowercase": ("lower-case the text; references stay as they are", {}),
-    "max_words": ("drop training pairs with a longer side; with --raw, 250 pieces", _COUNT),
+    "max_words": (
+        "drop training pairs with a longer side; with --raw, in pieces, and by default 250",
+        _COUNT,
+    ),
     "max_ratio": (
         "drop training pairs with one side this many times longer; 0 for no limit",
         {"type": float, "metavar": "X"},
