@@ -35,7 +35,9 @@ class Words:
         self._lang = languages.of(lang) if self._rules > 1 else lang.lower().partition("_")[0]
         self._chinese = languages.is_chinese(lang)
         # Raw sets must be split as the user's own Moses split the training text, faults and all.
-        self._shielded = self._rules > 1 and lang not in settings.pretokenized_train
+        # So must a corpus's published form, which is what `lowercase_first` gives.
+        plain = lang in settings.pretokenized_train or settings.lowercase_first
+        self._shielded = self._rules > 1 and not plain
         # Raw sets are tokenised with no escapes, so the training text must lose its own.
         self._unescape = training and lang in settings.pretokenized_train
         self._pretokenized = lang in settings.pretokenized or self._unescape
