@@ -35,12 +35,14 @@ def script(lines: Sequence[str]) -> str:
 
 def is_unsegmented(lines: Sequence[str]) -> bool:
     """Whether what stands between spaces is too long to be words: 3 syllables, or 9 letters."""
-    text = " ".join(sample(lines))
+    if (kind := script(lines)) == "spaced":
+        return False
+    some = sample(lines)
+    text, words = " ".join(some), [len(line.split()) for line in some]
     room = _count(_SYLLABLES, text) / 3 + _count(_LETTERS, text) / 9
-    kind, words = script(lines), len(text.split())
     # In lines too short for BLEU, less is enough.
-    in_phrases = kind == "unspaced" and all(len(line.split()) < 4 for line in sample(lines))
-    return kind != "spaced" and room * (3 if in_phrases else 1) > words
+    in_phrases = kind == "unspaced" and max(words) < 4
+    return room * (3 if in_phrases else 1) > sum(words)
 
 
 def is_korean(lines: Sequence[str]) -> bool:

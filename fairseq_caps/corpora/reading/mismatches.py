@@ -73,9 +73,11 @@ def _is_raw(lines: Sequence[str], lang: str) -> bool:
 
 def _refuse_subwords(pairs: Iterable[Sequence[str]], name: str, job: PrepareJob) -> None:
     """All lines count, since corpora are often concatenated."""
+    if job.settings.rules == 1:
+        return
     marked: Counter[tuple[int, str]] = Counter()
     count = 0
-    for pair in pairs if job.settings.rules > 1 else ():
+    for pair in pairs:
         count += 1
         for side, line in enumerate(pair):
             if "@@ " in line or "\u2581" in line:

@@ -10,13 +10,15 @@ from fairseq_caps.text import lines as text_lines
 from fairseq_caps.text.lines import read_lines
 
 
-@pytest.mark.parametrize("place", ["news.en-de.xml", "news"])
-def test_wmts_xml(small, cases, place):
+@pytest.mark.parametrize(
+    ("place", "name"), [("news.en-de.xml", "news_en-de_xml"), ("news", "news")]
+)
+def test_wmts_xml(small, cases, place, name):
     text = (cases / "04-wmt-xml/news.en-de.xml").read_text("utf-8")
     small.write("wmt/news.en-de.xml", [text])
     small.write("wmt/news.en-cs.xml", [text.replace('lang="de"', 'lang="cs"')])
     (news,) = small(test=small.folder / "wmt" / place).tests
-    assert news.segments == 3
+    assert (news.name, news.segments) == (name, 3)
     assert read_lines(news.source)[1] == "Roses & tulips grow here."
     assert [read_lines(one)[0] for one in news.references] == [
         "Das Tor ist grün.",

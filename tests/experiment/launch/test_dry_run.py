@@ -43,7 +43,9 @@ def test_every_recipe_gives_commands_that_fairseq_accepts(dry_run, name):
     shipped = recipe_files.load(recipe_files.locate(name))
     trainings = trainings[shipped.graft is not None :]  # less the start
     assert len(trainings) == len(shipped.systems)
-    assert trainings[0].caps_positions == "none" != trainings[-1].caps_positions
+    stock = [True, True, False] if name == "multi30k-mergers" else [True, False]  # and `wide`
+    assert [args.caps_positions == "none" for args in trainings[: len(stock)]] == stock
+    assert trainings[-1].caps_positions != "none"
     assert {args.seed for args in trainings} == {7}
     assert "fairseq-caps prepare" in printed.out
 
