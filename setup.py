@@ -9,6 +9,7 @@ setup(
     package_dir={"fairseq_caps": "fairseq_caps", "fairseq_caps.vision": "vision"},
     package_data={
         "fairseq_caps": ["py.typed"],
+        "fairseq_caps.routing.kernels.native": ["*.cpp", "*.h"],
         "fairseq_caps.experiment": ["recipes/*.toml"],
         "fairseq_caps.experiment.report": ["*.jinja"],
     },

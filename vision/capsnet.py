@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from fairseq_caps.errors import OptionError, UsageError
 from fairseq_caps.routing import squash
+from fairseq_caps.routing.kernels.derivatives import is_traced
 from fairseq_caps.routing.options import check_choice
 from fairseq_caps.vision import convolution
 from fairseq_caps.vision.routing import route, route_votes
@@ -102,7 +103,7 @@ class CapsNet(nn.Module):
         images' shape; for labels `(batch, n)` it is `(batch, n, channels, height, width)`.
         Labels have no effect on the lengths or the capsules.
         """
-        routing = route_votes if self.backend == "reference" else route
+        routing = route_votes if self.backend == "reference" or is_traced() else route
         inputs = self._primary_capsules(images)
         capsules = routing(inputs, self.weight, self.iterations, self.none_of_the_above)
         lengths = torch.linalg.vector_norm(capsules, dim=-1)
@@ -126,7 +127,8 @@ class CapsNet(nn.Module):
         if self._margin:
             features = F.pad(features, (self._margin,) * 4)
         weight, bias = self.primary.weight, self.primary.bias
-        if self.backend == "tuned" and convolution.fourier_is_faster(features, weight, STRIDE):
+        is_tuned = self.backend == "tuned" and not is_traced()
+        if is_tuned and convolution.fourier_is_faster(features, weight, STRIDE):
             assert bias is not None
             maps = convolution.fourier_conv2d(features, weight, STRIDE) + bias[:, None, None]
         else:

@@ -15,6 +15,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fairseq_caps.routing.kernels.derivatives import differentiable_backward
+
 # Floats in a piece of the transformed kernel or images, so that a piece stays in the cache.
 PIECE = 5 << 20
 # The share of conv2d's multiplications under which the transforms' memory traffic is repaid.
@@ -92,6 +94,15 @@ def _adjoint(matrix: Tensor, spectrum: Tensor, rows: int, columns: int) -> Tenso
     return flat.view(rows, columns, *spectrum.shape[1:]).permute(2, 3, 0, 1)
 
 
+def _convolve(transforms: Any, pieces: Any, images: Tensor, weight: Tensor) -> Tensor:
+    for_images, for_kernel, for_output = transforms
+    total = images.new_zeros(len(for_images), len(images), len(weight))
+    for piece in pieces:
+        kernel = _transform(for_kernel, weight[piece])
+        total.baddbmm_(_transform(for_images, images[piece]), kernel.mT)
+    return _adjoint(for_output, total, *for_output.shape[1:])
+
+
 class _Convolution(torch.autograd.Function):
     """Keeps only its inputs: the transformed kernel is seven times the kernel's size."""
 
@@ -99,17 +110,14 @@ class _Convolution(torch.autograd.Function):
     def forward(ctx: Any, images: Tensor, weight: Tensor, transforms: Any, pieces: Any) -> Tensor:
         ctx.save_for_backward(images, weight)
         ctx.transforms, ctx.pieces = transforms, pieces
-        for_images, for_kernel, for_output = transforms
-        total = images.new_zeros(len(for_images), len(images), len(weight))
-        for piece in pieces:
-            kernel = _transform(for_kernel, weight[piece])
-            total.baddbmm_(_transform(for_images, images[piece]), kernel.mT)
-        return _adjoint(for_output, total, *for_output.shape[1:])
+        return _convolve(transforms, pieces, images, weight)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         images, weight = ctx.saved_tensors
+        if torch.is_grad_enabled():
+            equations = functools.partial(_convolve, ctx.transforms, ctx.pieces)
+            return *differentiable_backward(equations, grad, images, weight), None, None
         for_images, for_kernel, for_output = ctx.transforms
         total = _transform(for_output, grad)
         grad_images, grad_weight = torch.empty_like(images), torch.empty_like(weight)

@@ -8,6 +8,7 @@ The vote of `i` for `j` is `W_ij u_i`. Routing needs the votes only in two sums,
 taken in another order: `Σ_i W_ij (c_ij u_i)` and `u_i · (W_ijᵀ v_j)`.
 """
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fairseq_caps.routing import dynamic_routing, squash
+from fairseq_caps.routing.kernels.derivatives import differentiable_backward
 
 # On a CPU, classes are taken a few at a time, so that about this many floats are in use.
 PIECE = 1 << 20
@@ -82,9 +84,14 @@ class _SumOverVotes(torch.autograd.Function):
         return torch.cat(sums)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         *given, inputs, weight = ctx.saved_tensors
+        if torch.is_grad_enabled():
+            by_couplings = given[0] is None
+            form = "jbd,bki,jdki->jbi" if by_couplings else "jbi,bki,jdki->jbd"
+            factors = given[by_couplings], inputs, weight
+            own, *rest = differentiable_backward(partial(torch.einsum, form), grad, *factors)
+            return (None, own, *rest) if by_couplings else (own, None, *rest)
         couplings, capsules = (grad if each is None else each for each in given)
         grad_couplings, grad_capsules = (g if g is None else torch.empty_like(g) for g in given)
         grad_inputs, grad_weight = torch.zeros_like(inputs), weight.new_empty(weight.shape)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 PARTS = ("routing", "train", "decode", "capsnet")
-BACKENDS = ("reference", "tuned", "eager", "compiled")
+BACKENDS = ("reference", "tuned", "eager", "compiled", "triton")
 FAIRSEQ_PARTS = frozenset({"train", "decode"})
 # Width and heads of each architecture, for the part that runs without fairseq.
 SIZES = {"base": (512, 8), "big": (1024, 16), "tiny": (128, 4)}

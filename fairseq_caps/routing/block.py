@@ -10,9 +10,16 @@ from torch import Tensor, nn
 
 from fairseq_caps.errors import OptionError
 from fairseq_caps.routing.kernels import Kernel, chunked
+from fairseq_caps.routing.kernels.derivatives import is_traced
 from fairseq_caps.routing.merger import IteratedMerger, Trace
 from fairseq_caps.routing.numerics import widen
-from fairseq_caps.routing.options import check_choice, check_count, check_divisor, declared
+from fairseq_caps.routing.options import (
+    check_choice,
+    check_count,
+    check_divisor,
+    check_iterations,
+    declared,
+)
 from fairseq_caps.routing.randomness import side_stream
 from fairseq_caps.routing.registry import DEFAULT_MERGER, registered_mergers
 
@@ -47,7 +54,7 @@ class IteratedOptions(BlockOptions):
     iterations: int = field(default=3, metadata={"help": "rounds of routing"})
 
     def __post_init__(self) -> None:
-        check_count("iterations", self.iterations)
+        check_iterations(self.iterations)
 
 
 class CapsuleBlock(IteratedMerger):
@@ -66,7 +73,8 @@ class CapsuleBlock(IteratedMerger):
             layer at zero, so that the block starts as that projection alone.
         em_temperature: divides the log-likelihood in the E step; by default the capsule size.
         reconstruction_weight: above 0, the block has a decoder from its capsules to the heads.
-        backend: `tuned`, `reference`, `eager` or `compiled`. `FAIRSEQ_CAPS_BACKEND` overrides it.
+        backend: `tuned`, `reference`, `eager`, `compiled` or `triton`. `FAIRSEQ_CAPS_BACKEND`
+            overrides it.
     """
 
     Options: ClassVar[Any] = BlockOptions
@@ -146,7 +154,9 @@ class CapsuleBlock(IteratedMerger):
         width = self.embed_dim
         if heads.shape[-1:] != (width,):
             raise ValueError(f"input of shape {tuple(heads.shape)}: its last size must be {width}")
-        return self.projection(heads + self.fc2(self.fc1(self._capsules(heads)).relu_()))
+        # Flat, or the ReLU would change a view, which costs four copies in the backward pass.
+        hidden = self.fc1(self._capsules(heads).reshape(-1, width)).relu_()
+        return self.projection(heads + self.fc2(hidden).view_as(heads))
 
     def reconstruction_error(self, heads: Tensor) -> Tensor:
         """Each token's mean squared error. The target is fixed, or the heads would only shrink."""
@@ -164,8 +174,7 @@ class CapsuleBlock(IteratedMerger):
             heads = heads.to(torch.get_autocast_dtype(device))
         weight = self.vote_weight.to(heads.dtype)
         with torch.autocast(device, enabled=False):
-            # Inside a caller's own torch.compile, the plain equations are what it can trace.
-            if self.backend == "reference" or torch.compiler.is_compiling():
+            if self.backend == "reference" or is_traced() or not len(heads):
                 return self.route(torch.einsum("nhk,hkld->nhld", heads, weight))[0]
             return chunked.route(self.kernel(), heads, weight, self.cost_parameters(), self.backend)
 

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 from fairseq_caps.errors import OptionError, UsageError
 
 _WANTED = {bool: "True or False", int: "a whole number", float: "a finite number", str: "text"}
+_MOST_ITERATIONS = 1000  # far past any use, so that only a slip is refused
 # Settings of every merger, which share the `--caps-` flags or the constructor with its options.
 _TAKEN = {
     *("routing", "positions", "backend", "keep_out_proj", "loss_weight", "allow_change"),
@@ -84,6 +85,13 @@ def check_choice(name: str, value: object, choices: Collection[object]) -> None:
 def check_count(name: str, value: object) -> None:
     if not isinstance(value, int) or value < 1:
         raise OptionError(name, value, "must be a whole number, 1 or more")
+
+
+def check_iterations(value: int) -> None:
+    check_count("iterations", value)
+    if value > _MOST_ITERATIONS:
+        reason = f"must be at most {_MOST_ITERATIONS:,}; these are rounds for each token, usually 3"
+        raise OptionError("iterations", value, reason)
 
 
 def check_divisor(name: str, value: object, width: int) -> None:

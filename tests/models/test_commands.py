@@ -189,9 +189,12 @@ def test_the_compiled_back_end_trains_as_the_equations_do(train, tmp_path):
     for backend in ("compiled", "reference"):
         done = train(tmp_path / backend, flags, backend)
         logs[backend] = done.stdout + done.stderr
-    assert re.findall(r"compiling the (\w+) pass", logs["compiled"]) == ["forward", "backward"]
-    assert "not usable" not in logs["compiled"]
-    assert "compiling" not in logs["reference"]
+    assert re.findall(r"checking the compiled (\w+) pass", logs["compiled"]) == [
+        "forward",
+        "backward",
+    ]
+    assert "eager path" not in logs["compiled"]
+    assert "checking the compiled" not in logs["reference"]
     compiled, reference = (weights(tmp_path / name / "checkpoint_last.pt") for name in logs)
     torch.testing.assert_close(compiled, reference, rtol=1e-3, atol=2e-5)
     assert compiled["encoder.layers.0.self_attn.out_proj.beta_a"].abs().max() > 1e-3  # from zero

@@ -40,6 +40,7 @@ def test_positions(text, expected):
         ("--caps-em-temperature", "0.0", "above 0"),
         ("--caps-em-temperature", "nan", "finite"),
         ("--caps-em-temperature", "hot", "number"),
+        ("--caps-iterations", "100000000", "at most 1,000"),
         ("--caps-backend", "fast", "tuned, reference, eager, compiled"),
         ("--decoder-attention-heads", "7", "must divide the model width, 512"),
     ],

@@ -1,37 +1,64 @@
-"""The tuned path against the reference. Compiling is slow, so its tests share two shapes."""
+"""The fast paths against the reference. Compiling takes time, so most tests share one shape."""
 
 import copy
+import importlib.util
 import logging
 import shutil
 
 import pytest
 import torch
-from torch._dynamo.utils import counters
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
 
 from fairseq_caps.routing import CapsuleBlock
-from fairseq_caps.routing.kernels import chunked, compiler
+from fairseq_caps.routing.kernels import choice, chunked
+from fairseq_caps.routing.kernels.native import NativeKernel
 
 needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="no C++ compiler")
+needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="no Triton")
 COMPILED = pytest.param("compiled", marks=[needs_compiler, pytest.mark.slow])
+TRITON = pytest.param("triton", marks=[needs_triton, pytest.mark.slow])
+# The interpreter's numpy says so when a sigmoid's exponential overflows, to no harm.
+pytestmark = pytest.mark.filterwarnings("ignore:overflow encountered in exp")
 
 
 @pytest.fixture(autouse=True)
 def _small_chunks(monkeypatch):
-    monkeypatch.setattr(chunked, "CPU_CHUNK", 37 * 3 * 60)
-    monkeypatch.setattr(chunked, "GPU_CHUNK", 37 * 3 * 60)
+    for name in ("CPU_CHUNK", "GPU_CHUNK", "FUSED_CHUNK"):
+        monkeypatch.setattr(chunked, name, 37 * 3 * 60)
 
 
 @pytest.fixture(autouse=True)
-def _no_silent_fallback(monkeypatch):
-    """A test of the compiled path must not pass because the eager one stood in."""
-    monkeypatch.setattr(compiler, "_gave_up", False)
-    yield
-    assert not compiler._gave_up
+def warned(caplog):
+    """A test of a compiled path must not pass because the eager one stood in."""
+    choice.chosen_pass.cache_clear()
+    choice._warn_once.cache_clear()
+
+    def take():
+        said = [one.message for one in caplog.get_records("call") if one.levelno >= logging.WARNING]
+        caplog.clear()
+        return said
+
+    yield take
+    assert take() == []
 
 
-def make(backend, routing="em", **options):
-    """3 heads of 20, and 5 capsules of 12."""
-    block = CapsuleBlock(60, 3, num_output=5, routing=routing, backend=backend, **options)
+@pytest.fixture(autouse=True)
+def _triton_where_it_runs(request):
+    given = getattr(getattr(request.node, "callspec", None), "params", {})
+    if (given.get("backend"), given.get("device")) == (
+        "triton",
+        "cpu",
+    ) and torch.cuda.is_available():
+        pytest.skip("with a GPU, Triton's interpreter is off")
+
+
+def make(backend, routing="em", sizes=(60, 3, 5), **options):
+    """By default, 3 heads of 20, and 5 capsules of 12."""
+    width, heads, outputs = sizes
+    block = CapsuleBlock(
+        width, heads, num_output=outputs, routing=routing, backend=backend, **options
+    )
     for parameter in block.parameters():
         torch.nn.init.normal_(parameter, std=0.2)
     return block
@@ -44,13 +71,12 @@ def value_and_gradients(block, tokens):
     return [output, *torch.autograd.grad(output, [tokens, *block.parameters()], slope)]
 
 
-def assert_equals_reference(block, tokens, tolerance):
+def assert_equals_reference(block, tokens, tolerance, results=value_and_gradients):
     reference = copy.deepcopy(block)
     reference.backend = "reference"
-    got, expected = (value_and_gradients(module, tokens) for module in (block, reference))
-    for a, b in zip(got, expected, strict=True):
-        assert a.dtype == b.dtype
-        assert (a - b).float().norm() <= tolerance * b.float().norm()
+    for a, b in zip(results(block, tokens), results(reference, tokens), strict=True):
+        assert (a.dtype, a.shape) == (b.dtype, b.shape)
+        assert (a - b).double().norm() <= tolerance * b.double().norm()
 
 
 @pytest.mark.parametrize("tokens", [1, 37, 100])
@@ -64,27 +90,52 @@ def test_eager_equals_reference(routing, temperature, iterations, tokens, device
     assert_equals_reference(block.to(batch), batch, 1e-8)
 
 
-@pytest.mark.slow
-@needs_compiler
+@pytest.mark.parametrize("backend", [COMPILED, TRITON])
 @pytest.mark.parametrize("routing", ["em", "dynamic"])
-def test_tuned_equals_reference_and_compiles_once_for_all_shapes(routing, device):
-    block = make("tuned", routing).to(device)
-    compiler.compile_kernel.cache_clear()
-    before = counters["stats"]["unique_graphs"]
+def test_one_compilation_serves_any_tokens(routing, backend, device):
+    block = make(backend, routing).to(device)
     assert_equals_reference(block, torch.randn(4, 5, 60, device=device), 1e-4)
-    assert counters["stats"]["unique_graphs"] == before + 2  # forward and backward
-    for shape in [(1,), (2,), (3,), (12,), (37,), (38,), (7, 11), (13, 64)]:
+    before = choice.checked_pass.cache_info().misses
+    for shape in [(), (0,), (1,), (2,), (37,), (38,), (7, 11)]:
         assert_equals_reference(block, torch.randn(*shape, 60, device=device), 1e-4)
     assert_equals_reference(block, torch.randn(60, 9, device=device).T, 1e-4)
-    make("tuned", routing).to(device)(torch.randn(9, 60, device=device)).sum().backward()
-    assert counters["stats"]["unique_graphs"] == before + 2
+    assert choice.checked_pass.cache_info().misses == before
+
+
+SHAPES = {
+    "base": ((512, 8, 8), {}),
+    "big": ((1024, 16, 16), {}),
+    "12 heads": ((240, 12, 12), {"iterations": 2}),
+    "one head, long capsules": ((200, 1, 2), {"iterations": 4}),
+    "one capsule": ((24, 4, 1), {}),
+    "capsules of one number": ((24, 6, 24), {"iterations": 2}),
+    "sharp": ((60, 3, 5), {"em_temperature": 1.0}),
+}
+
+
+@pytest.mark.parametrize("backend", [COMPILED, TRITON])
+@pytest.mark.parametrize(
+    ("routing", "shape"),
+    [("em", name) for name in SHAPES] + [("dynamic", name) for name in SHAPES if name != "sharp"],
+)
+def test_any_sizes(routing, shape, backend, device, monkeypatch):
+    monkeypatch.setattr(choice, "_CHECKED_TOKENS", 2)  # the interpreter is slow
+    sizes, options = SHAPES[shape]
+    block = make(backend, routing, sizes, **options).to(device)
+    assert_equals_reference(block, torch.randn(3, sizes[0], device=device), 3e-4)
+
+
+@pytest.mark.parametrize("backend", [COMPILED, TRITON])
+def test_one_round_of_em_stores_no_couplings(backend, device):
+    block = make(backend, iterations=1).to(device)
+    assert_equals_reference(block, torch.randn(5, 60, device=device), 1e-4)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-@pytest.mark.parametrize("backend", ["eager", COMPILED])
+@pytest.mark.parametrize("backend", ["eager", COMPILED, TRITON])
 @pytest.mark.parametrize("routing", ["em", "dynamic", "uniform"])
 def test_half_precision_and_autocast(routing, backend, dtype, device):
-    block, tokens = make(backend, routing).to(device), torch.randn(200, 60, device=device)
+    block, tokens = make(backend, routing).to(device), torch.randn(80, 60, device=device)
     with torch.autocast(device, dtype):
         assert_equals_reference(block, tokens, 0.1)
     assert_equals_reference(block.to(dtype), tokens.to(dtype), 0.1)
@@ -102,7 +153,7 @@ HARD_VOTES = {
 
 @pytest.mark.parametrize("kind", HARD_VOTES)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
-@pytest.mark.parametrize("backend", ["reference", "eager", COMPILED])
+@pytest.mark.parametrize("backend", ["reference", "eager", COMPILED, TRITON])
 @pytest.mark.parametrize("routing", ["em", "dynamic", "uniform"])
 def test_hard_votes_give_finite_values_and_gradients(routing, backend, dtype, kind, device):
     block = make(backend, routing)
@@ -114,39 +165,136 @@ def test_hard_votes_give_finite_values_and_gradients(routing, backend, dtype, ki
     assert all(tensor.isfinite().all() for tensor in results)
 
 
-@torch.no_grad()
-def test_decoding_compiles_only_once_it_has_run_long(monkeypatch):
-    asked = []
-    monkeypatch.setattr(
-        chunked, "compile_kernel", lambda kernel, *_: asked.append(kernel) or kernel
-    )
-    monkeypatch.setattr(chunked, "COMPILE_AFTER", 25 * 3 * 60)
-    block = make("tuned", iterations=6)
-    for expected in (0, 0, 1, 2):
-        block(torch.randn(10, 60))
-        assert len(asked) == expected
-
-
-def test_a_compiled_kernel_that_is_wrong_is_not_used(monkeypatch, caplog):
-    monkeypatch.setattr(torch, "compile", lambda function, **_: lambda *a: 1.1 * function(*a))
-    with caplog.at_level(logging.WARNING):
-        assert_equals_reference(make("tuned", iterations=7), torch.randn(9, 60), 1e-3)
-    assert ["disagrees" in message for message in caplog.messages] == [True]
-    compiler._gave_up = False
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("backend", ["eager", COMPILED, TRITON])
+@pytest.mark.parametrize("routing", ["em", "dynamic"])
+def test_an_overflow_shows_in_its_own_token_alone(routing, backend, device):
+    """fairseq lowers the loss scale only if it sees one."""
+    block, tokens = make(backend, routing).to(device), torch.randn(9, 60, device=device)
+    slope = torch.ones_like(tokens.requires_grad_()).view(9, 5, 12)
+    slope[4, 0, 0] = torch.inf
+    (grad,) = torch.autograd.grad(block._capsules(tokens), tokens, slope.flatten(1))
+    assert (~grad.isfinite()).any(-1).nonzero().tolist() == [[4]]
 
 
 @pytest.mark.slow
-def test_without_a_compiler_it_says_so_once_and_goes_on(fairseq, tmp_path):
-    code = """
+@needs_compiler
+def test_a_token_is_routed_alike_on_any_threads():
+    kernel, before = make("compiled").kernel(), torch.get_num_threads()
+    native = NativeKernel(kernel, (3, 5, 12), torch.device("cpu"))
+    votes, betas, results = torch.randn(3, 99, 5, 12), torch.randn(2, 5), []
+    for threads in (1, 3, before):
+        torch.set_num_threads(threads)
+        routed = native.forward(votes, *betas)
+        results.append([*routed, *native.backward(*routed, votes.clone(), *betas)])
+    torch.testing.assert_close(results[0], results[1], rtol=0, atol=0)
+
+
+def second_derivatives(block, tokens):
+    wanted = [tokens.clone().requires_grad_(), block.vote_weight, *block.cost_parameters()]
+    slopes = torch.autograd.grad(block(wanted[0]).square().sum(), wanted, create_graph=True)
+    return torch.autograd.grad(sum(slope.square().sum() for slope in slopes), wanted)
+
+
+def transforms(block, tokens):
+    func = torch.func
+    hessian = func.hessian(lambda token: block(token).square().sum())(tokens[0])
+    return [hessian, func.vmap(func.jacrev(block))(tokens), *func.jvp(block, (tokens,), (tokens,))]
+
+
+def with_checkpointing(block, tokens):
+    tokens = tokens.clone().requires_grad_()
+    output = checkpoint(block, tokens, use_reentrant=False)
+    return torch.autograd.grad(output.square().sum(), [tokens, *block.parameters()])
+
+
+@pytest.mark.parametrize("results", [second_derivatives, transforms, with_checkpointing])
+@pytest.mark.parametrize("backend", ["eager", COMPILED, TRITON])
+@pytest.mark.parametrize("routing", ["em", "dynamic"])
+def test_other_derivatives_equal_the_reference(routing, backend, results, device):
+    block = make(backend, routing).to(device)
+    assert_equals_reference(block, torch.randn(4, 60, device=device), 1e-4, results)
+
+
+class Launches(TorchDispatchMode):
+    """The operations that are a kernel on a GPU."""
+
+    def __init__(self):
+        super().__init__()
+        self.names = []
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        if not operation.is_view and not {"empty", "view"} & {*operation._opname.split("_")}:
+            self.names.append(operation._opname)
+        return operation(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("backend", [TRITON])
+@pytest.mark.parametrize("routing", ["em", "dynamic"])
+def test_a_block_takes_few_launches(routing, backend, device, monkeypatch):
+    block = make(backend, routing).to(device, torch.float16)
+    tokens, slope = torch.randn(2, 4, 5, 60).to(device, torch.float16)
+    value_and_gradients(block, tokens)  # which has the kernels checked
+    with Launches() as launches:
+        launch = "fairseq_caps.routing.kernels.fused.FusedKernel._launch"
+        monkeypatch.setattr(launch, lambda *_: launches.names.append("routing"))
+        output = block(tokens.requires_grad_())
+        assert launches.names == ["bmm", "routing", "addmm", "relu_", "addmm", "add"]
+        torch.autograd.grad(output, [tokens, *block.parameters()], slope)
+    assert launches.names.count("routing") == 2
+    assert len(launches.names) <= 20, " ".join(launches.names)
+
+
+@needs_compiler
+@pytest.mark.slow
+@pytest.mark.parametrize("wrong", ["forward", "backward"])
+def test_a_compiled_kernel_that_is_wrong_is_not_used(wrong, monkeypatch, warned):
+    right = getattr(NativeKernel, wrong)
+
+    def spoilt(*args):
+        large, small = right(*args)
+        return large, 1.1 * small
+
+    monkeypatch.setattr(NativeKernel, wrong, spoilt)
+    choice.checked_pass.cache_clear()
+    assert_equals_reference(make("tuned"), torch.randn(9, 60), 1e-4)
+    assert ["disagrees" in message for message in warned()] == [True]
+
+
+@pytest.mark.parametrize("backend", [TRITON])
+def test_too_many_votes_for_triton_fall_back_with_one_warning(backend, device, warned):
+    block = make(backend, sizes=(1024, 64, 4)).to(device)
+    assert_equals_reference(block, torch.randn(3, 1024, device=device), 1e-4)
+    assert ["64 x 4 x 256" in message for message in warned()] == [True]
+
+
+def test_double_precision_is_not_narrowed(warned):
+    assert_equals_reference(make("tuned").double(), torch.randn(9, 60).double(), 1e-8)
+    assert ["fp64" in message for message in warned()] == [True]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("backend", "env", "first", "cause"),
+    [
+        ("tuned", {"CXX": "none"}, "", "no C++ compiler none"),
+        ("tuned", {"CXX": "false"}, "", "false failed"),
+        ("triton", {}, "sys.modules['triton'] = None", "Triton is not installed"),
+        pytest.param("triton", {"TRITON_INTERPRET": "0"}, "", "need a GPU", marks=needs_triton),
+    ],
+)
+def test_without_a_tool_it_says_so_once_and_goes_on(backend, env, first, cause, fairseq):
+    code = f"""
+import sys; {first}
 import torch
 from fairseq_caps.routing import CapsuleBlock
 for routing in ("dynamic", "em"):
-    block, tokens = CapsuleBlock(24, 4, routing=routing, iterations=2), torch.randn(9, 24)
+    block, tokens = CapsuleBlock(24, 4, routing=routing, backend="{backend}"), torch.randn(9, 24)
     got = block(tokens)
     got.sum().backward()
     block.backend = "reference"
     torch.testing.assert_close(got, block(tokens))
 """
-    env = {"CXX": str(tmp_path / "none"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
     (line,) = fairseq.python(code, env=env).stderr.splitlines()
     assert "chunked eager path" in line
+    assert cause in line

@@ -155,6 +155,22 @@ def test_back_ends_agree_in_single_precision(options, monkeypatch):
             assert (found - wanted).norm() < 1e-4 * wanted.norm()
 
 
+@pytest.mark.parametrize("backend", ["tuned", "conv2d"])
+def test_second_derivatives_and_transforms_equal_the_reference(backend, monkeypatch):
+    monkeypatch.setattr(convolution, "fourier_is_faster", lambda *_: True)
+    model, images = small().double(), torch.rand(2, 1, 28, 28, dtype=torch.float64)
+
+    def derivatives(backend):
+        model.backend, given = backend, images.clone().requires_grad_()
+        (slope,) = torch.autograd.grad(model(given).lengths.sum(), given, create_graph=True)
+        wanted = [given, model.weight, model.primary.weight, model.conv.weight]
+        second = torch.autograd.grad(slope.square().sum(), wanted)
+        return [*second, torch.func.grad(lambda x: model(x).lengths.sum())(images)]
+
+    for found, wanted in zip(derivatives(backend), derivatives("reference"), strict=True):
+        assert (found - wanted).norm() < 1e-9 * wanted.norm()
+
+
 def test_inference_mode_first_leaves_training_possible(monkeypatch):
     monkeypatch.setattr(convolution, "fourier_is_faster", lambda *_: True)
     convolution._transforms.cache_clear()

@@ -1,31 +1,50 @@
 """The fast paths of routing, each held by the tests to its merger's equations.
 
-A kernel routes one chunk of tokens, with gradients derived by hand. `backward` routes the chunk
-again and walks the iterations in reverse, so nothing is kept from `forward`. Against autograd's
-gradients, these make fewer passes over the votes and compile in less time. Votes are
-`(h, n, l, D)`, and capsules `(n, l, D)`.
+A kernel routes one chunk of tokens, with gradients derived by hand. `forward` gives the couplings
+of each round but the first, and `backward` walks the rounds in reverse from those. Each algorithm
+is spelt three times, step for step: in torch (here), in C++ (`native/`) and in Triton (`fused/`).
+
+Votes are `(h, n, l, D)`, capsules `(n, l, D)`, and couplings `(iterations - 1, h, n, l)`, in fp32.
 """
 
 import os
 from collections.abc import Hashable
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 from torch import Tensor
 
 from fairseq_caps.routing.options import check_choice
 
-BACKENDS = ("tuned", "reference", "eager", "compiled")
+BACKENDS = ("tuned", "reference", "eager", "compiled", "triton")
 BACKEND_VARIABLE = "FAIRSEQ_CAPS_BACKEND"
 
 
-class Kernel(Hashable, Protocol):
-    """A routing algorithm. `betas` are its learned parameters, each `(l,)`."""
+class Passes(Protocol):
+    """`betas` are the algorithm's learned parameters, each `(l,)`."""
 
-    def forward(self, votes: Tensor, *betas: Tensor) -> Tensor:
-        """The capsules, in the votes' type."""
+    def forward(self, votes: Tensor, *betas: Tensor) -> tuple[Tensor, Tensor]:
+        """The capsules, in the votes' type, and the couplings."""
 
-    def backward(self, grad: Tensor, votes: Tensor, *betas: Tensor) -> tuple[Tensor, ...]:
-        """The gradient of the votes, in their type, then of each beta by token, `(n, l)`."""
+    def backward(
+        self, grad: Tensor, couplings: Tensor, votes: Tensor, *betas: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The gradients of the votes, which it may overwrite, and of the betas, `(betas, n, l)`."""
+
+
+class Kernel(Passes, Hashable, Protocol):
+    """A routing algorithm in torch."""
+
+    name: ClassVar[str]  # of its files in `native/` and `fused/`
+
+    @property
+    def iterations(self) -> int: ...
+
+    def constants(self) -> dict[str, float]:
+        """Its settings, by the names that they have in those files."""
+
+
+class UnavailableError(Exception):
+    """A compiled kernel cannot serve these tensors, or this machine lacks a tool for it."""
 
 
 def resolve_backend(backend: str) -> str:

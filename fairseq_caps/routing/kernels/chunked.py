@@ -4,28 +4,23 @@ The votes are `l` times the size of the heads, and routing is bound by the traff
 chunk's votes stay in the cache, and the backward pass makes them again from the heads.
 """
 
-from collections import Counter
-from collections.abc import Iterator
+import functools
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from fairseq_caps.routing.kernels import Kernel
-from fairseq_caps.routing.kernels.compiler import compile_kernel
+from fairseq_caps.routing.kernels.choice import Job, chosen_pass
+from fairseq_caps.routing.kernels.derivatives import differentiable_backward
 from fairseq_caps.routing.numerics import squash, widen
 
 # Numbers in one chunk's votes. On a CPU, 2 MB of them (128 tokens of the base model). On a GPU
-# the launches cost more than the traffic, so the limit only bounds memory.
+# the launches cost more than the traffic, so the limits only bound memory, of which the eager
+# kernels need several times the votes'.
 CPU_CHUNK = 2**19
 GPU_CHUNK = 2**25
-# Compiling takes seconds. A training repays them at once; decoding only after about this many
-# numbers of votes (4,000 sentences of the base model). A count, unlike a clock, makes every run
-# of one command change over at the same token.
-COMPILE_AFTER = 2**32
-
-_decoded: Counter[Kernel] = Counter()
+FUSED_CHUNK = 2**27
 
 
 def route(
@@ -36,58 +31,68 @@ def route(
         matrix = weight.flatten(2).flatten(0, 1)  # (h, k, l, D) -> (d, d)
         total = (heads.flatten(1) / weight.shape[2]) @ matrix
         return squash(total.unflatten(1, weight.shape[2:]))
-
-    training = torch.is_grad_enabled() and any(t.requires_grad for t in (heads, weight, *betas))
-    if backend == "tuned" and not training:
-        _decoded[kernel] += len(heads) * weight[:, 0].numel()
-    repaid = training or _decoded[kernel] > COMPILE_AFTER
-    if backend == "compiled" or (backend == "tuned" and repaid):
-        kernel = compile_kernel(kernel, _chunk_shape(weight), weight.dtype, weight.device)
-    return _ChunkedRouting.apply(kernel, heads, weight, *(widen(beta) for beta in betas))
+    return _ChunkedRouting.apply(Job.of(kernel, backend, weight, betas), heads, weight, *betas)
 
 
-def _chunk_shape(weight: Tensor) -> tuple[int, int, int, int]:
-    """The shape `(h, n, l, D)` of a full chunk's votes."""
-    heads, _, outputs, size = weight.shape
-    limit = CPU_CHUNK if weight.device.type == "cpu" else GPU_CHUNK
-    return heads, max(16, limit // (heads * outputs * size)), outputs, size
+def _chunks(job: Job, tokens: int) -> list[slice]:
+    """Near-equal parts of the tokens."""
+    is_eager = chosen_pass(job, "forward") == job.kernel.forward
+    limit = CPU_CHUNK if job.device.type == "cpu" else GPU_CHUNK if is_eager else FUSED_CHUNK
+    heads, outputs, size = job.sizes
+    count = -(-tokens // max(16, limit // (heads * outputs * size)))
+    return [slice(i * tokens // count, (i + 1) * tokens // count) for i in range(count)]
 
 
-def _votes_by_chunk(heads: Tensor, weight: Tensor) -> Iterator[tuple[slice, Tensor]]:
-    """Cut the tokens into near-equal chunks, and yield each one's place and votes."""
-    tokens = len(heads)
-    chunks = -(-tokens // _chunk_shape(weight)[1])
-    matrices = weight.flatten(2)  # (h, k, l, D) -> (h, k, l·D)
-    for index in range(chunks):
-        part = slice(index * tokens // chunks, (index + 1) * tokens // chunks)
-        votes = torch.bmm(heads[part].transpose(0, 1), matrices)  # (h, n, l·D)
-        yield part, votes.unflatten(2, weight.shape[2:])
+def _votes(heads: Tensor, weight: Tensor) -> Tensor:
+    votes = torch.bmm(heads.transpose(0, 1), weight.flatten(2))  # (h, n, l·D)
+    return votes.unflatten(2, weight.shape[2:])
+
+
+def _unchunked(kernel: Kernel, heads: Tensor, weight: Tensor, *betas: Tensor) -> Tensor:
+    return kernel.forward(_votes(heads, weight), *betas)[0]
+
+
+def _joined(parts: list[Tensor], axis: int) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, axis)  # on a GPU, a copy is a launch
 
 
 class _ChunkedRouting(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, kernel: Kernel, heads: Tensor, weight: Tensor, *betas: Tensor) -> Tensor:
-        ctx.kernel = kernel
-        ctx.save_for_backward(heads, weight, *betas)
-        capsules = heads.new_empty(len(heads), *weight.shape[2:])
-        for part, votes in _votes_by_chunk(heads, weight):
-            capsules[part] = kernel.forward(votes, *betas)
-        return capsules
+    def forward(ctx: Any, job: Job, heads: Tensor, weight: Tensor, *betas: Tensor) -> Tensor:
+        ctx.job, ctx.chunks, forward = job, _chunks(job, len(heads)), chosen_pass(job, "forward")
+        routed = [forward(_votes(heads[part], weight), *betas) for part in ctx.chunks]
+        capsules, couplings = zip(*routed, strict=True)
+        ctx.save_for_backward(heads, weight, *betas, *couplings)
+        return _joined(list(capsules), 0)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        heads, weight, *betas = ctx.saved_tensors
+        heads, weight, *rest = ctx.saved_tensors
+        betas, couplings = rest[: -len(ctx.chunks)], rest[-len(ctx.chunks) :]
+        if torch.is_grad_enabled():
+            equations = functools.partial(_unchunked, ctx.job.kernel)
+            return None, *differentiable_backward(equations, grad, heads, weight, *betas)
+
+        grad_heads, by_token = heads.new_empty(heads.shape), []
+        grad_weight: Any = None
         transposed = weight.flatten(2).mT  # (h, l·D, k)
-        grad_heads = torch.empty_like(heads)
-        grad_weight = widen(torch.zeros_like(weight))  # summed over chunks, so in fp32
-        grad_betas = [torch.zeros_like(beta) for beta in betas]
         with torch.autocast(heads.device.type, enabled=False):
-            for part, votes in _votes_by_chunk(heads, weight):
-                grad_votes, *by_token = ctx.kernel.backward(grad[part], votes, *betas)
+            backward = chosen_pass(ctx.job, "backward")
+            for part, used in zip(ctx.chunks, couplings, strict=True):
+                chunk = heads[part]
+                grad_votes, grad_betas = backward(grad[part], used, _votes(chunk, weight), *betas)
                 grad_votes = grad_votes.flatten(2)  # (h, n, l, D) -> (h, n, l·D)
-                grad_heads[part] = torch.bmm(grad_votes, transposed).transpose(0, 1)
-                grad_weight += torch.bmm(heads[part].permute(1, 2, 0), grad_votes).view_as(weight)
-                for total, grad_beta in zip(grad_betas, by_token, strict=True):
-                    total += grad_beta.sum(0)
-        return None, grad_heads, grad_weight.to(weight.dtype), *grad_betas
+                torch.bmm(grad_votes, transposed, out=grad_heads[part].transpose(0, 1))
+                grad_weight = _add_product(grad_weight, chunk.permute(1, 2, 0), grad_votes)
+                by_token.append(grad_betas)
+        summed = _joined(by_token, 1).sum(1).to(betas[0].dtype) if betas else ()
+        return None, grad_heads, grad_weight.view_as(weight).to(weight.dtype), *summed
+
+
+def _add_product(total: Tensor | None, left: Tensor, right: Tensor) -> Tensor:
+    """A sum over chunks, so in fp32."""
+    if total is None:
+        return left.bmm(right)
+    if left.dtype == (total := widen(total)).dtype:
+        return total.baddbmm_(left, right)
+    return total.add_(left.bmm(right))

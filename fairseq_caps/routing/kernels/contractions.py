@@ -1,9 +1,7 @@
-"""The few operations that touch all the votes, each in two spellings.
+"""The few operations that touch all the votes, as batches of small matrix products.
 
-The compiler fuses a product and a sum into one loop. Eager torch would store the product, so
-there the same contraction is a batch of small matrix products.
-
-Votes are head-major, `(h, n, l, D)`, as the matrix product that makes them leaves them.
+A product and then a sum would store the product. Votes are head-major, `(h, n, l, D)`, as the
+matrix product that makes them leaves them.
 """
 
 import torch
@@ -13,8 +11,6 @@ from torch import Tensor
 
 def mix(weights: Tensor, votes: Tensor) -> Tensor:
     """Sum over heads, weighted: `(h, n, l), (h, n, l, D) -> (n, l, D)`."""
-    if torch.compiler.is_compiling():
-        return (weights[..., None] * votes).sum(0)
     heads, tokens, outputs, size = votes.shape
     # With strided rows, bmm falls back to a loop that is 50 times slower.
     rows = weights.permute(1, 2, 0).contiguous().view(-1, 1, heads)  # (n·l, 1, h)
@@ -24,8 +20,6 @@ def mix(weights: Tensor, votes: Tensor) -> Tensor:
 
 def match(votes: Tensor, capsules: Tensor) -> Tensor:
     """Dot each vote with its capsule: `(h, n, l, D), (n, l, D) -> (h, n, l)`."""
-    if torch.compiler.is_compiling():
-        return (votes * capsules).sum(-1)
     heads, tokens, outputs, size = votes.shape
     matrices = votes.view(heads, -1, size).permute(1, 2, 0)  # (n·l, D, h)
     products = torch.bmm(capsules.reshape(-1, 1, size), matrices)  # (n·l, 1, h)
@@ -34,16 +28,17 @@ def match(votes: Tensor, capsules: Tensor) -> Tensor:
 
 def squared_difference(votes: Tensor, capsules: Tensor) -> Tensor:
     """`(votes - capsules)²` in one pass: `(h, n, l, D), (n, l, D) -> (h, n, l, D)`."""
-    if torch.compiler.is_compiling():
-        return (votes - capsules).square()
     return F.mse_loss(votes, capsules.expand_as(votes), reduction="none")
+
+
+def even_couplings(votes: Tensor) -> Tensor:
+    """The first round's, `(h, n, l)`."""
+    return votes.new_full(votes.shape[:-1], 1 / votes.shape[2])
 
 
 def couple(logits: Tensor) -> Tensor:
     """Softmax over the output capsules of `(h, n, l)`."""
-    if torch.compiler.is_compiling():
-        return logits.softmax(-1)
-    # Over a short last axis, the eager softmax is ten times slower than over the first.
+    # Over a short last axis, the softmax is ten times slower than over the first.
     return logits.permute(2, 0, 1).softmax(0).permute(1, 2, 0)
 
 

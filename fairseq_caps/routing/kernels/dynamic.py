@@ -1,55 +1,53 @@
 """The kernel of dynamic routing."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
-from fairseq_caps.routing.kernels.contractions import couple, couple_backward, match, mix
+from fairseq_caps.routing.kernels.contractions import (
+    couple,
+    couple_backward,
+    even_couplings,
+    match,
+    mix,
+)
 from fairseq_caps.routing.numerics import SQUASH_EPS, squash, widen
-
-
-class _DynamicStep(NamedTuple):
-    couplings: Tensor  # (h, n, l)
-    total: Tensor  # (n, l, D), before the squash
-    capsules: Tensor  # (n, l, D)
 
 
 @dataclass(frozen=True)
 class DynamicKernel:
     iterations: int
+    name: ClassVar[str] = "dynamic"
 
-    def _route(self, votes: Tensor) -> list[_DynamicStep]:
-        logits = votes.new_zeros(votes.shape[:-1])
-        couplings = torch.full_like(logits, 1 / votes.shape[2])
-        steps = []
-        for step in range(1, self.iterations + 1):
-            total = mix(couplings, votes)
-            capsules = squash(total)
-            steps.append(_DynamicStep(couplings, total, capsules))
-            if step < self.iterations:
-                logits = logits + match(votes, capsules)
-                couplings = couple(logits)
-        return steps
+    def constants(self) -> dict[str, float]:
+        return {"ITERATIONS": self.iterations, "SQUASH_EPS": SQUASH_EPS}
 
-    def forward(self, votes: Tensor, *betas: Tensor) -> Tensor:
-        return self._route(widen(votes))[-1].capsules.to(votes.dtype)
+    def forward(self, votes: Tensor, *betas: Tensor) -> tuple[Tensor, Tensor]:
+        wide = widen(votes)
+        used, logits = [even_couplings(wide)], wide.new_zeros(())
+        for _ in range(self.iterations - 1):
+            logits = logits + match(wide, squash(mix(used[-1], wide)))
+            used.append(couple(logits))
+        return squash(mix(used[-1], wide)).to(votes.dtype), torch.stack(used)[1:]
 
-    def backward(self, grad: Tensor, votes: Tensor, *betas: Tensor) -> tuple[Tensor, ...]:
+    def backward(
+        self, grad: Tensor, couplings: Tensor, votes: Tensor, *betas: Tensor
+    ) -> tuple[Tensor, Tensor]:
         wide, grad_capsules = widen(votes), widen(grad)
-        steps = self._route(wide)
-        grad_votes = torch.zeros_like(wide)
-        grad_logits = wide.new_zeros(wide.shape[:-1])
+        used = [even_couplings(wide), *couplings]
+        grad_votes, grad_logits = torch.zeros_like(wide), torch.zeros_like(used[0])
         for index in reversed(range(self.iterations)):
-            couplings, total, _ = steps[index]
-            grad_total = _squash_backward(total, grad_capsules)
-            grad_votes.addcmul_(couplings[..., None], grad_total)
-            if index > 0:
-                grad_logits = grad_logits + couple_backward(couplings, match(wide, grad_total))
-                grad_votes.addcmul_(grad_logits[..., None], steps[index - 1].capsules)
+            total = mix(used[index], wide)
+            if index + 1 < self.iterations:  # these capsules went into the later rounds' logits
+                grad_votes.addcmul_(grad_logits[..., None], squash(total))
                 grad_capsules = mix(grad_logits, wide)
-        return (grad_votes.to(votes.dtype),)
+            grad_total = _squash_backward(total, grad_capsules)
+            grad_votes.addcmul_(used[index][..., None], grad_total)
+            if index > 0:
+                grad_logits += couple_backward(used[index], match(wide, grad_total))
+        return grad_votes.to(votes.dtype), wide.new_empty(0, *grad.shape[:2])
 
 
 def _squash_backward(total: Tensor, grad: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from fairseq_caps.errors import OptionError
 from fairseq_caps.routing.mergers.gate import Gate, zero_matrix
+from fairseq_caps.routing.options import check_iterations
 from fairseq_caps.routing.registry import register_merger
 
 
@@ -20,6 +21,7 @@ class Feedback(Gate):
         def __post_init__(self) -> None:
             if self.iterations < 2:
                 raise OptionError("iterations", self.iterations, "must be 2 or more; 1 is gate")
+            check_iterations(self.iterations)
 
     control = "feedback-control"
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from fairseq_caps.routing.merger import IteratedMerger, Trace
 from fairseq_caps.routing.numerics import widen
-from fairseq_caps.routing.options import check_count
+from fairseq_caps.routing.options import check_iterations
 from fairseq_caps.routing.registry import register_merger
 
 _EPS = 1e-9  # zero in fp16, so the routing is done in fp32
@@ -28,7 +28,7 @@ class _RoutingOptions(_NormOptions):
     iterations: int = field(default=3, metadata={"help": "rounds of routing"})
 
     def __post_init__(self) -> None:
-        check_count("iterations", self.iterations)
+        check_iterations(self.iterations)
 
 
 @register_merger("scalar")

@@ -1,0 +1,122 @@
+// What the kernels share: one token's arrays, which stay in the first-level cache for all rounds,
+// and the loops over the tokens. HEADS, OUTPUTS, SIZE and the kernel's constants are given by -D.
+
+#include <math.h>
+#include <string.h>
+
+#if defined(__AVX512F__)
+constexpr int LANES = 16;
+#elif defined(__AVX__)
+constexpr int LANES = 8;
+#else
+constexpr int LANES = 4;
+#endif
+constexpr int PARTS = (SIZE + LANES - 1) / LANES;  // of a capsule; the last is padded with zeros
+
+typedef float Lanes __attribute__((vector_size(4 * LANES)));
+typedef Lanes Capsule[PARTS];
+typedef Capsule Votes[HEADS];  // for one output capsule
+typedef float Shares[HEADS][OUTPUTS];
+
+#define EACH(index, count) for (int index = 0; index < count; ++index)
+
+struct Token {
+  Votes votes[OUTPUTS], grad_votes[OUTPUTS];
+  Capsule capsules[OUTPUTS];  // their gradient, in the backward pass
+  Shares couplings[ITERATIONS];
+  float grad_betas[2][OUTPUTS];
+};
+
+static void route(Token& token, const float* betas);
+static void route_back(Token& token, const float* betas);
+
+static inline float sum(Lanes lanes) {
+  typedef float Four __attribute__((vector_size(16)));
+  Four fours[LANES / 4];
+  memcpy(fours, &lanes, sizeof lanes);
+  EACH(i, LANES / 4 - 1) fours[0] += fours[i + 1];
+  return (fours[0][0] + fours[0][2]) + (fours[0][1] + fours[0][3]);
+}
+
+static inline float dot(const Capsule& one, const Capsule& other) {
+  Lanes products = {};
+  EACH(p, PARTS) products += one[p] * other[p];
+  return sum(products);
+}
+
+// Sum over the heads, by column l of the weights.
+static inline void mix(const Shares& weights, int l, const Votes& votes, Capsule& total) {
+  EACH(p, PARTS) {
+    Lanes part = {};
+    EACH(h, HEADS) part += weights[h][l] * votes[h][p];
+    total[p] = part;
+  }
+}
+
+static inline void couple(const Shares& logits, Shares& couplings) {
+  EACH(h, HEADS) {
+    float top = logits[h][0], total = 0;
+    EACH(l, OUTPUTS) top = logits[h][l] > top ? logits[h][l] : top;
+    EACH(l, OUTPUTS) total += couplings[h][l] = expf(logits[h][l] - top);
+    EACH(l, OUTPUTS) couplings[h][l] /= total;
+  }
+}
+
+// Turns the gradient of the couplings into that of their logits.
+static inline void couple_backward(const Shares& couplings, Shares& grad) {
+  EACH(h, HEADS) {
+    float total = 0;
+    EACH(l, OUTPUTS) total += couplings[h][l] * grad[h][l];
+    EACH(l, OUTPUTS) grad[h][l] = couplings[h][l] * (grad[h][l] - total);
+  }
+}
+
+// Calls `visit(token, row)` with each token's votes loaded. `row(i)` is the place of the token
+// in the i-th slice of a tensor (slices, n, l). A token's result does not depend on the threads.
+template <typename Visit>
+static void each_token(const float* votes, long tokens, int threads, Visit visit) {
+#pragma omp parallel num_threads(threads) if (tokens >= 16)
+  {
+    Token* token = new Token();
+    EACH(h, HEADS) EACH(l, OUTPUTS) token->couplings[0][h][l] = 1.0f / OUTPUTS;
+#pragma omp for
+    for (long n = 0; n < tokens; ++n) {
+      auto row = [=](long slice) { return (slice * tokens + n) * OUTPUTS; };
+      EACH(h, HEADS) EACH(l, OUTPUTS) {
+        memcpy(token->votes[l][h], votes + (row(h) + l) * SIZE, SIZE * sizeof(float));
+      }
+      visit(*token, row);
+    }
+    delete token;
+  }
+}
+
+extern "C" void forward(const float* votes, const float* betas, float* capsules, float* couplings,
+                        long tokens, int threads) {
+  each_token(votes, tokens, threads, [=](Token& token, auto row) {
+    route(token, betas);
+    EACH(l, OUTPUTS) memcpy(capsules + (row(0) + l) * SIZE, token.capsules[l], SIZE * sizeof(float));
+    EACH(i, ITERATIONS - 1) EACH(h, HEADS) {
+      memcpy(couplings + row(i * HEADS + h), token.couplings[i + 1][h], OUTPUTS * sizeof(float));
+    }
+  });
+}
+
+// The votes' gradient takes their place.
+extern "C" void backward(float* votes, const float* betas, const float* grad, const float* couplings,
+                         float* grad_betas, long tokens, int threads) {
+  each_token(votes, tokens, threads, [=](Token& token, auto row) {
+    memset(token.capsules, 0, sizeof token.capsules);  // an overflow may have reached the padding
+    EACH(l, OUTPUTS) memcpy(token.capsules[l], grad + (row(0) + l) * SIZE, SIZE * sizeof(float));
+    EACH(i, ITERATIONS - 1) EACH(h, HEADS) {
+      memcpy(token.couplings[i + 1][h], couplings + row(i * HEADS + h), OUTPUTS * sizeof(float));
+    }
+    memset(token.grad_votes, 0, sizeof token.grad_votes);
+    memset(token.grad_betas, 0, sizeof token.grad_betas);
+    route_back(token, betas);
+    EACH(i, BETAS) memcpy(grad_betas + row(i), token.grad_betas[i], OUTPUTS * sizeof(float));
+    EACH(h, HEADS) EACH(l, OUTPUTS) {
+      memcpy(votes + (row(h) + l) * SIZE, token.grad_votes[l][h], SIZE * sizeof(float));
+    }
+  });
+}
