@@ -20,6 +20,7 @@ from fairseq_caps.models.positions import Position, parse_positions
 from fairseq_caps.models.recording import attention_at
 
 BEAM = 4
+EVERYWHERE = " at all"  # ends the name of a system with a block at every attention
 # Sentence lengths, taken in turn, so that no two neighbouring batches have one shape.
 LENGTHS = (26, 17, 33, 22, 47, 12, 29, 39, 20, 24, 55, 15, 31)
 SHARED_FLAGS = (
@@ -53,7 +54,7 @@ def measure_training(spec: Benchmark) -> list[Measurement]:
 
 def measure_decoding(spec: Benchmark) -> list[Measurement]:
     """Beam search, encoder included."""
-    if "tuned" in spec.backend:  # it decodes eagerly at first and compiled later; show both
+    if "tuned" in spec.backend:  # the same code, but readers of the JSON expect both rows
         spec = dataclasses.replace(spec, backend=(*spec.backend, "compiled"))
     dictionary = _dictionary(spec.vocab_size)
 
@@ -66,9 +67,10 @@ def measure_decoding(spec: Benchmark) -> list[Measurement]:
 
     decoders, watches = {}, {}
     for name, cfg, _, model in _systems(spec, dictionary):
+        places = positions(spec, name)
         model.to(spec.device, torch.float16 if spec.fp16 else torch.float32)
         model.prepare_for_inference_(cfg)
-        watches[name] = Stopwatch(*(attention_at(model, at).out_proj for at in positions(spec)))
+        watches[name] = Stopwatch(*(attention_at(model, at).out_proj for at in places))
         decoders[name] = functools.partial(decode, model, watches[name])
     table = interleave(
         f"decoding, beam {BEAM}, batches of {spec.sentences} sentences",
@@ -83,9 +85,10 @@ def measure_decoding(spec: Benchmark) -> list[Measurement]:
     return table
 
 
-def positions(spec: Benchmark) -> list[Position]:
+def positions(spec: Benchmark, system: str = "stock") -> list[Position]:
     depth = dict.fromkeys(("encoder_layers", "decoder_layers"), LAYERS[spec.size])
-    if found := parse_positions(spec.positions, **depth, flag="--positions"):
+    text = "all" if system.endswith(EVERYWHERE) else spec.positions
+    if found := parse_positions(text, **depth, flag="--positions"):
         return found
     raise OptionError("--positions", spec.positions, "every system would be stock")
 
@@ -93,10 +96,13 @@ def positions(spec: Benchmark) -> list[Position]:
 def _systems(spec: Benchmark, dictionary: Dictionary) -> Iterator[tuple[str, Any, Any, Any]]:
     """The name, configuration, task and model of each system, from a real command line."""
     systems = {"stock": STOCK_FLAGS[spec.size]}
-    places = ",".join(map(str, positions(spec)))
-    shared = f"--arch caps_transformer_{spec.size} --caps-positions {places}"
-    for name, (routing, backend) in spec.systems().items():
-        systems[name] = f"{shared} --caps-routing {routing} --caps-backend {backend}"
+    asked = spec.systems()
+    if spec.positions == Benchmark.positions:
+        asked |= {name + EVERYWHERE: one for name, one in asked.items() if one[1] == "tuned"}
+    for name, (routing, backend) in asked.items():
+        places = ",".join(map(str, positions(spec, name)))
+        systems[name] = f"--arch caps_transformer_{spec.size} --caps-positions {places}"
+        systems[name] += f" --caps-routing {routing} --caps-backend {backend}"
     device = ["--cpu"] if spec.device == "cpu" else ["--fp16"] if spec.fp16 else []
     for name, flags in systems.items():
         command = ["no-data", *flags.split(), *SHARED_FLAGS.split(), *device]

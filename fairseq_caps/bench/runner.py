@@ -21,13 +21,14 @@ from fairseq_caps.routing.registry import merger_named
 from fairseq_caps.routing.trial import find_fault
 
 
+def refuse_override() -> None:
+    if value := os.environ.get(BACKEND_VARIABLE):
+        raise UsageError(f"{BACKEND_VARIABLE}={value} would put all on one back end; unset it")
+
+
 def check(spec: Benchmark) -> Benchmark:
     """The benchmark with its device chosen, if it can run here and its labels would be true."""
-    if value := os.environ.get(BACKEND_VARIABLE):
-        raise UsageError(
-            f"{BACKEND_VARIABLE}={value} would put every system on one back end; "
-            "unset it, and use --backend"
-        )
+    refuse_override()
     if FAIRSEQ_PARTS.intersection(spec.part) and importlib.util.find_spec("fairseq") is None:
         raise UsageError("fairseq is not installed; only --part routing capsnet runs without it")
     if spec.device == "auto":
@@ -45,14 +46,17 @@ def check(spec: Benchmark) -> Benchmark:
     return spec
 
 
+def describe_device(device: str) -> str:
+    if device == "cuda":
+        return torch.cuda.get_device_name()
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
+    return f"{named[1] if named else platform.machine()}, {torch.get_num_threads()} threads"
+
+
 def describe_machine(spec: Benchmark) -> str:
-    if spec.device == "cuda":
-        device = torch.cuda.get_device_name()
-    else:
-        info = Path("/proc/cpuinfo")
-        named = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
-        device = f"{named[1] if named else platform.machine()}, {torch.get_num_threads()} threads"
-    return f"{device}; {'fp16' if spec.fp16 else 'fp32'}; torch {torch.__version__}"
+    precision = "fp16" if spec.fp16 else "fp32"
+    return f"{describe_device(spec.device)}; {precision}; torch {torch.__version__}"
 
 
 def measure(spec: Benchmark) -> Iterator[list[Measurement]]:

@@ -50,3 +50,4 @@ class Measurement:
     warmup_seconds: float  # the untimed first batch, which includes any compiling
     kept_bytes: int | None = None  # held for the backward pass, parameters aside
     block_share: float | None = None  # of the time, spent in the blocks or stock's projections
+    peak_bytes: int | None = None  # on a GPU: the most that a batch added to what was held

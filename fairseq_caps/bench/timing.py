@@ -30,6 +30,7 @@ def interleave(
 
     names = list(systems)
     seconds: dict[str, list[float]] = {name: [] for name in names}
+    peaks: dict[str, int] = {}
     for index, batch in enumerate(batches):
         stage = f"round {index} of {len(batches) - 1}" if index else "warming up"
         print(f"{task}: {stage}", file=sys.stderr)  # display.progress would need rich
@@ -37,9 +38,14 @@ def interleave(
         turn = index // 2 % len(names)
         order = names[turn:] + names[:turn]
         for name in reversed(order) if index % 2 else order:
+            if device == "cuda":
+                torch.cuda.reset_peak_memory_stats()
+                held = torch.cuda.memory_allocated()
             start = clock()
             systems[name](batch)
             seconds[name].append(clock() - start)
+            if device == "cuda" and index:  # the first batch also makes the optimiser's state
+                peaks[name] = max(peaks.get(name, 0), torch.cuda.max_memory_allocated() - held)
 
     return [
         Measurement(
@@ -49,6 +55,7 @@ def interleave(
             statistics.fmean(timed),
             *speed_ratio(seconds["stock"][1:], timed),
             warmup_seconds=warmup,
+            peak_bytes=peaks.get(name),
         )
         for name, (warmup, *timed) in seconds.items()
     ]

@@ -14,7 +14,7 @@ from fairseq_caps.errors import UsageError
 # Each is a module here, with a docstring for --help and a `configure(parser)` that sets `run`.
 COMMANDS = (
     *("run", "recipes", "report", "translate", "inspect"),
-    *("prepare", "compare", "average", "graft", "vision", "bench", "path"),
+    *("prepare", "compare", "average", "graft", "vision", "check", "bench", "path"),
 )
 
 

@@ -5,9 +5,9 @@ import json
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from fairseq_caps.bench.spec import BACKENDS, PARTS, SIZES, Benchmark, Measurement
+from fairseq_caps.bench.spec import BACKENDS, PARTS, SIZES, Benchmark
+from fairseq_caps.bench.tables import format_table
 from fairseq_caps.cli.arguments import at_least
-from fairseq_caps.display.tables import Table, terminal
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -18,7 +18,8 @@ def configure(parser: ArgumentParser) -> None:
 
     add("--part", "what to time; routing and capsnet need torch alone", nargs="+", choices=PARTS)
     add("--routing", "which mergers: ours, or from FAIRSEQ_CAPS_PLUGINS", nargs="+", metavar="NAME")
-    add("--positions", "where they are, for train and decode; as --caps-positions", metavar="LIST")
+    places = "as --caps-positions; with the default, tuned blocks are also timed at all attentions"
+    add("--positions", places, metavar="LIST")
     add("--backend", "which back ends of the capsule block", nargs="+", choices=BACKENDS)
     add("--size", "the model", choices=tuple(SIZES))
     add("--device", "auto takes a GPU if there is one", choices=("auto", "cpu", "cuda"))
@@ -47,7 +48,7 @@ def run(args: Namespace) -> None:
     for table in runner.measure(spec):
         results += table
         if args.format == "table":
-            print(f"\n{_format_table(table)}", flush=True)
+            print(f"\n{format_table(table)}", flush=True)
     if args.format == "json":
         report = {
             "format_version": 1,
@@ -56,23 +57,3 @@ def run(args: Namespace) -> None:
             "results": [dataclasses.asdict(result) for result in results],
         }
         print(json.dumps(report, indent=2))
-
-
-def _format_table(table: list[Measurement]) -> str:
-    rows = [_cells(row) for row in table]
-    return terminal(Table(table[0].task, list(rows[0]), [list(row.values()) for row in rows]))
-
-
-def _cells(row: Measurement) -> dict[str, str]:
-    speed = "1" if row.system == "stock" else f"{row.speed:.3f} +- {row.speed_error:.3f}"
-    cells = {
-        "system": row.system,
-        "ms a batch": f"{row.mean_seconds * 1e3:,.1f}",
-        "speed vs stock": speed,
-        "warm-up s": f"{row.warmup_seconds:.1f}",
-    }
-    if row.kept_bytes is not None:
-        cells["kept MB"] = f"{row.kept_bytes / 1e6:,.1f}"
-    if row.block_share is not None:
-        cells["time in blocks"] = f"{row.block_share:.1%}"
-    return cells

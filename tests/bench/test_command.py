@@ -75,3 +75,10 @@ def test_a_missing_plugin_is_named(bench, registry, tmp_path, monkeypatch):
     monkeypatch.setenv("FAIRSEQ_CAPS_PLUGINS", str(tmp_path / "absent.py"))
     with pytest.raises(SystemExit, match=r"FAIRSEQ_CAPS_PLUGINS=.*absent\.py: no such file"):
         bench("--part routing")
+
+
+@pytest.mark.slow
+def test_tuned_blocks_are_also_timed_at_every_attention(bench):
+    flags = "--part decode --routing em --backend tuned"
+    assert bench(flags) == ["stock", "em tuned", "em compiled", "em tuned at all"]
+    assert bench(f"{flags} --positions Enc1") == ["stock", "em tuned", "em compiled"]
