@@ -23,6 +23,13 @@ CHECKSUMS = {
     "fairseq.distributed.utils:_TensorPlaceholder": "51f95e53",
     "fairseq.options:parse_args_and_arch": "535ef043",
     "fairseq.distributed.utils:call_main": "c2a32fa4",
+    "fairseq.trainer:Trainer.train_step": "8cbf0406",
+    "fairseq.distributed.utils:_infer_slurm_init": "39fa2157",
+    "fairseq.distributed.utils:_infer_single_node_init": "91ff8af2",
+    "fairseq.dataclass.utils:override_module_args": "bfa7370b",
+    "fairseq.optim:FP16Optimizer.zero_grad": "82e360fb",
+    "fairseq.models:BaseFairseqModel.prepare_for_inference_": "76486e27",
+    "fairseq.data.iterators:EpochBatchIterator.load_state_dict": "a0f27922",
     "fairseq.utils:import_user_module": "1ef74979",
     "fairseq.modules:MultiheadAttention.forward": "4a2e7460",
     "fairseq.modules.checkpoint_activations:checkpoint_wrapper": "b203b82c",
@@ -52,9 +59,10 @@ def test_the_library_is_as_it_was(part):
 
 
 def test_every_repair_is_listed():
-    source = inspect.getsource(fairseq_caps.models.repairs)
-    replaced = re.findall(r'^@_around\(\w+, "(\w+)"\)', source, re.MULTILINE)
-    assert len(replaced) == source.count("@_around")
+    folder = Path(fairseq_caps.models.repairs.__file__).parent
+    source = "".join(path.read_text("utf-8") for path in folder.glob("*.py"))
+    replaced = re.findall(r'^@around\(\w+, "(\w+)"\)', source, re.MULTILINE)
+    assert len(replaced) == source.count("@around") > 0
     assert [name for name in replaced if f"{name}`" not in PAGE] == []
 
 

@@ -121,9 +121,13 @@ def explain_failure(path: str) -> Iterator[None]:
         raise
 
 
-def stored_model_args(path: str) -> Any:
+def without_weights(path: str) -> Any:
     with explain_failure(path):
-        state = torch.load(path, map_location="meta")  # "meta" leaves the weights on the disk
+        return torch.load(path, map_location="meta")
+
+
+def stored_model_args(path: str) -> Any:
+    state = without_weights(path)
     with suppress(AttributeError, KeyError, TypeError):
         # fairseq too prefers the older `args`.
         if args := state.get("args") or state["cfg"]["model"]:

@@ -12,7 +12,7 @@ _COPIED = {
     "optimizer": ("_name", "adam_betas", "adam_eps", "weight_decay"),
     "optimization": ("clip_norm",),
     "dataset": ("max_tokens", "batch_size", "valid_subset", "ignore_unused_valid_subsets"),
-    "common": ("fp16",),
+    "common": ("fp16", "bf16"),
 }
 _USUAL = {"valid_subset": "valid"}
 

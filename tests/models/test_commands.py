@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import re
 import shutil
 import socket
@@ -207,6 +208,77 @@ def test_an_error_in_spawned_workers_is_one_line(fairseq, data_bin, trained, tmp
     assert done.returncode == 1
     assert "Traceback" not in done.stderr
     assert re.search(r"^error: .*--caps-iterations 2, not 3", done.stderr, re.MULTILINE)
+
+
+@pytest.mark.parametrize("steps", [1, 2])
+def test_a_spawned_rank_without_memory_ends_all_with_one_line(fairseq, data_bin, tmp_path, steps):
+    (tmp_path / "memory.py").write_text("""
+import time, torch
+from fairseq.tasks import FairseqTask
+step = FairseqTask.train_step
+def train_step(task, **given):
+    if given["update_num"] == 1:
+        if torch.distributed.get_rank() == 1:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        time.sleep(3600)  # as under NCCL, which does not notice a dead rank
+    return step(task, **given)
+FairseqTask.train_step = train_step
+""")
+    ranks, env = two_ranks()
+    env["FAIRSEQ_CAPS_PLUGINS"] = str(tmp_path / "memory.py")
+    flags = (CAPS, fairseq.small, fairseq.training, ranks, f"--max-epoch 1 --update-freq {steps}")
+    flags = fairseq.flags(data_bin, *flags)
+    done = fairseq.python(SPAWN_TWO, *flags, cwd=tmp_path, env=env, check=False)
+    assert done.returncode == 1
+    assert "Traceback" not in done.stderr
+    said = "error: rank 1 ran out of memory in update 2; go on with --max-tokens 100, and twice"
+    assert said in done.stderr
+
+
+def test_in_a_batch_job_a_lone_command_starts_its_own_ranks(fairseq, data_bin, tmp_path):
+    env = {"SLURM_JOB_NODELIST": "node1", "SLURM_NNODES": "1", "SLURM_NTASKS": "2"}
+    (tmp_path / "scontrol").write_text("#!/bin/sh\necho localhost\n")
+    (tmp_path / "scontrol").chmod(0o755)
+    ranks, loopback = two_ranks()
+    env |= {**loopback, "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    ranks = ranks.partition("--distributed-init-method")[0]
+    flags = fairseq.flags(data_bin, CAPS, fairseq.small, fairseq.training, ranks, "--max-update 2")
+    done = fairseq.python(SPAWN_TWO, *flags, cwd=tmp_path, env=env)
+    assert "training on 2 devices" in done.stdout + done.stderr
+
+
+def test_with_smaller_batches_it_goes_on_equally_far_into_the_epoch(train, tmp_path):
+    def updates(output):
+        return int(logged(output, "train_num_updates")[-1]["train_num_updates"])
+
+    flags = "--required-batch-size-multiple 1 --disable-validation --max-epoch 1"
+    whole = updates(train(tmp_path, flags, "--max-tokens 100 --save-interval-updates 1").stdout)
+    shutil.copy(tmp_path / f"checkpoint_1_{whole - 3}.pt", tmp_path / "checkpoint_last.pt")
+    output = train(tmp_path, flags, "--max-tokens 50 --update-freq 2").stdout
+    assert "epoch 1 repeats some sentences" in output
+    # Smaller batches are filled less well. fairseq alone would add half an epoch.
+    assert whole <= updates(output) <= whole + 3 < 1.3 * whole
+
+
+def test_bf16_trains_resumes_and_decodes_close_to_fp32(fairseq, train, data_bin, trained, tmp_path):
+    train(tmp_path, "--bf16 --max-epoch 1")
+    output = train(tmp_path, "--bf16 --max-epoch 2").stdout
+    assert "Loaded checkpoint" in output
+    half, full = (logged(log, "valid_loss")[-1] for log in (output, (trained / "log").read_text()))
+    assert float(half["valid_loss"]) == pytest.approx(float(full["valid_loss"]), abs=0.05)
+    stored = weights(tmp_path / "checkpoint2.pt")["encoder.layers.0.self_attn.out_proj.vote_weight"]
+    assert torch.equal(stored, stored.bfloat16().float())
+
+    def scores(flags):
+        flags += " --path checkpoint2.pt --score-reference --cpu"
+        output = fairseq("generate", data_bin, flags, cwd=tmp_path).stdout
+        return [score for _, (score, _) in sorted(translations(output).items())]
+
+    half, full = scores("--bf16"), scores("")
+    assert half != full
+    assert half == pytest.approx(full, abs=0.05)
+    hub = CapsTransformerModel.from_pretrained(str(tmp_path), "checkpoint2.pt", str(data_bin))
+    assert {weight.dtype for weight in hub.parameters()} == {torch.float32}
 
 
 def test_two_ranks_train_resume_and_end_with_equal_weights(fairseq, data_bin, tmp_path):

@@ -5,8 +5,11 @@ import numpy as np
 import pytest
 import torch
 from fairseq.data import data_utils
+from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+from fairseq.optim import FP16Optimizer
 
 import fairseq_caps.models
+from fairseq_caps.errors import UsageError
 
 
 @pytest.mark.parametrize("vectorised", [False, True])
@@ -88,3 +91,26 @@ def test_importing_the_plugin_leaves_logging_alone(fairseq):
     code = "import logging, fairseq_caps.models; print(logging.root.level, logging.root.handlers)"
     done = fairseq.python(code)
     assert (done.stdout, done.stderr) == ("30 []\n", "")
+
+
+def test_bf16_is_not_tpu_mode_and_does_not_go_with_amp(parse):
+    for flag in ("--bf16", "--memory-efficient-bf16"):
+        cfg = convert_namespace_to_omegaconf(parse(f"--arch transformer --optimizer adam {flag}"))
+        assert cfg.common.bf16
+        assert not any([cfg.common.tpu, cfg.distributed_training.tpu, cfg.optimizer.tpu])
+    with pytest.raises(UsageError, match="--bf16 cannot go with --amp"):
+        convert_namespace_to_omegaconf(parse("--arch transformer --bf16 --amp"))
+
+
+def test_under_bf16_a_fused_optimiser_gets_each_updates_own_scale(parse):
+    cfg = convert_namespace_to_omegaconf(parse("--arch transformer --optimizer adam --bf16"))
+    weight = torch.nn.Parameter(torch.ones(2, dtype=torch.bfloat16))
+    optimizer, scales = FP16Optimizer.build_optimizer(cfg, [weight]), []
+    optimizer.optimizer.supports_step_with_scale = True  # as apex's has it
+    optimizer.optimizer.step = lambda _, scale, **__: scales.append(scale)
+    for _ in range(3):
+        optimizer.zero_grad()
+        optimizer.backward(weight.sum())
+        optimizer.multiply_grads(1 / 8)
+        optimizer.step()
+    assert scales == [8, 8, 8]

@@ -1,0 +1,6 @@
+"""The changes that this package makes to fairseq's behaviour; docs/patches.md lists them.
+
+They hold for stock architectures too, so that a baseline is run on the same terms.
+"""
+
+from fairseq_caps.models.repairs import batches, bfloat16, commands, loading, ranks  # noqa: F401

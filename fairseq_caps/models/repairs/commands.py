@@ -1,0 +1,51 @@
+"""What fairseq's commands lack: a default task, a model's own loss, and errors of one line."""
+
+import re
+import sys
+from typing import Any
+
+from fairseq import options
+from fairseq.distributed import utils as distributed_utils
+from fairseq.trainer import Trainer
+from torch.multiprocessing import ProcessRaisedException
+
+from fairseq_caps.errors import UsageError
+from fairseq_caps.models import training
+from fairseq_caps.models.repairs.patching import around
+
+
+@around(options, "parse_args_and_arch")
+def default_validation_task(original: Any, parser: Any, *args: Any, **kwargs: Any) -> Any:
+    """Let `fairseq-validate` run without `--task`, where it would stop with a `KeyError`."""
+    if parser.get_default("valid_subset") and str(parser.get_default("task")) == "None":
+        parser.set_defaults(task="translation")
+    return original(parser, *args, **kwargs)
+
+
+@around(Trainer, "__init__")
+def add_auxiliary_loss(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> None:
+    """fairseq gives a model no way to add a loss of its own to any criterion's."""
+    original(trainer, *args, **kwargs)
+    auxiliary = getattr(trainer.get_model(), "_auxiliary_loss", None)
+    if isinstance(auxiliary, training.AuxiliaryLoss):
+        auxiliary.join(trainer.get_criterion())
+
+
+@around(distributed_utils, "call_main")
+def pass_on_usage_errors(original: Any, *args: Any, **kwargs: Any) -> Any:
+    """Keep our errors to one line on several GPUs, where torch hands on only a traceback's text."""
+    try:
+        return original(*args, **kwargs)
+    except ProcessRaisedException as error:
+        if ours := re.search(r"^fairseq_caps\.[\w.]+Error: (.*)\s*\Z", str(error), re.MULTILINE):
+            raise UsageError(ours[1]) from None
+        raise
+
+
+@around(sys, "excepthook")
+def end_with_one_line(original: Any, kind: type, error: BaseException, traceback: Any) -> None:
+    """fairseq's commands catch nothing, so bad input would end them with a traceback."""
+    if isinstance(error, UsageError) and "fairseq_cli" in sys.modules:
+        print(f"error: {error}", file=sys.stderr)
+    else:
+        original(kind, error, traceback)

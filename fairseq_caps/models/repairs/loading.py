@@ -1,0 +1,70 @@
+"""Checkpoints that load on a current torch, and only into the model that they are of."""
+
+import argparse
+import collections
+from typing import Any
+
+import numpy as np
+import omegaconf
+import torch
+from fairseq import checkpoint_utils
+from fairseq.distributed import utils as distributed_utils
+from fairseq.file_io import PathManager
+from fairseq.logging import meters
+from fairseq.trainer import Trainer
+
+from fairseq_caps.models import checkpoints
+from fairseq_caps.models.repairs.patching import around
+
+
+@around(Trainer, "load_checkpoint")
+def check_before_resuming(
+    original: Any,
+    trainer: Any,
+    filename: str,
+    reset_optimizer: bool = False,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    """On resuming and fine-tuning, fairseq ignores the stored model settings.
+
+    Another routing, iteration count or temperature would load without a word, because the shapes
+    agree.
+    """
+    if PathManager.isfile(filename):
+        path = PathManager.get_local_path(filename)
+        checkpoints.check_resume(path, trainer.cfg.model, keeps_optimizer=not reset_optimizer)
+    return original(trainer, filename, reset_optimizer, *args, **kwargs)
+
+
+@around(checkpoint_utils, "load_checkpoint_to_cpu")
+def name_unreadable_checkpoints(original: Any, path: str, *args: Any, **kwargs: Any) -> Any:
+    """A kill can truncate a checkpoint, and torch's error for it names neither file nor cause."""
+    with checkpoints.explain_failure(path):
+        return original(path, *args, **kwargs)
+
+
+def allow_checkpoint_classes() -> None:
+    """Let checkpoints load with torch's safe loading, the default since torch 2.6, left on.
+
+    They hold an `argparse.Namespace`, numpy values after `--eval-bleu`, and fairseq's meters if
+    they are from before 2020. When several ranks resume, rank 0 also sends the others omegaconf
+    nodes and tensor placeholders. All of these are containers for data.
+    """
+    numbers = (np.bool_, np.int32, np.int64, np.float32, np.float64)
+    rebuilders: list[Any] = [np.zeros(1).__reduce__()[0], np.float64(0).__reduce__()[0]]
+    allowed: list[Any] = [argparse.Namespace, np.ndarray, np.dtype]
+    allowed += [type(np.dtype(number)) for number in numbers]
+    # numpy 1 and numpy 2 pickle the same functions under different names.
+    for core in ("core", "_core"):
+        allowed += [(fn, f"numpy.{core}.multiarray.{fn.__name__}") for fn in rebuilders]
+    allowed += [omegaconf.DictConfig, omegaconf.ListConfig, omegaconf.nodes.AnyNode]
+    allowed += [omegaconf.base.ContainerMetadata, omegaconf.base.Metadata]
+    allowed += [distributed_utils._TensorPlaceholder]
+    allowed += [collections.defaultdict, dict, list, int, (Any, "typing.Any")]
+    for meter in (meters.AverageMeter, meters.StopwatchMeter, meters.TimeMeter):
+        allowed += [meter, (meter, f"fairseq.meters.{meter.__name__}")]
+    torch.serialization.add_safe_globals(allowed)
+
+
+allow_checkpoint_classes()

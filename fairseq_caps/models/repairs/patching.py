@@ -1,0 +1,20 @@
+"""Wrapping a function of another library."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+
+def around(owner: object, name: str) -> Callable[[Callable[..., Any]], None]:
+    """Replace a function by the decorated one, which gets the original as its first argument."""
+
+    def replace(repair: Callable[..., Any]) -> None:
+        original = getattr(owner, name)
+
+        @functools.wraps(original)
+        def repaired(*args: Any, **kwargs: Any) -> Any:
+            return repair(original, *args, **kwargs)
+
+        setattr(owner, name, repaired)
+
+    return replace
