@@ -19,7 +19,8 @@ _BATCH_TOKENS = 4096
 
 class Decoder:
     def __init__(self, data: Prepared, model: Path, flags: list[str]) -> None:
-        argv = [str(data.data_bin), "-s", data.source_lang, "-t", data.target_lang, *flags]
+        argv = [str(data.data_bin), "-s", data.source_lang, "-t", data.target_lang]
+        argv += ["--path", str(model), *flags]
         args = parse(options.get_generation_parser(), argv, "[decode] flags")
         self._cfg = cfg = convert_namespace_to_omegaconf(args)
         self._task = tasks.setup_task(cfg.task)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from fairseq_caps.corpora.workers import all_cores
 from fairseq_caps.errors import UsageError
 
+_MOST_GPUS = 1024  # on which WMT14's batch leaves each GPU one sentence
+
 
 @dataclass(frozen=True)
 class Slot:
@@ -16,8 +18,8 @@ class Slot:
     ranks: int  # over all machines
 
     def environment(self) -> dict[str, str]:
-        visible = {"CUDA_VISIBLE_DEVICES": ",".join(self.gpus)} if self.gpus else {}
-        return {**visible, "OMP_NUM_THREADS": str(self.threads)}
+        # With none they are hidden, since fairseq's data loader takes one despite --cpu.
+        return {"CUDA_VISIBLE_DEVICES": ",".join(self.gpus), "OMP_NUM_THREADS": str(self.threads)}
 
     def __str__(self) -> str:
         if self.gpus:
@@ -44,6 +46,8 @@ def visible_gpus() -> list[str]:
 
 def choose_gpus(wanted: int | None, *, pretend: bool) -> list[str]:
     """The first `wanted` visible GPUs. With `pretend`, they need not exist."""
+    if wanted and wanted > _MOST_GPUS:
+        raise UsageError(f"--gpus {wanted}: a run can use at most {_MOST_GPUS}")
     visible = [] if wanted == 0 else visible_gpus()
     if wanted is None or wanted <= len(visible):
         return visible[:wanted]

@@ -17,6 +17,7 @@ from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.launch import hardware, process
 from fairseq_caps.experiment.launch.hardware import Slot
 from fairseq_caps.experiment.launch.process import Command
+from fairseq_caps.experiment.store.training import log_of_rank
 
 _VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 # Rank 0 prepares data and decodes alone. If it dies, torchrun ends the others.
@@ -68,7 +69,9 @@ class World:
     def own_part(self, command: Command) -> Command:
         """This rank's form of a training command. It sees its machine's GPUs, and takes one."""
         place = ["--distributed-rank", str(self.rank), "--device-id", str(self.local_rank)]
-        environment = {k: v for k, v in command.environment.items() if k != "CUDA_VISIBLE_DEVICES"}
+        environment = dict(command.environment)
+        if environment["CUDA_VISIBLE_DEVICES"]:  # on the CPU, they stay hidden
+            del environment["CUDA_VISIBLE_DEVICES"]
         return Command([*command.argv, "--distributed-no-spawn", *place], environment)
 
     def announce(self, command: Command, log: Path, stage: str) -> None:
@@ -89,9 +92,16 @@ class World:
                 self._store.set(f"left/{self.rank}", "")
                 return
             argv, environment, log, stage = order
-            own_log = Path(log).with_suffix(f".rank{self.rank}.log")
+            own_log = log_of_rank(Path(log), self.rank)
             command = self.own_part(Command(argv, environment))
-            process.run(command, own_log, f"rank {self.rank} of {stage}")
+            process.run(command, own_log, f"rank {self.rank} of {stage}", self._check_leader)
+
+    def _check_leader(self) -> None:
+        """A GPU's rank may wait for a dead one until NCCL gives up. The store goes with rank 0."""
+        try:
+            self._store.check(["alive"])
+        except RuntimeError:
+            raise UsageError(f"rank {self.rank} stops, since rank 0 has; see its output") from None
 
     def _send(self, order: Any) -> None:
         self._store.set(self._next_key(), json.dumps(order))

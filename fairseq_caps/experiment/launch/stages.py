@@ -12,14 +12,13 @@ from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.launch import commands, decoding, process
 from fairseq_caps.experiment.launch.hardware import Slot
 from fairseq_caps.experiment.launch.ranks import World, free_port
+from fairseq_caps.experiment.launch.watch import Watch
 from fairseq_caps.experiment.spec import flags, mergers
 from fairseq_caps.experiment.store import averaging, checkpoints, logs, plugins, records
 from fairseq_caps.experiment.store.training import Training
 from fairseq_caps.models.graft import graft
 from fairseq_caps.models.stock import Stock
 from fairseq_caps.routing.registry import registered_mergers
-
-_MOST_LOST_STEPS = 20  # or one in a hundred; fewer are only reported
 
 
 class Interrupted(Exception):
@@ -55,19 +54,20 @@ class Stages:
             say(f"{training}: going on from update {done:,}")
         else:
             training.clear_earlier_attempt()
-        updates, epochs = (flags.count(training.flags, flag) for flag in flags.LENGTH)
+        updates = flags.count(training.flags, "--max-update")
         log = logs.TrainingLog(training.log)
         # Resumed at its last update, fairseq would make one more.
         if (updates and done >= updates) or (log.finished and done >= max(log.valid, default=1)):
             return
-        log.updates = log.out_of_memory = 0
         plugins.verified(training.root, plugins.needed_by(training))
-        _record_launch(training, slot, resumed=bool(done))
+        _record_launch(training, slot, done)
         if not done:
             self._graft(training)
+        self._run_fairseq(training, slot)
 
+    def _run_fairseq(self, training: Training, slot: Slot) -> None:
         command = commands.train(training, slot, self.world, free_port())
-        stage = f"training {training}"
+        stage, watch = f"training {training}", Watch(training, self.world.size if self.world else 1)
         if self.world:
             self.world.announce(command, training.log, stage)
             command = self.world.own_part(command)
@@ -75,18 +75,15 @@ class Stages:
 
             def tick() -> None:
                 self._check_interrupt()
-                log.catch_up()
-                if log.out_of_memory > max(_MOST_LOST_STEPS, log.updates // 100):
-                    halved = training.setup.batch.max_tokens // 2
-                    raise UsageError(
-                        f"{stage} failed: memory ran out in {log.out_of_memory} steps; add "
-                        f"-- --max-tokens {halved} (log: {training.log})"
-                    )
-                if log.updates:
-                    shares = (updates and log.updates / updates, epochs and log.epochs / epochs)
-                    show(max(shares), _status(log, updates))
+                watch.check_memory()
+                if found := watch.progress():
+                    show(*found)
 
-            process.run(command, training.log, stage, tick)
+            try:
+                process.run(command, training.log, stage, tick)
+            except UsageError:
+                watch.check_memory()  # the last error may only be that a rank lost another
+                raise
 
     def _graft(self, training: Training) -> None:
         if start := training.grafted_onto:
@@ -108,26 +105,19 @@ class Stages:
         say(f"{training}: trained for {summary.updates:,} updates{loss}")
 
 
-def _record_launch(training: Training, slot: Slot, *, resumed: bool) -> None:
-    earlier, now = training.launch().versions if resumed else [], records.installed_versions()
+def _record_launch(training: Training, slot: Slot, done: int) -> None:
+    """`done` counts the updates that it goes on from."""
+    earlier, size = training.launch() if done else None, training.setup.batch.max_tokens
+    versions, now = earlier.versions if earlier else [], records.installed_versions()
+    sizes = earlier.sizes_before(done) if earlier else []
+    if sizes and sizes[-1][1] != size:
+        say(f"{training}: --max-tokens goes from {sizes[-1][1]} to {size}; the report will say so")
     records.Launch(
         ranks=slot.ranks,
-        max_tokens=training.setup.batch.max_tokens,
+        max_tokens=size,
+        max_tokens_by_update=sizes if sizes and sizes[-1][1] == size else [*sizes, (done, size)],
         hardware=slot.with_gpu_name(),
-        versions=earlier if now in earlier else [*earlier, now],
+        versions=versions if now in versions else [*versions, now],
         plugins=plugins.needed_by(training),
         control=mergers.control_of(training.flags, registered_mergers()),
     ).write(training.launch_file)
-
-
-def _status(log: logs.TrainingLog, updates: int) -> str:
-    status = f"update {log.updates:,}" + (f"/{updates:,}" if updates else "")
-    if log.updates in log.train:
-        status += f", loss {log.train[log.updates]:.2f}"
-    if earlier := [update for update in log.valid if update <= log.updates]:
-        status += f", valid {log.valid[max(earlier)]:.2f}"
-    shares = [curve[log.updates] for curve in log.entropy.values() if log.updates in curve]
-    if shares:
-        ends = dict.fromkeys(f"{share:.2f}" for share in (min(shares), max(shares)))
-        status += f", entropy {'-'.join(ends)}"
-    return status

@@ -1,5 +1,6 @@
 """Everything that a referee should know before trusting a run's figures."""
 
+import itertools
 from collections.abc import Iterator
 
 from fairseq_caps.experiment.report.results import Results, TrainingResult
@@ -104,6 +105,12 @@ def _of_trainings(trainings: list[TrainingResult], average: int, prefix: str = "
         name = f"{prefix}{one.system} seed {one.seed}"
         if (averaged := len(one.averaged_updates)) < average:
             yield f"Only {averaged} checkpoint(s) could be averaged, not {average}."
+        for (_, was), (update, now) in itertools.pairwise(one.max_tokens_by_update):
+            yield (
+                f"{name} went from --max-tokens {was} to {now} after update {update:,}, with the "
+                "same tokens an update. Its batches were formed anew, so that epoch may have "
+                "repeated some sentences and missed others."
+            )
         if steps := one.out_of_memory_steps:
             yield f"{name} ran out of memory in {steps:,} step(s), whose batches fairseq dropped."
         if skipped := one.sentences_too_long:

@@ -9,7 +9,7 @@ from fairseq_caps.experiment.spec.flags import Flags
 from fairseq_caps.experiment.spec.recipe import Train
 
 _SMALL = 1024  # tokens
-_OTHER_HALF_PRECISION = ("--memory-efficient-fp16", "--amp")
+_OTHER_HALF_PRECISION = flags.PRECISIONS.keys() - {"--fp16"}
 
 
 @dataclass(frozen=True)
@@ -22,8 +22,7 @@ class Batch:
     @property
     def flags(self) -> Flags:
         sizes = {"--max-tokens": self.max_tokens, "--update-freq": self.update_freq}
-        half: Flags = {"--fp16": ()} if self.fp16 else {}
-        return {**{name: (str(size),) for name, size in sizes.items()}, **half}
+        return {name: (str(size),) for name, size in sizes.items()}
 
 
 def fit_batch(train: Train, extra: Flags, ranks: int, *, on_gpus: bool) -> tuple[Batch, list[str]]:

@@ -9,6 +9,11 @@ from fairseq_caps.errors import UsageError
 Flags = dict[str, tuple[str, ...]]
 
 LENGTH = ("--max-update", "--max-epoch")  # a training needs one of them
+PRECISIONS = {
+    **dict.fromkeys(("--fp16", "--memory-efficient-fp16"), "fp16"),
+    **dict.fromkeys(("--bf16", "--memory-efficient-bf16"), "bf16"),
+    "--amp": "amp",
+}
 
 _FLAG = re.compile(r"--?[A-Za-z]")  # not a negative number
 _ALIASES = {"-a": "--arch", "--learning-rate": "--lr", "--max-sentences": "--batch-size"}
@@ -31,7 +36,6 @@ _PLACEMENT = {
 NOT_FOR_TRAINING = {
     **_PLACEMENT,
     "--seed": "use --seeds",
-    "--bf16": "it switches fairseq to TPU mode",
     "--stop-time-hours": "it would pass off an unfinished training as finished",
     **_with_reason(
         "a run trains on the training set and validates on the validation set",
@@ -96,6 +100,22 @@ def parse(given: Iterable[str], where: str, refused: Mapping[str, str]) -> Flags
 
 def without(flags: Flags, names: Collection[str]) -> Flags:
     return {name: values for name, values in flags.items() if name not in names}
+
+
+def precisions(flags: Flags) -> set[str]:
+    return {PRECISIONS[name] for name in flags if name in PRECISIONS}
+
+
+def layered(*layers: Flags) -> Flags:
+    """A later flag wins, and so does a later precision: --amp takes the place of --fp16."""
+    merged: Flags = {}
+    for layer in layers:
+        if chosen := precisions(layer):
+            merged = without(
+                merged, [name for name in PRECISIONS if PRECISIONS[name] not in chosen]
+            )
+        merged |= layer
+    return merged
 
 
 def words(flags: Flags) -> list[str]:

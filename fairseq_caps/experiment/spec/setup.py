@@ -30,12 +30,16 @@ class Setup:
         given = flags.without(self.recipe.train.flags, ["--user-dir"])  # one of the plugins
         if self.recipe.graft and not start:
             # Whichever of the two [graft] counts in, the start's length must not cap it.
-            given = flags.without(given, LENGTH) | self.recipe.graft.flags
-        return {**given, **self.extra_flags, **self.batch.flags}
+            given = flags.layered(flags.without(given, LENGTH), self.recipe.graft.flags)
+        given = flags.layered(given, self.extra_flags, self.batch.flags)
+        if self.batch.fp16 and flags.precisions(given) <= {"fp16"}:
+            given["--fp16"] = ()
+        return given
 
     def flags_of(self, system: str, *, start: bool = False) -> Flags:
         added = mergers.GRAFTED if self.is_grafted(system) else {}
-        return {**self.shared_flags(start=start), **self.recipe.systems[system].flags, **added}
+        own = self.recipe.systems[system].flags
+        return flags.layered(self.shared_flags(start=start), own, added)
 
     def is_grafted(self, system: str) -> bool:
         return self.recipe.graft is not None and system != self.recipe.baseline
@@ -50,6 +54,9 @@ class Setup:
             own = {**self.shared_flags(start=True), **system.flags}
             if not any(flags.count(own, flag) for flag in LENGTH):
                 raise UsageError(f"{name} would train for ever; give {' or '.join(LENGTH)}")
+            for start in (True, False):
+                if len(kinds := flags.precisions(self.flags_of(name, start=start))) > 1:
+                    raise UsageError(f"{name} would train in {' and '.join(sorted(kinds))} at once")
 
     def is_validation_only(self, valid: str | None) -> bool:
         """Whether the endpoint is the validation set, so that no test set is translated."""

@@ -12,8 +12,6 @@ from fairseq_caps.experiment.spec.setup import Setup
 from fairseq_caps.experiment.store.run import Run
 from fairseq_caps.experiment.store.training import Training
 
-_SIZES = "{} device(s) with --max-tokens {}"
-
 
 def continued(stored: Run, asked: Run, ranks: int) -> Run:
     """`stored` with `asked` added to it, to be trained on so many ranks."""
@@ -62,12 +60,9 @@ def _check_can_go_on(training: Training, asked: Run, ranks: int) -> None:
             f"{start.folder} is gone, and {training} went on from it; restore it, or give "
             "another --out"
         )
-    if training in asked.starts_and_trainings and not training.trained:
-        launch = training.launch()
-        was = _SIZES.format(launch.ranks, launch.max_tokens)
-        now = _SIZES.format(ranks, asked.setup.batch.max_tokens)
-        if was != now:
-            raise UsageError(
-                f"{training} was started on {was}, and on {now} fairseq would lose its place "
-                f"in the data. Give the same again, or delete {training.folder}"
-            )
+    is_due = training in asked.starts_and_trainings and not training.trained
+    if is_due and (was := training.launch().ranks) != ranks:
+        raise UsageError(
+            f"{training} was started on {was} device(s), and on {ranks} it would get other "
+            f"batches. Give the same again, or delete {training.folder}"
+        )

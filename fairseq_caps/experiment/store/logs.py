@@ -14,6 +14,8 @@ _STATS = re.compile(r"(?:\| (train_inner|valid) \| |\]\[(train_inner|valid)\]\[I
 _ENTROPY = "caps_entropy_"
 _PARAMETERS = re.compile(r"num\. (?:shared )?model params: ([\d,]+)")
 _TOO_LONG = re.compile(r"([\d,]+) samples have invalid sizes and will be skipped")
+_CHECKPOINT = re.compile(r"(Saved|Loaded) checkpoint .* @ (\d+) updates")
+_ENDED_BY_MEMORY = re.compile(r"rank \d+ ran out of memory in update \d+")
 _TRANSLATED = re.compile(r"Translated [\d,]+ sentences .* \(([\d.]+) sentences/s")
 
 
@@ -21,14 +23,15 @@ class TrainingLog:
     """Follows a growing log. Where a resumed training repeats updates, its figures win."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
         self._read = 0
         self.parameters: int | None = None
         self.finished = False
         # fairseq goes on without these, and only its log tells.
         self.out_of_memory = 0  # steps
         self.too_long = 0  # sentences
-        self.updates = 0
+        self._lost_at_checkpoint: dict[int, int] = {}
+        self.forget_attempt()
         self.epochs = 0.0
         self.train: dict[int, float] = {}  # loss by update, in bits a token
         self.valid: dict[int, float] = {}
@@ -36,10 +39,15 @@ class TrainingLog:
         self._speeds: dict[int, float] = {}
         self.catch_up()
 
+    def forget_attempt(self) -> None:
+        self.updates = 0
+        self.lost_in_attempt = 0  # steps
+        self.ended_by_memory: str | None = None
+
     def catch_up(self) -> None:
-        if not self._path.exists():
+        if not self.path.exists():
             return
-        with open(self._path, "rb") as file:
+        with open(self.path, "rb") as file:
             file.seek(self._read)
             for line in file:
                 if not line.endswith(b"\n"):
@@ -56,6 +64,14 @@ class TrainingLog:
             self.finished = True
         elif "attempting to recover from OOM" in line:
             self.out_of_memory += 1
+            self.lost_in_attempt += 1
+        elif match := _ENDED_BY_MEMORY.search(line):
+            self.ended_by_memory = match[0]
+        elif match := _CHECKPOINT.search(line):
+            if match[1] == "Saved":
+                self._lost_at_checkpoint[int(match[2])] = self.out_of_memory
+            else:  # the steps since then are made again
+                self.out_of_memory = self._lost_at_checkpoint.get(int(match[2]), self.out_of_memory)
         elif match := _TOO_LONG.search(line):
             self.too_long = int(match[1].replace(",", ""))
         elif match := _PARAMETERS.search(line):  # a new start

@@ -60,11 +60,17 @@ class Launch(Record):
     """launch.json: what a training was started on."""
 
     ranks: int
-    max_tokens: int
+    max_tokens: int  # the latest
+    max_tokens_by_update: list[tuple[int, int]] = []  # each, with the updates made before it
     hardware: str
     versions: list[Versions]  # several, if it was resumed under others
     plugins: Plugins = {}
     control: str | None = None  # that its merger names; a report never imports a plugin to ask
+
+    def sizes_before(self, updates: int) -> list[tuple[int, int]]:
+        """The part of `max_tokens_by_update` that a checkpoint at so many updates holds."""
+        sizes = self.max_tokens_by_update or [(0, self.max_tokens)]
+        return [(after, size) for after, size in sizes if after < updates]
 
 
 class Summary(Record):

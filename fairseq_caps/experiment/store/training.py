@@ -13,6 +13,10 @@ from fairseq_caps.experiment.store.records import Decoding, Launch, Losses, Summ
 LOSSES = "loss.json"
 
 
+def log_of_rank(log: Path, rank: int) -> Path:
+    return log.with_suffix(f".rank{rank}.log") if rank else log
+
+
 @dataclass(frozen=True)
 class Training:
     root: Path  # the run folder
@@ -92,7 +96,7 @@ class Training:
 
     @property
     def started(self) -> bool:
-        return self.trained or any(self.checkpoints.glob("*.pt"))
+        return self.trained or any(self.checkpoints.glob("checkpoint*.pt"))  # not crash.pt
 
     def has_translated(self, *set_names: str) -> bool:
         return self.trained and all(self.output(name).exists() for name in set_names)

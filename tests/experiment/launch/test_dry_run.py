@@ -1,4 +1,5 @@
 import os
+import re
 import shlex
 import subprocess
 import sysconfig
@@ -29,7 +30,7 @@ def dry_run(capsys, tmp_path, monkeypatch):
                 args = options.parse_args_and_arch(
                     options.get_training_parser(), shlex.split(after)
                 )
-                args.environment = dict(word.split("=") for word in before.split())
+                args.environment = dict(word.split("=") for word in shlex.split(before))
                 trainings.append(args)
         assert not list(tmp_path.iterdir())
         return trainings, printed
@@ -66,6 +67,22 @@ def test_other_counts_adjust_max_tokens_and_say_so(dry_run, gpus):
     assert f"--max-tokens is adjusted from 4096 to {args.max_tokens}" in printed.err
 
 
+def test_multi30k_says_how_it_differs_from_its_paper_and_keeps_its_settings(dry_run):
+    """Changed ones would be refused by a run folder that was begun with the shipped recipe."""
+    (args,), printed = dry_run("multi30k", "--gpus 2 --systems stock --seeds 1")
+    assert (args.patience, args.required_batch_size_multiple, args.fp16) == (-1, 1, True)
+    assert "--max-len-a 2 --max-len-b 20" in printed.out
+    notes = recipe_files.load(recipe_files.locate("multi30k")).notes[0]
+    assert all(theirs in notes for theirs in ("10 epochs", "multiple of 8", "fp32", "200 tokens"))
+
+
+@pytest.mark.parametrize("name", ["wmt14-en-de-base", "wmt14-en-de-big"])
+def test_wmt14_says_that_its_batch_is_larger_than_the_papers(name):
+    recipe = recipe_files.load(recipe_files.locate(name))
+    (note,) = [note for note in recipe.notes if "larger than Vaswani" in note]
+    assert f"{recipe.train.tokens_per_update:,} with padding" in note
+
+
 def test_jobs_get_their_own_gpus_and_ports(dry_run):
     trainings, _ = dry_run("nist-zh-en", "--gpus 8 --jobs 2 --systems stock em --seeds 1")
     assert [a.environment["CUDA_VISIBLE_DEVICES"] for a in trainings] == ["0,1,2,3", "4,5,6,7"]
@@ -86,6 +103,30 @@ def test_on_the_cpu_jobs_share_the_cores_and_keep_full_precision(dry_run, monkey
     trainings, _ = dry_run("demo", "--gpus 0 --seeds 1")
     found = {(a.environment["OMP_NUM_THREADS"], a.cpu, a.fp16) for a in trainings}
     assert found == {("3", True, False)}
+    assert {args.environment["CUDA_VISIBLE_DEVICES"] for args in trainings} == {""}
+
+
+@pytest.mark.parametrize("words", [[], ["--dry-run"]])
+def test_an_absurd_count_of_gpus_is_refused(lab, words):
+    assert "can use at most 1024" in lab.refused("--gpus", "9" * 30, *words)
+
+
+@pytest.mark.parametrize("shared", ["", "--fp16"])
+@pytest.mark.parametrize("own", ["--amp", "--bf16", "--memory-efficient-bf16"])
+def test_a_system_with_its_own_precision_gets_no_other(lab, capsys, shared, own):
+    lab.edit("routing em", f"routing em {own}")
+    main(lab.argv("--dry-run", "--gpus", "1", "--", *shared.split()))
+    lines = [line for line in capsys.readouterr().out.split("\n") if "fairseq-train" in line]
+    found = [re.findall(r"--amp|\S+[fb][pf]16\b", line) for line in lines]
+    assert found == [["--fp16"], [own]]
+
+
+def test_a_graft_may_have_its_own_precision_but_no_training_two(lab, capsys):
+    lab.graft("--max-update 4 --amp")
+    main(lab.argv("--dry-run", "--gpus", "1"))
+    lines = [line for line in capsys.readouterr().out.split("\n") if "fairseq-train" in line]
+    assert [re.findall("--amp|--fp16", line) for line in lines] == [["--fp16"], *[["--amp"]] * 2]
+    assert "in amp and bf16 at once" in lab.refused("--", "--amp", "--bf16")
 
 
 def test_flags_after_the_dashes_override_the_recipe_but_leave_the_baseline_stock(dry_run):

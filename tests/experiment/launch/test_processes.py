@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -100,16 +101,16 @@ def test_ctrl_c_stops_the_training_and_the_same_command_goes_on(lab):
     assert "--max-update was 100000" in lab.refused()
 
 
+def two_nodes(lab, *words):
+    common = ["-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1"]
+    common += [f"--master-port={free_port()}"]
+    run = ["-m", "fairseq_caps", *lab.argv("--systems", "em", *words)]
+    return started(*([*common, f"--node-rank={node}", *run] for node in (0, 1)))
+
+
 def test_two_gloo_ranks_on_two_nodes_are_killed_and_go_on(lab):
     training = lab.training("em")
-
-    def nodes():
-        common = ["-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1"]
-        common += [f"--master-port={free_port()}"]
-        run = ["-m", "fairseq_caps", *lab.argv("--systems", "em")]
-        return started(*([*common, f"--node-rank={node}", *run] for node in (0, 1)))
-
-    with nodes() as running:
+    with two_nodes(lab) as running:
         until((training / "checkpoints/checkpoint_last.pt").exists, *running)
         for agent in running:  # the runs under torchrun, not the trainings under them
             subprocess.run(["pkill", "-KILL", "-P", str(agent.pid)], check=True)
@@ -117,7 +118,7 @@ def test_two_gloo_ranks_on_two_nodes_are_killed_and_go_on(lab):
         until(lambda: not alive(lab.out))
     assert not (training / "training.json").exists()
 
-    with nodes() as running:
+    with two_nodes(lab) as running:
         outputs = [agent.communicate(timeout=400)[0] for agent in running]
         assert [agent.returncode for agent in running] == [0, 0], outputs
     assert "going on from update" in outputs[0]
@@ -128,3 +129,45 @@ def test_two_gloo_ranks_on_two_nodes_are_killed_and_go_on(lab):
     assert "as rank 1" in (training / "train.rank1.log").read_text()
     assert lab.summary("em")["updates"] == 94
     assert json.loads((training / "launch.json").read_text())["ranks"] == 2
+    assert "$ CUDA_VISIBLE_DEVICES='' " in (training / "train.rank1.log").read_text()
+
+
+# From update 32, one rank runs out of memory. The other waits, as it would under NCCL.
+SMALL_MEMORY = """
+import os, time, torch
+from fairseq.tasks import FairseqTask
+step = FairseqTask.train_step
+def train_step(task, **given):
+    if given["update_num"] >= 31 and task.small_rank != "none":
+        if task.small_rank == str(torch.distributed.get_rank()):
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        time.sleep(3600)
+    return step(task, **given)
+FairseqTask.train_step, FairseqTask.small_rank = train_step, os.environ["SMALL_RANK"]
+"""
+
+
+def test_when_one_rank_runs_out_of_memory_all_end_and_the_run_can_go_on(lab, monkeypatch):
+    (lab.root / "memory").mkdir()
+    (lab.root / "memory/__init__.py").write_text(SMALL_MEMORY)
+    lab.edit("seeds = [1]", 'seeds = [1]\nplugins = ["memory"]')
+    lab.edit("--max-update 94", "--max-update 36")
+
+    def run(small_rank, *words):
+        monkeypatch.setitem(ENVIRONMENT, "SMALL_RANK", small_rank)
+        with two_nodes(lab, *words) as running:
+            outputs = [agent.communicate(timeout=400)[0] for agent in running]
+        until(lambda: not alive(lab.out))
+        return [agent.returncode for agent in running], outputs[0]
+
+    for rank in "10":
+        statuses, output = run(rank)
+        assert 0 not in statuses
+        (line,) = [line for line in output.split("\n") if line.startswith("error: ")]
+        assert f"rank {rank} ran out of memory in update 32" in line
+        assert "add -- --max-tokens 100 (" in line
+    statuses, output = run("none", "--", "--max-tokens", "100")
+    assert statuses == [0, 0], output
+    assert lab.summary("em")["averaged_updates"] == [29, 36]
+    resumed = re.search(r"going on from update (\d+)", output)[1]
+    assert f"200 to 100 after update {resumed}," in "".join(lab.report()["warnings"])

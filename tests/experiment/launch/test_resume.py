@@ -3,6 +3,9 @@ import shutil
 
 import pytest
 
+from fairseq_caps.errors import UsageError
+from fairseq_caps.experiment.store.logs import TrainingLog
+
 pytestmark = pytest.mark.slow
 
 
@@ -33,9 +36,48 @@ def test_a_kill_after_the_last_update_adds_no_update(finished):
     assert finished.summary("em")["updates"] == 94
 
 
-def test_a_training_does_not_go_on_with_other_ranks_or_batches(finished):
+def test_a_training_goes_on_in_smaller_steps_and_the_report_says_so(finished):
+    training = finished.training("em")
+    unfinish(training)
+    for name in ("checkpoint_last.pt", "checkpoint_best.pt"):
+        (training / "checkpoints" / name).unlink()
+    launch = json.loads((training / "launch.json").read_text())
+    del launch["max_tokens_by_update"]  # as earlier releases wrote it
+    (training / "launch.json").write_text(json.dumps(launch))
+
+    fewer = finished.refused("--", "--max-tokens", "100", "--update-freq", "2")
+    assert "tokens an update was 400, and is now 200" in fewer
+    with pytest.raises(UsageError, match="dataset is empty"):  # and so it leaves no mark
+        finished.run("--", "--max-tokens", "2")
+    finished.run("--", "--max-tokens", "100")
+    assert "'update_freq': [4]" in (training / "train.log").read_text()
+    report = finished.report()
+    sizes = {one["system"]: one["max_tokens_by_update"] for one in report["trainings"]}
+    assert sizes == {"stock": [[0, 200]], "em": [[0, 200], [87, 100]]}
+    assert finished.summary("em")["updates"] == 94
+    said = "em seed 1 went from --max-tokens 200 to 100 after update 87"
+    assert said in (finished.out / "report.md").read_text()
+
+
+def test_what_fairseq_saves_in_a_crash_fixes_no_setting(lab):
+    with pytest.raises(UsageError, match="training stock seed 1 failed"):
+        lab.run("--systems", "stock", "--", "--lr", "1e30")
+    assert [path.name for path in lab.training("stock").glob("checkpoints/*")] == ["crash.pt"]
+    lab.run("--systems", "stock", "--", "--max-update", "2")
+    assert lab.summary("stock")["averaged_updates"] == [2]
+
+
+def test_lost_steps_that_were_made_again_are_not_counted(tmp_path):
+    lost = "attempting to recover from OOM in forward/backward pass\n"
+    saved, loaded = (
+        f"{what} checkpoint a.pt (epoch 1 @ 29 updates)\n" for what in ("Saved", "Loaded")
+    )
+    (tmp_path / "log").write_text(lost * 2 + saved + lost * 21 + loaded + lost)
+    assert TrainingLog(tmp_path / "log").out_of_memory == 3
+
+
+def test_a_training_does_not_go_on_with_other_ranks(finished):
     unfinish(finished.training("em"))
-    assert "with --max-tokens 100 fairseq" in finished.refused("--", "--max-tokens", "100")
     launch = finished.training("em") / "launch.json"
     launch.write_text(json.dumps({**json.loads(launch.read_text()), "ranks": 2}))
     assert "em seed 1 was started on 2 device(s)" in finished.refused()
@@ -57,6 +99,14 @@ def test_steps_lost_to_memory_are_reported_and_many_stop_the_run(finished, monke
     finished.edit("--beam 2", "--beam 2 --batch-size 8")
     finished.run("--seeds", "2", "--systems", "stock", "--", "--max-tokens", "100")
     assert "from 100 to 200; the tokens an update" in "".join(finished.report()["warnings"])
+
+
+def test_a_recipe_trains_and_translates_in_bf16(lab):
+    lab.edit("--beam 2", "--beam 2 --bf16")
+    lab.run("--systems", "em", "--", "--bf16", "--max-update", "4")
+    assert "'bf16': True" in (lab.training("em") / "train.log").read_text()
+    assert len((lab.training("em") / "translations/news.txt").read_text().splitlines()) == 75
+    assert "--bf16 was on, and is now not given" in lab.refused("--", "--max-update", "4")
 
 
 def test_a_grafted_training_goes_on_from_its_own_checkpoint(original, lab, same_weights, capsys):
