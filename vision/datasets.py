@@ -40,7 +40,10 @@ SVHN = {
     "train": "435e94d69a87fde4fd4d7f3dd208dfc32cb6ae8af2240d066de1df7508d083b8",
     "test": "cdce80dfb2a2c4c6160906d0bd7c68ec5a99d7ca4831afa54f09182025b6a75b",
 }
-NORB_SITE = "https://cs.nyu.edu/~ylclab/data/norb-v1.0-small/"
+NORB_MIRRORS = (
+    "https://cs.nyu.edu/~yann/data/norb-v1.0-small/",
+    "https://cs.nyu.edu/~ylclab/data/norb-v1.0-small/",
+)
 NORB = {
     "train": (
         "smallnorb-5x46789x9x18x6x2x96x96-training",
@@ -53,8 +56,9 @@ NORB = {
         "ecaf6d5bb8c3bc5eab9cf0258f6d2198dd474e016e374836fc097f2e5ff509ff",
     ),
 }
+# With no published checksum, only HTTPS vouches for the bytes.
 AFFNIST = Remote(
-    "test.mat.zip", ("http://www.cs.toronto.edu/~tijmen/affNIST/32x/transformed/test.mat.zip",)
+    "test.mat.zip", ("https://www.cs.toronto.edu/~tijmen/affNIST/32x/transformed/test.mat.zip",)
 )
 
 
@@ -153,7 +157,8 @@ def _smallnorb(files: _Files, split: str) -> tuple[np.ndarray, np.ndarray]:
     arrays = []
     for (kind, layout), sha256 in zip(kinds, checksums, strict=True):
         name = f"{stem}-{kind}.mat"
-        remote = Remote(f"{name}.gz", (f"{NORB_SITE}{name}.gz",), sha256=sha256)
+        urls = tuple(f"{mirror}{name}.gz" for mirror in NORB_MIRRORS)
+        remote = Remote(f"{name}.gz", urls, sha256=sha256)
         path = files.get(remote, name)
         arrays.append(layout.parse(formats.read_bytes(path), str(path)))
         files.require(path.suffix != ".gz" or remote.matches(path), path)

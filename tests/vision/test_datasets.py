@@ -168,6 +168,23 @@ def test_mnist_is_downloaded_once_from_the_first_mirror_that_has_it(write, site,
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def test_smallnorb_comes_from_its_second_address_if_the_first_is_gone(write, site, monkeypatch):
+    folder, address = site
+    arrays = {"dat": noise(2, 2, 96, 96), "cat": np.array([4, 0], np.int32)}
+    checksums = []
+    for kind, array in arrays.items():
+        (folder / f"{NORB}-{kind}.mat.gz").write_bytes(content := gzip.compress(write.norb(array)))
+        checksums.append(hashlib.sha256(content).hexdigest())
+    monkeypatch.setitem(datasets.NORB, "test", (NORB, *checksums))
+    monkeypatch.setattr(datasets, "NORB_MIRRORS", (f"{address}gone/", address))
+    with pytest.raises(UsageError, match="it has 2 labels"):  # both came, and were read
+        datasets.Source().load("smallnorb", "test")
+
+
+def test_what_has_no_checksum_comes_over_https():
+    assert {url.partition(":")[0] for url in datasets.AFFNIST.urls} == {"https"}
+
+
 @pytest.mark.slow
 def test_cifar_is_read_from_its_downloaded_archive(write, site, monkeypatch):
     folder, address = site
