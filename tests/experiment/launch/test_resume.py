@@ -2,8 +2,11 @@ import json
 import shutil
 
 import pytest
+import torch
 
+from fairseq_caps.corpora import Prepared
 from fairseq_caps.errors import UsageError
+from fairseq_caps.experiment.decoder import Decoder
 from fairseq_caps.experiment.store.logs import TrainingLog
 
 pytestmark = pytest.mark.slow
@@ -106,6 +109,10 @@ def test_a_recipe_trains_and_translates_in_bf16(lab):
     lab.run("--systems", "em", "--", "--bf16", "--max-update", "4")
     assert "'bf16': True" in (lab.training("em") / "train.log").read_text()
     assert len((lab.training("em") / "translations/news.txt").read_text().splitlines()) == 75
+    model = lab.training("em") / "model.pt"
+    decoder = Decoder(Prepared(lab.out / "data"), model, ["--bf16", "--cpu", "--max-len-b=4"])
+    assert {weight.dtype for weight in decoder._models[0].parameters()} == {torch.bfloat16}
+    assert len(decoder(["the"])) == 1
     assert "--bf16 was on, and is now not given" in lab.refused("--", "--max-update", "4")
 
 
