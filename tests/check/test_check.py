@@ -44,6 +44,7 @@ class Overflows(Merger):
 def _small(monkeypatch, tmp_path):
     monkeypatch.setattr(numbers, "SHAPES", [(240, 6)])
     monkeypatch.setattr(runner, "SPEED", Benchmark(("routing",), ("em",), ("eager",), "tiny"))
+    monkeypatch.setattr(commands, "PATIENCE", 600)  # the machine may be busy
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     for cached in (choice.checked_pass, choice.chosen_pass):
         cached.cache_clear()

@@ -82,7 +82,10 @@ class _ChunkedRouting(torch.autograd.Function):
                 chunk = heads[part]
                 grad_votes, grad_betas = backward(grad[part], used, _votes(chunk, weight), *betas)
                 grad_votes = grad_votes.flatten(2)  # (h, n, l, D) -> (h, n, l·D)
-                torch.bmm(grad_votes, transposed, out=grad_heads[part].transpose(0, 1))
+                if len(couplings) == 1:  # saves a GPU a launch; a CPU is slower with strides
+                    torch.bmm(grad_votes, transposed, out=grad_heads.transpose(0, 1))
+                else:
+                    grad_heads[part] = grad_votes.bmm(transposed).transpose(0, 1)
                 grad_weight = _add_product(grad_weight, chunk.permute(1, 2, 0), grad_votes)
                 by_token.append(grad_betas)
         summed = _joined(by_token, 1).sum(1).to(betas[0].dtype) if betas else ()

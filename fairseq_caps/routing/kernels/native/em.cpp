@@ -6,7 +6,7 @@ constexpr int BETAS = 2;
 
 static inline float sigmoid(float x) { return 1 / (1 + expf(-x)); }
 
-static inline float log_sigmoid(float x) { return (x < 0 ? x : 0) - log1pf(expf(-fabsf(x))); }
+static inline float log_sigmoid(float x) { return (x < 0 ? x : 0) - logf(1 + expf(-fabsf(x))); }
 
 // The sum of the logarithms, by one logarithm of the product. Its exponents are taken out and
 // added up on the way, so it cannot overflow.
@@ -19,8 +19,7 @@ static inline float sum_of_logs(const Capsule& positive) {
     exponents += (bits >> 23) - 127;
     mantissas = (Lanes)((bits & 0x007fffff) | 0x3f800000);
   }
-  float product = 1;
-  EACH(i, LANES) product *= mantissas[i];
+  const float product = fold(mantissas, [](auto one, auto other) { return one * other; });
   return logf(product) + logf(2) * sum(__builtin_convertvector(exponents, Lanes));
 }
 
@@ -76,6 +75,7 @@ static void route(Token& token, const float* betas) {
 
 static void route_back(Token& token, const float* betas) {
   Shares grads = {};  // of the next round's logits; column by column, of this round's couplings
+#pragma GCC unroll 3
   for (int round = ITERATIONS - 1; round >= 0; --round) {
     EACH(l, OUTPUTS) {
       const Gaussian fit(token, round, l, betas);
@@ -98,7 +98,7 @@ static void route_back(Token& token, const float* betas) {
           grad_prior * (-0.5f / TEMPERATURE) + grad_cost * fit.mass * (0.5f / SIZE);
 
       // The Gaussian.
-      Lanes by_weight[HEADS] = {};
+      Lanes by_weight[HEADS] = {}, by_mass = {};
       EACH(p, PARTS) {
         const Lanes mean = fit.mean[p], precision = fit.precision[p];
         Lanes first = {}, second = {};
@@ -112,14 +112,17 @@ static void route_back(Token& token, const float* betas) {
                                 2 * MASS_EPS / fit.mass * mean * grad_variance;
         EACH(h, HEADS) {
           const Lanes deviation = votes[h][p] - mean;
-          const Lanes grad_square = grad_misfit[h] * precision + fit.weights[h] * grad_variance;
-          token.grad_votes[l][h][p] += 2 * deviation * grad_square + fit.weights[h] * grad_mean;
-          by_weight[h] += deviation * deviation * grad_variance + votes[h][p] * grad_mean;
+          const Lanes half_way = deviation * grad_variance + grad_mean;
+          Lanes& grad = token.grad_votes[l][h][p];
+          grad += fit.weights[h] * (deviation * grad_variance + half_way);
+          if (!last) grad += grad_misfit[h] * (2 * precision * deviation);
+          if (round > 0) by_weight[h] += deviation * half_way;
         }
+        by_mass += mean * grad_mean;
       }
 
       if (round == 0) continue;
-      float grad_weights[HEADS], average = 0;
+      float grad_weights[HEADS], average = -MASS_EPS / fit.mass * sum(by_mass);
       EACH(h, HEADS) average += fit.weights[h] * (grad_weights[h] = sum(by_weight[h]));
       EACH(h, HEADS) grads[h][l] = (grad_weights[h] - average) / fit.mass + grad_cost * fit.unit_cost;
     }

@@ -13,7 +13,11 @@ constexpr int LANES = 4;
 #endif
 constexpr int PARTS = (SIZE + LANES - 1) / LANES;  // of a capsule; the last is padded with zeros
 
-typedef float Lanes __attribute__((vector_size(4 * LANES)));
+template <int COUNT>
+struct Floats {
+  typedef float Vector __attribute__((vector_size(4 * COUNT)));
+};
+typedef Floats<LANES>::Vector Lanes;
 typedef Lanes Capsule[PARTS];
 typedef Capsule Votes[HEADS];  // for one output capsule
 typedef float Shares[HEADS][OUTPUTS];
@@ -30,12 +34,20 @@ struct Token {
 static void route(Token& token, const float* betas);
 static void route_back(Token& token, const float* betas);
 
+// Combines the lanes, half with half.
+template <typename Vector, typename Combine>
+static inline float fold(Vector lanes, Combine combine) {
+  if constexpr (sizeof lanes == 16) {
+    return combine(combine(lanes[0], lanes[2]), combine(lanes[1], lanes[3]));
+  } else {
+    typename Floats<sizeof lanes / 8>::Vector halves[2];
+    memcpy(halves, &lanes, sizeof lanes);
+    return fold(combine(halves[0], halves[1]), combine);
+  }
+}
+
 static inline float sum(Lanes lanes) {
-  typedef float Four __attribute__((vector_size(16)));
-  Four fours[LANES / 4];
-  memcpy(fours, &lanes, sizeof lanes);
-  EACH(i, LANES / 4 - 1) fours[0] += fours[i + 1];
-  return (fours[0][0] + fours[0][2]) + (fours[0][1] + fours[0][3]);
+  return fold(lanes, [](auto one, auto other) { return one + other; });
 }
 
 static inline float dot(const Capsule& one, const Capsule& other) {
