@@ -12,7 +12,7 @@ from fairseq_caps.check.results import CheckError, Finding, Skipped, attempt
 from fairseq_caps.routing import CapsuleBlock, Merger
 from fairseq_caps.routing.kernels import UnavailableError
 from fairseq_caps.routing.kernels.choice import Job, checked_pass
-from fairseq_caps.routing.registry import registered_mergers
+from fairseq_caps.routing.registry import merger_named, registered_mergers
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 # In relative norm, for the worst of the output and the gradients. A whole merger has more room,
@@ -31,17 +31,17 @@ def findings(device: torch.device) -> Iterator[Finding]:
         if issubclass(kind, CapsuleBlock):
             cases |= {f"{name} {one}": (one, True) for one in ("reference", "eager", compiled)}
         for subject, (backend, routing_alone) in cases.items():
-            check = functools.partial(_compare, kind, backend, routing_alone, device)
+            check = functools.partial(_compare, name, backend, routing_alone, device)
             yield attempt("numbers", subject, check)
         _expected.cache_clear()
 
 
-def _compare(kind: type[Merger], backend: str, routing_alone: bool, device: torch.device) -> str:
+def _compare(name: str, backend: str, routing_alone: bool, device: torch.device) -> str:
     tolerances = ROUTING_TOLERANCES if routing_alone else MERGER_TOLERANCES
     is_compiled = backend in ("compiled", "triton")
     worst = dict.fromkeys(DTYPES, 0.0)
     for width, heads in SHAPES if is_compiled else SHAPES[:1]:
-        original, inputs, expected = _expected(kind, width, heads, routing_alone)
+        original, inputs, expected = _expected(name, width, heads, routing_alone)
         for precision, dtype in DTYPES.items():
             where = f"in {precision}, at width {width} with {heads} heads"
             merger = copy.deepcopy(original).to(device, dtype)
@@ -58,7 +58,7 @@ def _compare(kind: type[Merger], backend: str, routing_alone: bool, device: torc
                 again = _results(merger, inputs.to(device, dtype), routing_alone)
                 if not all(map(torch.equal, got.values(), again.values())):
                     raise CheckError(f"{where}, the same input gave other results a second time")
-    return "errors " + ", ".join(f"{name} {error:.0e}" for name, error in worst.items())
+    return "errors " + ", ".join(f"{key} {error:.0e}" for key, error in worst.items())
 
 
 def _compile(block: CapsuleBlock) -> None:
@@ -74,11 +74,11 @@ def _compile(block: CapsuleBlock) -> None:
 
 @functools.cache
 def _expected(
-    kind: type[Merger], width: int, heads: int, routing_alone: bool
+    name: str, width: int, heads: int, routing_alone: bool
 ) -> tuple[Merger, Tensor, dict[str, Tensor]]:
     """A merger, its inputs and its results. Weights and inputs are exact in half precision."""
     torch.manual_seed(0)
-    merger = kind(width, heads).eval()
+    merger = merger_named(name)(width, heads).eval()
     merger.backend = "reference"
     with torch.no_grad():
         for parameter in merger.parameters():  # a start at zero would hide a fault
@@ -90,8 +90,10 @@ def _expected(
 
 def _results(merger: Merger, inputs: Tensor, routing_alone: bool) -> dict[str, Tensor]:
     heads, query, slope = (one.clone().requires_grad_() for one in inputs)
-    is_cut = routing_alone and isinstance(merger, CapsuleBlock)
-    output = merger._capsules(heads) if is_cut else merger(heads, query)
+    if routing_alone and isinstance(merger, CapsuleBlock):
+        output = merger._capsules(heads)
+    else:
+        output = merger(heads, query)
     trained = {name: one for name, one in merger.named_parameters() if one.requires_grad}
     sources = {"the heads": heads, "the query": query, **trained}
     grads = torch.autograd.grad(output, list(sources.values()), slope, materialize_grads=True)

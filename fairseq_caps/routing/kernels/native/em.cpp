@@ -87,8 +87,8 @@ static void route_back(Token& token, const float* betas) {
       float grad_misfit[HEADS], grad_prior = 0;
       EACH(h, HEADS) grad_prior += grads[h][l];
       EACH(h, HEADS) grad_misfit[h] = grads[h][l] * (-0.5f / TEMPERATURE);
-      const float grad_logit = last ? dot(token.capsules[l], fit.mean) * activation * (1 - activation)
-                                    : grad_prior * sigmoid(-fit.logit);
+      const float grad_logit =
+          (last ? dot(token.capsules[l], fit.mean) * activation : grad_prior) * sigmoid(-fit.logit);
 
       // The activation.
       const float grad_cost = -grad_logit * (round + 1) / ITERATIONS;
@@ -124,7 +124,8 @@ static void route_back(Token& token, const float* betas) {
       if (round == 0) continue;
       float grad_weights[HEADS], average = -MASS_EPS / fit.mass * sum(by_mass);
       EACH(h, HEADS) average += fit.weights[h] * (grad_weights[h] = sum(by_weight[h]));
-      EACH(h, HEADS) grads[h][l] = (grad_weights[h] - average) / fit.mass + grad_cost * fit.unit_cost;
+      const float by_cost = grad_cost * fit.unit_cost;
+      EACH(h, HEADS) grads[h][l] = (grad_weights[h] - average) / fit.mass + by_cost;
     }
     couple_backward(token.couplings[round], grads);
   }

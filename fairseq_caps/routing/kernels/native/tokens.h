@@ -34,6 +34,10 @@ struct Token {
 static void route(Token& token, const float* betas);
 static void route_back(Token& token, const float* betas);
 
+static inline void copy(void* to, const void* from, int floats) {
+  memcpy(to, from, floats * sizeof(float));
+}
+
 // Combines the lanes, half with half.
 template <typename Vector, typename Combine>
 static inline float fold(Vector lanes, Combine combine) {
@@ -94,9 +98,7 @@ static void each_token(const float* votes, long tokens, int threads, Visit visit
 #pragma omp for
     for (long n = 0; n < tokens; ++n) {
       auto row = [=](long slice) { return (slice * tokens + n) * OUTPUTS; };
-      EACH(h, HEADS) EACH(l, OUTPUTS) {
-        memcpy(token->votes[l][h], votes + (row(h) + l) * SIZE, SIZE * sizeof(float));
-      }
+      EACH(h, HEADS) EACH(l, OUTPUTS) copy(token->votes[l][h], votes + (row(h) + l) * SIZE, SIZE);
       visit(*token, row);
     }
     delete token;
@@ -107,28 +109,28 @@ extern "C" void forward(const float* votes, const float* betas, float* capsules,
                         long tokens, int threads) {
   each_token(votes, tokens, threads, [=](Token& token, auto row) {
     route(token, betas);
-    EACH(l, OUTPUTS) memcpy(capsules + (row(0) + l) * SIZE, token.capsules[l], SIZE * sizeof(float));
+    EACH(l, OUTPUTS) copy(capsules + (row(0) + l) * SIZE, token.capsules[l], SIZE);
     EACH(i, ITERATIONS - 1) EACH(h, HEADS) {
-      memcpy(couplings + row(i * HEADS + h), token.couplings[i + 1][h], OUTPUTS * sizeof(float));
+      copy(couplings + row(i * HEADS + h), token.couplings[i + 1][h], OUTPUTS);
     }
   });
 }
 
 // The votes' gradient takes their place.
-extern "C" void backward(float* votes, const float* betas, const float* grad, const float* couplings,
-                         float* grad_betas, long tokens, int threads) {
+extern "C" void backward(float* votes, const float* betas, const float* grad,
+                         const float* couplings, float* grad_betas, long tokens, int threads) {
   each_token(votes, tokens, threads, [=](Token& token, auto row) {
     memset(token.capsules, 0, sizeof token.capsules);  // an overflow may have reached the padding
-    EACH(l, OUTPUTS) memcpy(token.capsules[l], grad + (row(0) + l) * SIZE, SIZE * sizeof(float));
+    EACH(l, OUTPUTS) copy(token.capsules[l], grad + (row(0) + l) * SIZE, SIZE);
     EACH(i, ITERATIONS - 1) EACH(h, HEADS) {
-      memcpy(token.couplings[i + 1][h], couplings + row(i * HEADS + h), OUTPUTS * sizeof(float));
+      copy(token.couplings[i + 1][h], couplings + row(i * HEADS + h), OUTPUTS);
     }
     memset(token.grad_votes, 0, sizeof token.grad_votes);
     memset(token.grad_betas, 0, sizeof token.grad_betas);
     route_back(token, betas);
-    EACH(i, BETAS) memcpy(grad_betas + row(i), token.grad_betas[i], OUTPUTS * sizeof(float));
+    EACH(i, BETAS) copy(grad_betas + row(i), token.grad_betas[i], OUTPUTS);
     EACH(h, HEADS) EACH(l, OUTPUTS) {
-      memcpy(votes + (row(h) + l) * SIZE, token.grad_votes[l][h], SIZE * sizeof(float));
+      copy(votes + (row(h) + l) * SIZE, token.grad_votes[l][h], SIZE);
     }
   });
 }
