@@ -38,6 +38,8 @@ def findings(device: torch.device) -> Iterator[Finding]:
 
 def _compare(name: str, backend: str, routing_alone: bool, device: torch.device) -> str:
     tolerances = ROUTING_TOLERANCES if routing_alone else MERGER_TOLERANCES
+    if device.type == "cuda" and torch.backends.cuda.matmul.allow_tf32:
+        tolerances = tolerances | {"fp32": tolerances["fp16"]}  # TF32 has as few digits
     is_compiled = backend in ("compiled", "triton")
     worst = dict.fromkeys(DTYPES, 0.0)
     for width, heads in SHAPES if is_compiled else SHAPES[:1]:

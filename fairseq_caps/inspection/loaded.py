@@ -55,7 +55,7 @@ class LoadedModel:
         self.model = (model.cuda() if self._cuda else model).float().eval()
         self.mergers = mergers_of(self.model)
         for merger in self.mergers.values():
-            merger.backend = "eager"  # a few passes would not repay compiling
+            merger.backend = "eager"  # a few passes, so no compiler is asked for
         self._valid = self._task.dataset("valid")
         if self._valid.tgt is None:
             raise UsageError(f"the validation set in {data} has no target side")

@@ -167,7 +167,7 @@ def test_real_chinese_through_training_to_a_four_reference_score(
     prepared = prepare("nist-zh-en", small.out, data_dir=ldc, vocab_size=100)
     assert_sets_are(prepared, sets)
 
-    monkeypatch.setenv("FAIRSEQ_CAPS_BACKEND", "eager")  # compiling would take longer than training
+    monkeypatch.setenv("FAIRSEQ_CAPS_BACKEND", "eager")
     test, checkpoints = prepared.tests[0], small.folder / "checkpoints"
     fairseq(
         "train",
