@@ -13,7 +13,7 @@ from fairseq_caps.errors import UsageError
 
 # Each is a module here, with a docstring for --help and a `configure(parser)` that sets `run`.
 COMMANDS = (
-    *("run", "recipes", "report", "translate", "inspect"),
+    *("run", "recipes", "report", "decode", "translate", "export", "inspect"),
     *("prepare", "compare", "average", "graft", "vision", "check", "bench", "path"),
 )
 
@@ -48,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         module.configure(command)
     words = list(sys.argv[1:] if argv is None else argv)
     # argparse would mix what follows `--` with the command's own positional arguments.
-    cut = words.index("--") if words[:1] == ["run"] and "--" in words else len(words)
+    cut = words.index("--") if words[:1] in (["run"], ["decode"]) and "--" in words else len(words)
     args = parser.parse_args(words[:cut])
     args.after_dashes = words[cut + 1 :]
     try:

@@ -13,6 +13,7 @@ def configure(parser: ArgumentParser) -> None:
     add("inputs", nargs="+", type=Path, metavar="PATH", help="checkpoints, or their folder")
     add("--last", type=at_least(1), metavar="N", help="with a folder: how many of its latest")
     add("--out", type=Path, required=True, metavar="FILE", help="the checkpoint to write")
+    add("--ema", action="store_true", help="take the weights that --store-ema stored")
     parser.set_defaults(run=run)
 
 
@@ -28,7 +29,7 @@ def run(args: Namespace) -> None:
     paths = checkpoints.latest(args.inputs[0], args.last) if is_folder else args.inputs
     if not paths:
         raise UsageError(f"{args.inputs[0]} holds none of fairseq's checkpoints")
-    updates = averaging.average(paths, args.out)
+    updates = averaging.average(paths, args.out, ema=args.ema)
     if is_folder and len(paths) < args.last:
         print(f"warning: --last {args.last}, but there are only {len(paths)}", file=sys.stderr)
     for path, update in zip(paths, updates, strict=True):

@@ -1,4 +1,4 @@
-"""Score translations with BLEU and chrF, and test whether their differences are real."""
+"""Score translations, or take any metric's scores, and test whether their differences are real."""
 
 import inspect
 import sys
@@ -24,8 +24,15 @@ def configure(parser: ArgumentParser) -> None:
         "WMT's XML, or the output of fairseq-generate; - is standard input",
     )
     add("systems", metavar="SYSTEM", nargs="*", default=[], help="the same; each is tested")
-    add("--ref", action="append", required=True, help="a reference; repeat the flag for more")
+    add("--ref", action="append", help="a reference; repeat the flag for more")
     add("--source", metavar="FILE", help="the source text; adds scores by its length")
+    add("--train", metavar="FILE", help="the training text's target side; adds word accuracy")
+    add(
+        "--scores",
+        action="store_true",
+        help="each file holds one number a sentence, such as COMET's, and there is no --ref",
+    )
+    add("--lower-is-better", action="store_true", help="of those numbers")
     add("--encoding", metavar="NAME", help="of the files that are not UTF-8 or UTF-16")
 
     add = parser.add_argument_group("scores").add_argument
@@ -74,7 +81,8 @@ def configure(parser: ArgumentParser) -> None:
         "--metric",
         choices=metrics.names(),
         default=metrics.DEFAULT,
-        help=f"whose test the tables show; json and csv hold all {default}",
+        help=f"whose test the tables show; json and csv hold all. ter, which is slow, is computed "
+        f"only if it is named here {default}",
     )
     add(
         "--length-bins",
@@ -95,7 +103,7 @@ def run(args: Namespace) -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module=__name__)  # they are printed below
         result = compare([args.baseline, *args.systems], args.ref, **keywords)
-    text = result.format(args.format, metric=args.metric)
+    text = result.format(args.format)
     codec = sys.stdout.encoding or "utf-8"
     for notice in result.warnings:
         print(f"warning: {escape_terminal(notice.message)}", file=sys.stderr, flush=True)

@@ -1,15 +1,18 @@
 """Run a recipe: prepare, train each system with each seed, translate, test and report."""
 
-import signal
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from fairseq_caps.cli.arguments import at_least, several
+from fairseq_caps.cli.signals import stopped_like_ctrl_c
 
 
 def configure(parser: ArgumentParser) -> None:
     parser.usage = "%(prog)s RECIPE [options] [-- FLAGS FOR fairseq-train]"
-    parser.epilog = "Run the same command again to go on after a stop, or to add seeds or systems."
+    parser.epilog = (
+        "Run the same command again to go on after a stop, to add seeds or systems, or, with a "
+        "larger --max-update or --max-epoch, to train longer."
+    )
     add = parser.add_argument
     add("recipe", metavar="RECIPE", help="a name from `fairseq-caps recipes`, or a TOML file")
     add("--out", type=Path, metavar="DIR", help="the run folder (default: runs/RECIPE)")
@@ -41,8 +44,20 @@ def configure(parser: ArgumentParser) -> None:
         metavar="DIR",
         help="take from this run folder each finished training with the same data, flags and seed",
     )
+    add = parser.add_mutually_exclusive_group().add_argument
     add("--dry-run", action="store_true", help="print the commands, and run nothing")
+    add(
+        "--estimate",
+        action="store_true",
+        help="time a few updates, and print the hours, disk and memory that the recipe needs",
+    )
+    add = parser.add_mutually_exclusive_group().add_argument
     add("--keep-checkpoints", action="store_true", help="keep them after they are averaged")
+    add(
+        "--drop-checkpoints",
+        action="store_true",
+        help="keep none, not even the one from which a finished training can be made longer",
+    )
     parser.set_defaults(run=run)
 
 
@@ -81,8 +96,9 @@ def run(args: Namespace) -> None:
 
     from fairseq_caps.experiment import runner
     from fairseq_caps.experiment.launch import dry_run, preflight
+    from fairseq_caps.experiment.launch.stages import Keep
 
-    preflight.check(asked, slot, originals.values())
+    preflight.check(asked, slot, originals.values(), others)
     for note in schedule.notes:
         say(f"note: {note}")
     if args.dry_run:
@@ -91,11 +107,9 @@ def run(args: Namespace) -> None:
         print("\n".join(dry_run.script(schedule, source, originals)))
         return
     preflight.check_cuda(slot)
-    # Slurm sends SIGTERM at its time limit. Taken as Ctrl-C, it lets go of the folder cleanly.
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        print(runner.execute(schedule, file, source, originals, others, args.keep_checkpoints))
-    finally:
-        signal.signal(signal.SIGTERM, previous)
+    keep: Keep = "all" if args.keep_checkpoints else "none" if args.drop_checkpoints else "one"
+    order = runner.Order(schedule, file, source, originals, others, keep)
+    with stopped_like_ctrl_c():
+        print((runner.measure if args.estimate else runner.execute)(order))
     if world:
         world.dismiss()

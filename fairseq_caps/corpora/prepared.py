@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from pydantic import ValidationError
 from fairseq_caps.corpora import ceiling
 from fairseq_caps.corpora.folder import FORMAT, MANIFEST, MARKER, digest, first_changed
 from fairseq_caps.corpora.settings import Settings
+from fairseq_caps.corpora.steps import binary
 from fairseq_caps.corpora.steps.cleaning import describe_dropped
 from fairseq_caps.corpora.steps.codecs import Codec
 from fairseq_caps.display import tables
@@ -139,6 +141,23 @@ class Prepared:
 
 def settings_of(data: Prepared) -> Settings:
     return data._settings
+
+
+def codecs_of(data: Prepared) -> tuple[Codec, Codec]:
+    return data._source, data._target
+
+
+def prefixes_of(data: Prepared, split: str, folder: Path | None = None) -> list[Path]:
+    """Of a split's binarised source and target, in `data_bin` or another folder."""
+    langs = data._settings.langs
+    return [binary.split_prefix(folder or data.data_bin, split, lang, langs) for lang in langs]
+
+
+def training_lines(data: Prepared, side: int) -> Iterator[str] | None:
+    """The subwords of the source (0) or the target (1), unless the folder does without them."""
+    prefix = prefixes_of(data, "train")[side]
+    is_there = all(Path(f"{prefix}.{suffix}").exists() for suffix in ("bin", "idx"))
+    return codecs_of(data)[side].dictionary.read(prefix) if is_there else None
 
 
 def ceilings_of(data: Prepared, protocol: Protocol | None = None) -> list[ceiling.Ceiling]:

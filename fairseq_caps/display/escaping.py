@@ -4,6 +4,8 @@ import re
 
 # Control characters, line separators, and what stands in for a file name's undecodable bytes.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+# Up to the mark that would make a line of Markdown a heading, a list or a rule.
+_STARTS_A_BLOCK = re.compile(r"^((?=#|[-+](?: |$)|[-= ]+$)|\d+(?=[.)](?: |$)))")
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -25,7 +27,8 @@ def escape_terminal(text: str) -> str:
 
 
 def escape_markdown(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", escape_terminal(text))
+    escaped = re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", escape_terminal(text).strip(" "))
+    return _STARTS_A_BLOCK.sub(r"\1\\", escaped)
 
 
 def escape_latex(text: str) -> str:

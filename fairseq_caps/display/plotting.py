@@ -13,16 +13,17 @@ STYLE: Any = {
     "axes.titlesize": 11,
     "font.size": 10,
     "legend.frameon": False,
+    "pdf.fonttype": 42,  # journals refuse the default, Type 3
     "svg.fonttype": "none",  # the browser draws the text, so any script shows
     "svg.hashsalt": "fairseq-caps",  # the same results give the same file
     "text.parse_math": False,
     "text.usetex": False,
 }
+_UNDATED = {"svg": {"Date": None, "Creator": None}, "pdf": {"CreationDate": None}}
 
 
-def render(figure: Figure, suffix: str) -> bytes:
-    """The file of a figure that was made under `STYLE`, as svg or png."""
+def render(figure: Figure, suffix: str, dpi: int = 110) -> bytes:
+    """The file of a figure that was made under `STYLE`, as svg, pdf or png."""
     content = io.BytesIO()
-    undated = {"Date": None, "Creator": None} if suffix == "svg" else {}
-    figure.savefig(content, format=suffix, dpi=110, metadata=undated)
+    figure.savefig(content, format=suffix, dpi=dpi, metadata=_UNDATED.get(suffix))
     return content.getvalue()

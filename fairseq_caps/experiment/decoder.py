@@ -1,7 +1,7 @@
 """fairseq's beam search in this process, set up from the same flags as fairseq-generate."""
 
-import ast
 from pathlib import Path
+from typing import Protocol
 
 import fairseq_caps.models  # noqa: F401 (before fairseq, whose import it quietens)
 
@@ -10,24 +10,26 @@ import torch
 from fairseq import checkpoint_utils, options, tasks, utils
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 
-from fairseq_caps.corpora import Prepared
-from fairseq_caps.errors import OptionError
-from fairseq_caps.models.parsing import parse
+from fairseq_caps.models.parsing import parse, quietly, read_overrides
 
 _BATCH_TOKENS = 4096
 
 
+class Dictionaries(Protocol):
+    data_bin: Path
+    source_lang: str
+    target_lang: str
+
+
 class Decoder:
-    def __init__(self, data: Prepared, model: Path, flags: list[str]) -> None:
+    @quietly()
+    def __init__(self, data: Dictionaries, model: Path, flags: list[str]) -> None:
         argv = [str(data.data_bin), "-s", data.source_lang, "-t", data.target_lang]
         argv += ["--path", str(model), *flags]
         args = parse(options.get_generation_parser(), argv, "[decode] flags")
         self._cfg = cfg = convert_namespace_to_omegaconf(args)
         self._task = tasks.setup_task(cfg.task)
-        try:  # fairseq would evaluate it, and a run folder is not to run code
-            overrides = dict(ast.literal_eval(text := cfg.common_eval.model_overrides))
-        except (SyntaxError, TypeError, ValueError):
-            raise OptionError("--model-overrides", text, "must hold plain values only") from None
+        overrides = read_overrides(cfg.common_eval.model_overrides)
         self._models, _ = checkpoint_utils.load_model_ensemble([str(model)], overrides, self._task)
         self._cuda = torch.cuda.is_available() and not cfg.common.cpu
         for one in self._models:
@@ -35,11 +37,13 @@ class Decoder:
                 one.half().cuda() if cfg.common.fp16 else one.cuda()
             one.prepare_for_inference_(cfg)
         self._generator = self._task.build_generator(self._models, cfg.generation)
+        self.beam: int = self._generator.beam_size
         # One position goes to the end-of-sentence mark.
         self.longest: int = self._models[0].max_positions()[0] - 1
 
-    def __call__(self, sources: list[str]) -> list[str]:
-        """Subwords in, subwords out, in the same order."""
+    @quietly()
+    def __call__(self, sources: list[str], count: int = 1) -> list[list[str]]:
+        """Subwords in; for each, in the same order, the `count` best translations in subwords."""
         if not sources:
             return []
         task = self._task
@@ -59,5 +63,7 @@ class Decoder:
             sample = utils.move_to_cuda(batch) if self._cuda else batch
             beams = task.inference_step(self._generator, self._models, sample)
             for index, beam in zip(batch["id"].tolist(), beams, strict=True):
-                found[index] = task.target_dictionary.string(beam[0]["tokens"].int().cpu())
+                found[index] = [
+                    task.target_dictionary.string(one["tokens"].int().cpu()) for one in beam[:count]
+                ]
         return [found[index] for index in range(len(sources))]

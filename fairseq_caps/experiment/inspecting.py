@@ -1,6 +1,5 @@
 """Inspecting one checkpoint, or the models of a run."""
 
-import warnings
 from pathlib import Path
 
 from fairseq_caps.display import progress
@@ -14,6 +13,7 @@ from fairseq_caps.experiment.store.training import Training
 from fairseq_caps.inspection import figures, stored, tables
 from fairseq_caps.inspection.loaded import LoadedModel, why_not_inspectable
 from fairseq_caps.inspection.measure import measure
+from fairseq_caps.models.parsing import quietly
 
 
 def of_checkpoint(path: Path, data: Path, out: Path, sentence: str | None, *, cpu: bool) -> str:
@@ -57,8 +57,7 @@ def _why_left_out(training: Training, trust: bool) -> str | None:
 def _inspect(
     path: Path, data: Path, out: Path, sentence: str | None, cpu: bool, name: str
 ) -> stored.Inspection:
-    with progress.task(f"inspecting {name}", 1) as show, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Support for mismatched key_padding_mask")  # fairseq's
+    with progress.task(f"inspecting {name}", 1) as show, quietly():
         loaded = LoadedModel(path, data, cpu=cpu)
         found = measure(loaded, sentence, lambda done: show(done, f"{done:.0%}"))
         stored.write(out, found, figures.draw(found, ("svg", "png")))

@@ -2,61 +2,55 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from fairseq_caps import files
-from fairseq_caps.corpora import EvalSet
+from fairseq_caps.corpora import EvalSet, Prepared
 from fairseq_caps.corpora.prepared import settings_of
 from fairseq_caps.display.progress import say
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment import report
-from fairseq_caps.experiment.launch.jobs import side_by_side
+from fairseq_caps.experiment.launch import estimate, jobs, preflight
+from fairseq_caps.experiment.launch.outside import Scorer
 from fairseq_caps.experiment.launch.schedule import Schedule
-from fairseq_caps.experiment.launch.stages import Stages
+from fairseq_caps.experiment.launch.stages import Keep, Stages
 from fairseq_caps.experiment.spec import scan
-from fairseq_caps.experiment.store import changes, plugins, recipe_files, reuse, scores
+from fairseq_caps.experiment.store import changes, extension, plugins, recipe_files, reuse, scores
 from fairseq_caps.experiment.store.data import prepare_or_check
 from fairseq_caps.experiment.store.run import RECORD, Run, check_ours
 from fairseq_caps.experiment.store.source import Source
 
 
-def execute(
-    schedule: Schedule,
-    recipe_file: Path,
-    source: Source,
-    originals: dict[str, Path],
-    others: Sequence[Run],
-    keep_checkpoints: bool,
-) -> str:
-    """Do what neither this run nor one of `others` has done, and return the results as text."""
-    run = asked = schedule.asked
-    root = asked.root
-    check_ours(root)
-    root.mkdir(parents=True, exist_ok=True)
-    with files.exclusive(root):
-        if (root / RECORD).exists():
-            run = changes.continued(Run.open(root), asked, schedule.slots[0].ranks)
-        if others and run.fingerprint is None:  # their data must come out again
-            run = dataclasses.replace(run, text_rules=others[0].text_rules)
-        run.save()
-        if recipe_file.resolve() != (root / "recipe.toml").resolve():
-            files.write_text(root / "recipe.toml", recipe_files.read_text(recipe_file))
-        plugins.copy_into(run, originals)
-        data = prepare_or_check(run, source)
-        for warning in scores.ceilings(run.setup, data)[1]:
-            say(f"warning: {warning}")
-        rules = settings_of(data).rules
-        run = dataclasses.replace(
-            run, fingerprint=data.fingerprint, valid=data.valid.name, text_rules=rules
-        )
-        run.save()
+@dataclass(frozen=True)
+class Order:
+    """One `fairseq-caps run`."""
 
+    schedule: Schedule
+    recipe_file: Path
+    source: Source
+    originals: dict[str, Path]  # of the plugins
+    others: Sequence[Run]  # to take finished trainings from
+    keep: Keep
+
+
+def execute(order: Order) -> str:
+    """Do what neither this run nor another has done, and return the results as text."""
+    schedule = order.schedule
+    with _claimed(order) as (stored, run):
+        if stored and extension.is_longer(stored, run.setup):
+            prepare_or_check(run, order.source)  # the last thing that could refuse it
+            run = extension.reopen(stored, run)
+            schedule = dataclasses.replace(schedule, asked=run)  # every training alike
+        if stored:
+            changes.drop_outdated_scores(stored, run)
+        run, data = _prepare(run, order)
         # In a scan, test sets wait for the winner.
         sets = list(dict.fromkeys([data.valid, *([] if run.recipe.scan else run.test_sets(data))]))
-        for other in others:
-            reuse.take(run, other, asked.starts_and_trainings, [one.name for one in sets])
-        stages = Stages(data, schedule.world, keep_checkpoints)
+        for other in order.others:
+            reuse.take(run, other, schedule.asked.starts_and_trainings, [one.name for one in sets])
+        stages = _stages(order, schedule.asked, data)
         try:
             _train_and_translate(schedule, stages, sets)
             if run.recipe.scan:
@@ -69,6 +63,59 @@ def execute(
         return report.write(run)
 
 
+def measure(order: Order) -> str:
+    """Prepare the data, and return what the recipe would take. No result is touched."""
+    with _claimed(order) as (stored, run):
+        if stored and stored.started():
+            data = prepare_or_check(run, order.source)
+        else:
+            run, data = _prepare(run, order)
+        is_longer = bool(stored and extension.is_longer(stored, run.setup))
+        schedule = dataclasses.replace(order.schedule, asked=run) if is_longer else order.schedule
+        stages = _stages(order, schedule.asked, data)
+        return estimate.for_recipe(schedule, stages, order.originals, is_longer=is_longer)
+
+
+@contextlib.contextmanager
+def _claimed(order: Order) -> Iterator[tuple[Run | None, Run]]:
+    """Hold the folder. Gives the run that it has, and that run with the order added."""
+    asked = order.schedule.asked
+    check_ours(asked.root)
+    asked.root.mkdir(parents=True, exist_ok=True)
+    with files.exclusive(asked.root):
+        stored = Run.open(asked.root) if (asked.root / RECORD).exists() else None
+        ranks = order.schedule.slots[0].ranks
+        yield stored, changes.continued(stored, asked, ranks) if stored else asked
+
+
+def _prepare(run: Run, order: Order) -> tuple[Run, Prepared]:
+    if order.others and run.fingerprint is None:  # their data must come out again
+        run = dataclasses.replace(run, text_rules=order.others[0].text_rules)
+    run.save()
+    if order.recipe_file.resolve() != (run.root / "recipe.toml").resolve():
+        files.write_text(run.root / "recipe.toml", recipe_files.read_text(order.recipe_file))
+    plugins.copy_into(run, order.originals)
+    data = prepare_or_check(run, order.source)
+    for warning in scores.ceilings(run.setup, data)[1]:
+        say(f"warning: {warning}")
+    rules = settings_of(data).rules
+    run = dataclasses.replace(
+        run, fingerprint=data.fingerprint, valid=data.valid.name, text_rules=rules
+    )
+    run.save()
+    return run, data
+
+
+def _stages(order: Order, asked: Run, data: Prepared) -> Stages:
+    """After the checks that need the data."""
+    preflight.check_lengths(asked, data, dict.fromkeys([data.valid, *asked.test_sets(data)]))
+    command = asked.recipe.score.command
+    scorer = Scorer(command, order.recipe_file.absolute().parent) if command else None
+    if scorer and not all(training.trained for training in asked.trainings):
+        scorer.try_out(data.valid, order.schedule.slots[0], asked.root / "scores.log")
+    return Stages(data, order.schedule.world, order.keep, scorer)
+
+
 def _train_and_translate(schedule: Schedule, stages: Stages, sets: Sequence[EvalSet]) -> None:
     asked = schedule.asked
     if waiting := sum(not training.trained for training in asked.starts_and_trainings):
@@ -76,12 +123,12 @@ def _train_and_translate(schedule: Schedule, stages: Stages, sets: Sequence[Eval
             f"{waiting} of {len(asked.starts_and_trainings)} trainings to do, {schedule}; "
             f"logs are under {asked.root / 'systems'}"
         )
-    side_by_side(stages, schedule.slots, asked.starts, [])
-    side_by_side(stages, schedule.slots, asked.trainings, sets)
+    jobs.complete(stages, schedule.slots, asked.starts, [])
+    jobs.complete(stages, schedule.slots, asked.trainings, sets)
 
 
 def _test_the_winner(run: Run, schedule: Schedule, stages: Stages) -> None:
     if winner := scores.scan_winner(run, scores.on_validation_set(run, stages.data)):
         say(f"{winner} is best on {run.valid}, so it and the baseline translate the test sets")
         tested = [one for one in run.trainings if scan.is_tested(run.recipe, one.system, winner)]
-        side_by_side(stages, schedule.slots, tested, stages.data.tests)
+        jobs.complete(stages, schedule.slots, tested, stages.data.tests)

@@ -1,31 +1,27 @@
-"""Raw text in, plain text out, with a model of a run."""
+"""Raw text in, plain text out, with a model of a run or an exported one."""
 
-import math
+import numbers
 import os
-import re
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-from fairseq_caps.errors import UsageError
-from fairseq_caps.experiment.spec import flags
-from fairseq_caps.experiment.store.run import Run
-from fairseq_caps.experiment.store.training import Training
-
-_PIECE = 100  # subwords in each piece of a line that is too long for the model
-_WIDE_ENDS = tuple("。\uff01\uff1f")  # no space follows these
-_SENTENCE_ENDS = (*".!?\u061f\u06d4\u0964\u1362", *_WIDE_ENDS)
-_WITHIN_A_CHARACTER = re.compile("<0x[89AB].>")  # of a character that is spelled in bytes
+from fairseq_caps.corpora import Prepared
+from fairseq_caps.errors import OptionError, UsageError
+from fairseq_caps.experiment.spec import flags, mergers
+from fairseq_caps.experiment.spec.pieces import cut_to_fit
+from fairseq_caps.experiment.store import exported
+from fairseq_caps.experiment.store.run import RECORD, Run
 
 
 class Translator:
-    """Translates with one trained model of a run folder, wherever that now is.
+    """Translates with one trained model of a run folder, or with an exported one, wherever it is.
 
         Translator("runs/demo").translate(["The dog sees the cat."])
 
     Among the models that match `system` and `seed`, it takes the one with the lowest validation
-    loss; its own `system` and `seed` say which. It uses a GPU if there is one, unless `cpu`.
-    With `trust_plugins`, it may import the code that the folder holds.
+    loss; its own `system` and `seed` say which. `beam` and `lenpen` replace the recipe's. It uses a
+    GPU if there is one, unless `cpu`. With `trust_plugins`, it may import the folder's code.
     """
 
     def __init__(
@@ -34,27 +30,55 @@ class Translator:
         *,
         system: str | None = None,
         seed: int | None = None,
+        beam: int | None = None,
+        lenpen: float | None = None,
         cpu: bool = False,
         trust_plugins: bool = False,
     ) -> None:
-        run = Run.open(Path(folder).expanduser().absolute())
-        training = _choose(run, system, seed)
-        self.system, self.seed = training.system, training.seed
-        self._data = run.open_data()
+        root, search = Path(folder).expanduser().absolute(), _search_flags(beam, lenpen)
+        self._data: Prepared | exported.Exported
+        if (root / exported.RECORD).is_file():
+            self._data = found = exported.Exported(root)
+            record, model, self._choices = found.record, root / exported.MODEL, 1
+            self.system, self.seed = record.system, record.seed
+            if system not in (None, self.system) or seed not in (None, self.seed):
+                raise UsageError(f"{root} has no such model; it has {self.system} seed {self.seed}")
+            words, used, merger = record.decode_flags, record.plugins, record.merger
+        elif (root / RECORD).is_file():
+            run = Run.open(root)
+            training, self._choices = run.choose(system, seed), len(run.find_trained(system, seed))
+            self.system, self.seed, model = training.system, training.seed, training.model
+            self._data = data = run.open_data()
+            words = flags.words(training.decode_flags(data.valid.name))
+            used, merger = training.launch().plugins, mergers.name_in(training.flags)
+        else:
+            raise UsageError(
+                f"{root} is not a folder of fairseq-caps run or export: it has no {RECORD} or "
+                f"{exported.RECORD}"
+            )
 
         from fairseq_caps.experiment.decoder import Decoder
         from fairseq_caps.experiment.store import plugins
 
-        plugins.import_for(training, trusted=trust_plugins)
-        words = flags.words(training.decode_flags(self._data.valid.name)) + ["--cpu"] * cpu
-        self._decoder = Decoder(self._data, training.model, words)
+        plugins.import_stored(root, used, self.system, merger, trusted=trust_plugins)
+        self._decoder = Decoder(self._data, model, [*words, *search, *["--cpu"] * cpu])
 
     def translate(self, lines: Iterable[str]) -> list[str]:
-        """One translation for each line, made with the recipe's decoding flags.
+        """One translation for each line.
 
         An empty line stays empty. One that is longer than the model allows is translated in pieces,
         with a warning.
         """
+        return [best for (best,) in self._translate(lines, 1)]
+
+    def nbest(self, lines: Iterable[str], count: int) -> list[list[str]]:
+        """For each line its `count` best translations, best first. The beam must be as wide."""
+        if not isinstance(count, numbers.Integral) or not 1 <= count <= self._decoder.beam:
+            reason = f"give 1 to {self._decoder.beam}, the width of the beam, or a wider --beam"
+            raise OptionError("--nbest", count, reason)
+        return self._translate(lines, count)
+
+    def _translate(self, lines: Iterable[str], count: int) -> list[list[str]]:
         if isinstance(lines, str | bytes):
             raise TypeError("translate takes a list of lines; for one, pass [line]")
         limit = self._decoder.longest
@@ -65,47 +89,21 @@ class Translator:
                 warnings.warn(
                     f"the line that starts {line[:30]!r} has {len(subwords):,} subwords and the "
                     f"model takes {limit:,}, so it is translated in pieces",
-                    stacklevel=2,
+                    stacklevel=3,
                 )
-                pieces.append(_split(subwords, min(limit, _PIECE)))
-            else:
-                pieces.append([subwords] if subwords else [])
-        outputs = iter(self._decoder([" ".join(piece) for line in pieces for piece in line]))
-        return [self._data.decode(" ".join(next(outputs) for _ in line)) for line in pieces]
-
-
-def _split(subwords: list[str], most: int) -> list[list[str]]:
-    """Cut after each sentence; within a long one, between words if there are any."""
-    pieces = []
-    start = 0
-    while start < len(subwords):
-        window = subwords[start : start + most + 1]
-        cuts = [
-            cut
-            for cut in range(1, min(most, len(window)) + 1)
-            if cut == len(window) or not _WITHIN_A_CHARACTER.fullmatch(window[cut])
+            pieces.append(cut_to_fit(subwords, limit) if subwords else [])
+        outputs = iter(self._decoder([" ".join(piece) for line in pieces for piece in line], count))
+        beams = ([next(outputs) for _ in line] for line in pieces)
+        return [
+            [self._data.decode(" ".join(beam[rank] for beam in line)) for rank in range(count)]
+            for line in beams
         ]
-        marked = any(subword.startswith("▁") for subword in window)  # sentencepiece
-        between = [
-            cut
-            for cut in cuts
-            if cut == len(window)
-            or window[cut - 1].endswith(_WIDE_ENDS)
-            or (window[cut].startswith("▁") if marked else not window[cut - 1].endswith("@@"))
-        ]
-        sentences = (cut for cut in between if window[cut - 1].endswith(_SENTENCE_ENDS))
-        end = next(sentences, (between or cuts or [most])[-1])
-        pieces.append(window[:end])
-        start += end
-    return pieces
 
 
-def _choose(run: Run, system: str | None, seed: int | None) -> Training:
-    def loss(training: Training) -> float:
-        value = training.summary().valid_loss
-        return math.inf if value is None else value
-
-    best = min(run.find_trained(system, seed), key=loss)
-    if not best.model.is_file():
-        raise UsageError(f"{best.model} is missing")
-    return best
+def _search_flags(beam: int | None, lenpen: float | None) -> list[str]:
+    if beam is not None and not (isinstance(beam, numbers.Integral) and beam >= 1):
+        raise OptionError("--beam", beam, "give a whole number of 1 or more")
+    if lenpen is not None and not (isinstance(lenpen, numbers.Real) and abs(lenpen) <= 10):
+        raise OptionError("--lenpen", lenpen, "give a number from -10 to 10")
+    given = {"--beam": beam, "--lenpen": lenpen}
+    return [f"{flag}={value}" for flag, value in given.items() if value is not None]

@@ -40,7 +40,7 @@ class LoadedModel:
         if not any(data_bin.glob("dict.*.txt")):
             raise UsageError(f"{data} is not a folder of binarised data: it has no dict.*.txt")
         try:
-            (model,), _, self._task = checkpoint_utils.load_model_ensemble_and_task(
+            (model,), cfg, self._task = checkpoint_utils.load_model_ensemble_and_task(
                 [str(checkpoint)], {"data": str(data_bin)}
             )
             self._task.load_dataset("valid", combine=False)
@@ -57,6 +57,11 @@ class LoadedModel:
         for merger in self.mergers.values():
             merger.backend = "eager"  # a few passes, so no compiler is asked for
         self._valid = self._task.dataset("valid")
+        if not hasattr(self._valid, "tgt"):
+            raise UsageError(
+                f"{checkpoint} is of the task {cfg.task._name}, and inspect reads one language "
+                "pair's data, as the task translation has it"
+            )
         if self._valid.tgt is None:
             raise UsageError(f"the validation set in {data} has no target side")
         self.sentences = len(self._valid)

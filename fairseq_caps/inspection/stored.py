@@ -67,12 +67,15 @@ def check_ours(folder: Path) -> None:
 def write(folder: Path, inspection: Inspection, figures: dict[str, bytes]) -> None:
     """No figure of an earlier inspection stays, to be taken for one of this."""
     folder.mkdir(parents=True, exist_ok=True)
-    for path in _figures(folder):
-        path.unlink()
+    remove(folder)
     files.write_json(folder / RECORD, inspection)
     for name, content in figures.items():
-        with files.atomic(folder / name) as partial:
-            partial.write_bytes(content)
+        files.write_bytes(folder / name, content)
+
+
+def remove(folder: Path) -> None:
+    for path in (folder / RECORD, *_figures(folder)):
+        path.unlink(missing_ok=True)
 
 
 def read(folder: Path) -> Inspection | None:

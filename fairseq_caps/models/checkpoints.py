@@ -8,6 +8,7 @@ import logging
 import os
 import re
 import zipfile
+import zlib
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +19,7 @@ import torch
 
 from fairseq_caps import files
 from fairseq_caps.errors import UsageError, check_format_version
+from fairseq_caps.models import pruning
 from fairseq_caps.models.flags import Layout, read_disagreement, read_layout, read_positions
 from fairseq_caps.routing.attach import MergerSpec
 from fairseq_caps.routing.options import flag_name
@@ -79,6 +81,8 @@ def check_resume(path: str, args: Any, keeps_optimizer: bool = False) -> None:
             "optimiser does not fit; start from it with --finetune-from-model and a new --save-dir"
         )
     stored, wanted = stored_layout(stored_args, path), read_layout(args)
+    if stored and not pruning.is_asked(stored_args):
+        stored = {new: stored[old] for old, new in pruning.moved(stored, args).items()}
     changes = _changes(stored, wanted)
     was, now = (getattr(one, "caps_loss_weight", 1.0) for one in (stored_args, args))
     has_loss = any(spec.kind.offers("auxiliary_loss") for spec in wanted.values())
@@ -106,9 +110,34 @@ def save(state: dict[str, Any], out: Path) -> None:
             raise error.__context__ if isinstance(error.__context__, OSError) else error from None
 
 
+def has_damaged_bytes(archive: zipfile.ZipFile) -> bool:
+    """torch stores a CRC of each tensor, unless it is told not to, and never checks one."""
+    try:
+        for member in archive.infolist():
+            if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                return True
+            with archive.open(member) as content:
+                while member.CRC and content.read(1 << 22):
+                    pass
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError):
+        return True
+    return False
+
+
+def verify(path: str) -> None:
+    """What is no zip file is left for loading to judge: it may be of torch's older format."""
+    try:
+        archive = zipfile.ZipFile(path)
+    except (OSError, NotImplementedError, ValueError, zipfile.BadZipFile):
+        return
+    with archive:
+        if has_damaged_bytes(archive):
+            raise UsageError(f"{path} is damaged: its bytes do not match their checksums")
+
+
 @contextmanager
 def explain_failure(path: str) -> Iterator[None]:
-    """Tell the two usual failures to load a checkpoint in one line; let others pass as they are."""
+    """Tell the usual failures to load a checkpoint in one line; let others pass as they are."""
     try:
         yield
     except Exception as error:  # what torch raises depends on where the file is damaged
@@ -118,6 +147,7 @@ def explain_failure(path: str) -> Iterator[None]:
             ) from error
         if os.access(path, os.R_OK) and not zipfile.is_zipfile(path):
             raise UsageError(f"{path} is cut short or is not a checkpoint") from error
+        verify(path)
         raise
 
 

@@ -1,12 +1,16 @@
 """Reading a command line with fairseq's own parser."""
 
+import ast
 import contextlib
 import io
+import warnings
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from typing import Any
 
 from fairseq import options
 
-from fairseq_caps.errors import UsageError
+from fairseq_caps.errors import OptionError, UsageError
 
 
 class FlagsError(UsageError):
@@ -34,3 +38,21 @@ def parse(parser: ArgumentParser, argv: list[str], where: str) -> Namespace:
     except Exception as error:  # fairseq evaluates some values as Python
         value = getattr(error, "text", None) or error
         raise FlagsError(where, f"fairseq cannot read {str(value).strip()}") from None
+
+
+def read_overrides(text: str) -> dict[str, Any]:
+    """fairseq would evaluate it, and a stored folder is not to run code."""
+    try:
+        return dict(ast.literal_eval(text))
+    except (SyntaxError, TypeError, ValueError):
+        raise OptionError("--model-overrides", text, "must hold plain values only") from None
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Without the warnings that Hydra and torch have for fairseq's authors."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"(?s).*(\b[Hh]ydra\b|version_base)")
+        warnings.filterwarnings("ignore", module=r"(hydra|omegaconf|fairseq)(\.|$)")
+        warnings.filterwarnings("ignore", "Support for mismatched key_padding_mask")
+        yield

@@ -60,6 +60,7 @@ class Simulator:
         spread: float = 0.0,
         gain: float = 0.0,
         correlation: float = 0.0,
+        lopsided: bool = False,
     ) -> Iterator[tuple[Counts, Array, Array]]:
         """For each pair, its runs' counts (R, N, K), BLEU (R,) and BLEU in each resample (R, B)."""
         side = np.repeat([0, 1], seeds)
@@ -74,7 +75,7 @@ class Simulator:
                     (first, second), (tossed, own) = np.split(luck, 2, 1), np.split(coins, 2, 1)
                     second[:] = correlation * first + math.sqrt(1 - correlation**2) * second
                     np.copyto(own, tossed, where=self.rng.random(sentences) < correlation)
-                quality = (side - 0.5) * gain + spread * luck
+                quality = (side - 0.5) * gain + spread * luck * (1 - side * lopsided)
                 garbled = coins < (_GARBLED - quality / self.slope)[..., None]
             # For each sentence, one side has X and the other Y.
             is_y = self.rng.integers(2, size=(count, 1, sentences)) ^ side[:, None]
@@ -108,14 +109,16 @@ class Simulator:
         spread: float,
         gain: float = 0.0,
         correlation: float = 0.0,
+        lopsided: bool = False,
     ) -> dict[str, float]:
         """The same with several runs a side, whose quality has `spread` BLEU of deviation.
 
-        The second system is better by about `gain` BLEU. The result also holds the mean ("delta")
-        and the standard deviation ("error") of the differences that came out.
+        If `lopsided`, only the first system's runs vary. The second is better by about `gain` BLEU.
+        The result also holds the mean ("delta") and the standard deviation ("error") of the
+        differences that came out.
         """
         found, deltas = [], []
-        for _, scores, draws in self._pairs(pairs, seeds, spread, gain, correlation):
+        for _, scores, draws in self._pairs(pairs, seeds, spread, gain, correlation, lopsided):
             base, other = np.split(scores, [seeds[0]])
             before, after = np.split(draws, [seeds[0]])
             delta, _, p = significance.seed_test(base, other, after.mean(0) - before.mean(0))
@@ -144,7 +147,7 @@ def table(simulator: Simulator, pairs: int, spreads: Sequence[float]) -> tables.
 
     rows = [row(["1 and 1", "", ""], "none", simulator.single_runs(pairs, randomization=True))]
     powers = []
-    for seeds in ((2, 2), (3, 3), (3, 5), (5, 5)):
+    for seeds in ((2, 2), (2, 5), (3, 3), (3, 5), (5, 5)):
         for correlation in (0, _CORRELATED)[: 1 + (seeds[0] == seeds[1])]:
             for spread in spreads:
                 labels = [f"{seeds[0]} and {seeds[1]}", f"{correlation:g}", f"{spread:g}"]
@@ -155,6 +158,11 @@ def table(simulator: Simulator, pairs: int, spreads: Sequence[float]) -> tables.
                     real = simulator.seeded_runs(pairs, seeds, spread, gain, correlation)
                     truth = f"{real['delta']:.2f} BLEU, {real['delta'] / real['error']:.1f} SE"
                     powers.append(row(labels, truth, real))
+    for seeds in ((2, 2), (2, 5), (3, 5)):
+        null = simulator.seeded_runs(pairs, seeds, max(spreads), lopsided=True)
+        rows.append(
+            row([f"{seeds[0]} and {seeds[1]}", "0", f"{max(spreads):g} and 0"], "none", null)
+        )
     return tables.Table(
         f"Share of {pairs:,} simulated pairs significant at 0.05 ({simulator.pool.shape[1]:,} "
         f"sentences, {simulator.resamples:,} resamples)",

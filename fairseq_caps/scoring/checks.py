@@ -7,6 +7,9 @@ from unicodedata import is_normalized
 from fairseq_caps.scoring.inputs import Document, Inputs
 from fairseq_caps.scoring.protocols import Protocol
 from fairseq_caps.scoring.results import Notice, advise
+from fairseq_caps.text.scripts import has_loose_stops
+
+UNDERSTATED = "so its spread over seeds may be understated"
 
 _SUBWORD_MARK = re.compile(r"@@(?= |$)|\u2581|</w>")
 _MOSES_ESCAPE = re.compile(r"&(?:apos|quot|amp|lt|gt|#91|#93|#124);|@-@|##AT##")
@@ -22,9 +25,9 @@ def check(
             f"every reference is empty on {_lines(len(blank))} (the first is line "
             f"{blank[0]:,}); words translated there count as wrong",
         )
-    for ref in inputs.references:
-        if _is_tokenized(ref) and protocol.tokenize != "none":
-            yield _tokenized(ref)
+    tokenized = [ref for ref in inputs.references if has_loose_stops(ref.lines)]
+    if protocol.tokenize != "none":
+        yield from map(_tokenized, tokenized)
     capitals = min(_share_changed(ref, str.lower) for ref in inputs.references)
     cased = capitals > 0.5 and not protocol.uncased
     for name, runs in inputs.systems.items():
@@ -39,7 +42,7 @@ def check(
                 found = f"{run.name} is scored as a system, but is named like the references"
                 advice = "if it is one, give it a --ref of its own"
                 yield advise("reference-as-system", found, advice)
-            if _is_tokenized(run) and not any(map(_is_tokenized, inputs.references)):
+            if has_loose_stops(run.lines) and not tokenized:
                 yield _tokenized(run)
             if cased and _share_changed(run, str.lower) < 0.02 < _share_changed(run, str.upper):
                 found = f"{run.name} is in lower case but the references are not"
@@ -55,7 +58,7 @@ def check(
                 yield Notice(
                     "same-seeds",
                     f"two seeds of {name} are the same text ({twin.name} and {run.name}), "
-                    "so its spread over seeds may be understated",
+                    f"{UNDERSTATED}",
                 )
 
 
@@ -82,11 +85,6 @@ def _unlike_accents(run: Document, references: Sequence[Sequence[str]]) -> int:
         is_normalized("NFC", line) != all(is_normalized("NFC", ref) for ref in refs)
         for line, refs in zip(run.lines, references, strict=True)
     )
-
-
-def _is_tokenized(document: Document) -> bool:
-    stops = [line for line in map(str.rstrip, document.lines) if line.endswith(".")]
-    return len(stops) >= 5 and sum(line.endswith(" .") for line in stops) > len(stops) / 2
 
 
 def _tokenized(document: Document) -> Notice:

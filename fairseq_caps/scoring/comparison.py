@@ -1,5 +1,7 @@
 """From sentence statistics to systems tested against a baseline."""
 
+import dataclasses
+import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean
@@ -7,20 +9,27 @@ from statistics import fmean
 import numpy as np
 
 from fairseq_caps.errors import UsageError
-from fairseq_caps.scoring import differences, options
+from fairseq_caps.scoring import differences, inputs, metrics, options, word_accuracy
 from fairseq_caps.scoring.differences import System
 from fairseq_caps.scoring.formats import Comparison
 from fairseq_caps.scoring.inputs import Systems, Text, Texts
-from fairseq_caps.scoring.results import LengthBucket
-from fairseq_caps.scoring.scores import Scores, score
+from fairseq_caps.scoring.metrics.bleu import Bleu
+from fairseq_caps.scoring.protocols import Protocol
+from fairseq_caps.scoring.results import FrequencyBucket, LengthBucket, advise
+from fairseq_caps.scoring.scores import Scores, of_numbers, of_text
 from fairseq_caps.text import scripts
+from fairseq_caps.text.lines import MAX_LINE_BYTES, iter_lines
 
 
 def compare(
     systems: Systems,
-    references: Texts,
+    references: Texts | None = None,
     *,
     source: Text | None = None,
+    train: Text | None = None,
+    scores: bool = False,
+    lower_is_better: bool = False,
+    metric: str = metrics.DEFAULT,
     protocol: str = "sacrebleu",
     lowercase: bool = False,
     tokenize: str | None = None,
@@ -35,23 +44,31 @@ def compare(
 ) -> Comparison:
     """Score `systems` and test each against the first, as `fairseq-caps compare` does.
 
-    The arguments are those of `score` and `compare_scores`. The result's warnings are also issued
-    through the `warnings` module.
+    The arguments are those of `score` and `compare_scores`. `train` is the target side of the
+    training text, for word accuracy. With `scores`, each text is one number a sentence, and there
+    are no references. The result's warnings are also issued through the `warnings` module.
     """
     options.check_comparison(test, resamples, seed, length_bins, paired_seeds)
-    scores = score(
-        systems,
-        references,
-        source=source,
-        protocol=protocol,
-        lowercase=lowercase,
-        tokenize=tokenize,
-        target_lang=target_lang,
-        ref_length=ref_length,
-        encoding=encoding,
-    )
+    options.check_choice("--metric", metric, metrics.names())
+    chosen = Protocol(protocol, lowercase, tokenize, target_lang, ref_length)
+    by_frequency: list[FrequencyBucket] = []
+    if scores:
+        if references or train is not None or metric != metrics.DEFAULT or chosen != Protocol():
+            raise UsageError(
+                "--scores compares numbers, so it takes no --ref, --train, --metric or protocol"
+            )
+        found = of_numbers(systems, source, encoding, bool(lower_is_better))
+    else:
+        if lower_is_better:
+            raise UsageError("--lower-is-better goes with --scores")
+        if references is None:
+            raise UsageError("give a reference with --ref, or files of numbers with --scores")
+        given = inputs.load(systems, references, source, encoding, target_lang)
+        found = of_text(given, chosen, metric)
+        if train is not None:
+            by_frequency = _by_frequency(given, found, train, encoding)
     result = compare_scores(
-        scores,
+        found,
         test=test,
         paired_seeds=paired_seeds,
         resamples=resamples,
@@ -60,7 +77,29 @@ def compare(
     )
     for notice in result.warnings:
         warnings.warn(notice.message, stacklevel=2)
-    return result
+    return dataclasses.replace(result, by_frequency=tuple(by_frequency))
+
+
+def _by_frequency(
+    given: inputs.Inputs, scores: Scores, train: Text, encoding: str | None
+) -> list[FrequencyBucket]:
+    assert scores._protocol
+    split = word_accuracy.in_tokens(str.split, Bleu(scores._protocol).tokenize)
+    lines: Iterable[str]
+    if isinstance(train, str | os.PathLike):
+        lines = iter_lines(train, encoding=encoding, max_bytes=MAX_LINE_BYTES)
+    else:
+        lines = train
+    counts = word_accuracy.frequencies(lines, split)
+    reference = given.references[0].lines
+    seeds = {name: [run.lines for run in runs] for name, runs in given.systems.items()}
+    found = word_accuracy.by_frequency(seeds, reference, counts, split)
+    if sum(one.words for one in found if one.low) < sum(one.words for one in found) / 3:
+        finding = "most of the reference's words are not in the training text"
+        scores._notices.append(
+            advise("train", finding, "give --train its target side, as raw text")
+        )
+    return found
 
 
 def compare_scores(
@@ -89,20 +128,27 @@ def compare_scores(
     settings = differences.Settings(test, resamples, seed, bool(paired_seeds))
     notices = [notice for each in sets for notice in each._notices]
     notices += differences.check_sizes(*chosen)
+    measure, protocols = sets[0]._measure, [each._protocol for each in sets if each._protocol]
+    signatures = {
+        metric.field("signature"): _distinct(each._signatures[metric] for each in sets)
+        for metric in sets[0]._signatures
+    }
+    signatures.setdefault("signature", signatures[measure.field("signature")])
     return Comparison._from_fields(
-        systems=tuple(differences.against_baseline(chosen, settings)),
-        protocol=sets[0]._protocol.name,
-        protocol_description=_distinct(each._protocol.describe() for each in sets),
-        **{
-            metric.field("signature"): _distinct(each._signatures[metric] for each in sets)
-            for metric in sets[0]._signatures
-        },
+        systems=tuple(differences.against_baseline(chosen, settings, measure)),
+        protocol=protocols[0].name if protocols else "none",
+        protocol_description=_distinct(each.describe() for each in protocols),
+        **signatures,
+        metrics=tuple(metric.field() for metric in sets[0]._signatures),
+        metric=measure.name,
+        metric_title=measure.title,
+        lower_is_better=measure.lower_is_better,
         test=test,
         resamples=int(resamples),
         seed=int(seed),
         paired_seeds=settings.paired_seeds,
         test_sets=len(sets),
-        sentences=sum(each._sentences for each in sets),
+        sentences=sum(each._shape(chosen[0].name)[1] for each in sets),
         by_length=tuple(_by_length(sets, chosen, length_bins)),
         warnings=tuple(dict.fromkeys(notices)),
     )
@@ -111,9 +157,13 @@ def compare_scores(
 def _choose(sets: list[Scores], names: Sequence[str] | None) -> list[System]:
     if not sets:
         raise UsageError("there is no test set to compare on")
-    if len({(s._protocol.name, s._protocol.uncased, s._protocol.ref_length) for s in sets}) > 1:
-        used = _distinct(f"{s._protocol.name} ({s._protocol.describe()})" for s in sets)
+    protocols = [each._protocol for each in sets if each._protocol]
+    if len({(one.name, one.uncased, one.ref_length) for one in protocols}) > 1:
+        used = _distinct(f"{one.name} ({one.describe()})" for one in protocols)
         raise UsageError(f"a mean needs one protocol, but the test sets were scored as {used}")
+    if len({each._measure for each in sets}) > 1:
+        used = _distinct(each._measure.title for each in sets)
+        raise UsageError(f"a mean needs one metric, but the test sets were scored for {used}")
     if names is None:
         names = list(dict.fromkeys(name for each in sets for name in each.systems))
     if isinstance(names, str) or not names or len(set(names)) < len(names):

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairseq_caps.scoring import significance
-from fairseq_caps.scoring.metrics.bleu import Bleu
+from fairseq_caps.scoring import metrics, significance
+from fairseq_caps.scoring.measure import Measure
 from fairseq_caps.scoring.power import Noise, Seeds
-from fairseq_caps.scoring.results import Notice, SystemResult, advise
+from fairseq_caps.scoring.results import POWER_FACTS, TEST_FACTS, Notice, SystemResult, advise
 from fairseq_caps.scoring.scores import Scores
 from fairseq_caps.scoring.significance import Array, Counts, Difference, Score
 
@@ -34,13 +34,21 @@ class Test(NamedTuple):
         counts_seeds = bool(self.noise.sides)
         return {**self.difference._asdict(), "p_holm": self.p_holm, "seed_variance": counts_seeds}
 
+    def power(self, alpha: float, *, in_points: bool) -> dict[str, Any]:
+        """Only on a scale of 100 points is there a usual gain to count the seeds for."""
+        return {
+            "detectable": self.noise.detectable(alpha),
+            "detectable_limit": Noise(self.noise.sentences, ()).detectable(alpha),
+            "seeds_needed": self.noise.seeds_needed(alpha) if in_points else None,
+        }
+
 
 class System:
     """One system on all the test sets. `seeds` and each metric's `counts` have an item a set."""
 
     def __init__(self, name: str, sets: Sequence[Scores]) -> None:
         found = [each._statistics(name) for each in sets]
-        self.name, self.seeds = name, [each._seeds[name] for each in sets]
+        self.name, self.seeds = name, [each._shape(name)[0] for each in sets]
         self.counts = {metric: [one[metric] for one in found] for metric in found[0]}
 
     def sentences_unlike(self, other: "System") -> int:
@@ -50,7 +58,7 @@ class System:
 
 
 def _unlike(a: Counts, b: Counts) -> int:
-    return int((a.sum(0) * len(b) != b.sum(0) * len(a)).any(-1).sum())
+    return int((~np.isclose(a.mean(0), b.mean(0), rtol=1e-12, atol=0)).any(-1).sum())
 
 
 def seed_scores(sets: Sets, score: Score) -> Array:
@@ -58,35 +66,31 @@ def seed_scores(sets: Sets, score: Score) -> Array:
     return np.divide(sum(score(counts.sum(1)) for counts in sets), len(sets))
 
 
-def against_baseline(systems: Sequence[System], settings: Settings) -> Iterator[SystemResult]:
+def against_baseline(
+    systems: Sequence[System], settings: Settings, measure: Measure
+) -> Iterator[SystemResult]:
+    """The power is worked out for BLEU, and for `measure`."""
     base, *others = systems
     unlike = [base.sentences_unlike(other) for other in others]
-    tested = {
-        metric: [
-            None,
-            *against_first([s.counts[metric] for s in systems], metric.score, settings, unlike),
-        ]
-        for metric in base.counts
-    }
-    for index, system in enumerate(systems):
-        fields: dict[str, Any] = {}
-        for metric, found in tested.items():
-            seeds = seed_scores(system.counts[metric], metric.score)
-            fields[metric.field()] = fmean(seeds)
-            fields[metric.field("seeds")] = tuple(seeds.tolist())
-            fields[metric.field("sd")] = float(seeds.std(ddof=1)) if len(seeds) > 1 else None
-            facts = test.facts() if (test := found[index]) else {}
-            for fact in ("delta", "ci", "p", "p_holm"):
-                fields[metric.field(fact)] = facts.get(fact)
-            fields["seed_variance"] = facts.get("seed_variance")
-            totals = np.sum([counts.sum(1).mean(0) for counts in system.counts[metric]], axis=0)
-            fields |= metric.details(totals)
-        if test := tested[Bleu][index]:
-            alpha = significance.ALPHA / len(others)  # Holm's, if no other system differs
-            fields["detectable"] = test.noise.detectable(alpha)
-            fields["seeds_needed"] = test.noise.seeds_needed(alpha)
-            fields["detectable_limit"] = Noise(test.noise.sentences, ()).detectable(alpha)
-        yield SystemResult._from_fields(name=system.name, **fields)
+    rows: list[dict[str, Any]] = [{"name": system.name} for system in systems]
+    for metric in base.counts:
+        is_outside = metric.field() == metrics.OUTSIDE
+        counts = [system.counts[metric] for system in systems]
+        tests = against_first(counts, metric.score, settings, None if is_outside else unlike)
+        for fields, own, test in zip(rows, counts, [None, *tests], strict=True):
+            seeds = seed_scores(own, metric.score)
+            facts = dict.fromkeys((*TEST_FACTS, *POWER_FACTS)) | (test.facts() if test else {})
+            fields["seed_variance"] = facts.pop("seed_variance", None)
+            if test and metric.field() in (metrics.DEFAULT, measure.name):
+                alpha = significance.ALPHA / len(others)  # Holm's, if no other system differs
+                facts |= test.power(alpha, in_points=not is_outside)
+            if not fields.keys() & facts.keys():  # the plain fields are the first metric's
+                fields |= facts
+            facts |= {"": fmean(seeds), "seeds": tuple(seeds.tolist())}
+            facts["sd"] = float(seeds.std(ddof=1)) if len(seeds) > 1 else None
+            fields |= {metric.field(fact): value for fact, value in facts.items()}
+            fields |= metric.details(np.sum([one.sum(1).mean(0) for one in own], axis=0))
+    return (SystemResult._from_fields(**fields) for fields in rows)
 
 
 def against_first(

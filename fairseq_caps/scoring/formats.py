@@ -31,27 +31,30 @@ class Comparison(ComparisonData):
             record |= record.pop("further_fields")
         return fields | {"notes": tables.significance_notes(self), "format_version": FORMAT_VERSION}
 
-    def format(self, format: str = "table", *, metric: str = metrics.DEFAULT) -> str:
-        """As "table", "markdown" or "latex", with `metric`'s test; or as "json" or "csv"."""
+    def format(self, format: str = "table", *, metric: str | None = None) -> str:
+        """As "table", "markdown" or "latex", with one metric's test; or as "json" or "csv"."""
         options.check_choice("--format", format, options.FORMATS)
-        options.check_choice("--metric", metric, metrics.names())
+        metric = metric or self.metric
+        options.check_choice("--metric", metric, self.metrics)
         if format == "json":
             return json.dumps(self.to_dict(), indent=2, allow_nan=False)
         if format == "csv":
             return self._csv()
         shown = [tables.score_table(self, metric)]
-        if metric == metrics.DEFAULT:
+        if metric == self.metric:
             shown[0] = dataclasses.replace(
                 shown[0], notes=[*tables.power_notes(self), *shown[0].notes]
             )
         if self.by_length:
             shown.append(tables.length_table(self, metric))
+        if self.by_frequency:
+            shown.append(tables.frequency_table(self.by_frequency))
         write = {"table": terminal, "markdown": markdown, "latex": latex}[format]
         return "\n\n".join(map(write, shown))
 
     def _csv(self) -> str:
         """One rectangle: a row for each system, then one for each system in each length bucket."""
-        shown = metrics.load_all()
+        shown = list(map(metrics.load, self.metrics))
         protocol = _pick(self, "protocol", *(metric.field("signature") for metric in shown))
         rows = []
         for bucket in (None, *self.by_length):
@@ -72,7 +75,7 @@ class Comparison(ComparisonData):
         return text.getvalue().removesuffix("\n")
 
     def _csv_cells(self, system: SystemResult) -> dict[str, Any]:
-        shown = metrics.load_all()
+        shown = list(map(metrics.load, self.metrics))
         cells = _pick(system, *(metric.field(fact) for metric in shown for fact in ("", "sd")))
         for metric in shown:
             ci = metric.field("ci")

@@ -50,7 +50,7 @@ def load(
     refs = _read_all(references, "reference", "refset", read)
     runs = {
         name: _read_all(texts, name, "tstset", read)
-        for name, texts in _name_systems(systems).items()
+        for name, texts in name_systems(systems).items()
     }
     if not runs:
         raise UsageError("there is no system to score")
@@ -81,7 +81,16 @@ def load(
     return Inputs(runs, refs, sources[0] if sources else None, notices)
 
 
-def _name_systems(systems: Systems) -> dict[str, Texts]:
+def load_source(source: Text, encoding: str | None) -> Document:
+    """Alone, in its own order."""
+    found = _read(source, "the source", "srcset", encoding, "")
+    if found.sets:
+        _leave_out_unscored([found])
+        found.lines = _single_text(found, [list(one.segments.values()) for one in found.sets])
+    return found
+
+
+def name_systems(systems: Systems) -> dict[str, Texts]:
     """Files are named by their last part where that tells them apart, else by their path."""
     if isinstance(systems, Mapping):
         return {str(name): texts for name, texts in systems.items()}

@@ -11,7 +11,7 @@ from fairseq_caps.scoring import significance
 from fairseq_caps.scoring.significance import Array
 
 POWER = 0.8
-TARGET = 0.5  # BLEU: the size of the published gains from merging heads
+TARGET = 0.5  # points of BLEU: the size of the published gains from merging heads
 _MOST_SEEDS = 1 << 14  # beyond this, the test set counts as too small
 _GRID = (0.5, 7.0)  # coarser than a p needs
 
@@ -75,7 +75,7 @@ class Noise:
 
     def _margins(self, alpha: float) -> tuple[Array, Array]:
         """What the test would ask of a difference for each luck of the seeds, and its chance."""
-        from scipy.special import ndtri, stdtrit
+        from scipy.special import ndtri
 
         if not self.sides:
             return np.array([self._error() * ndtri(1 - alpha / 2)]), np.ones(1)
@@ -93,5 +93,5 @@ class Noise:
             (spread / side.seeds, side.seeds - 1)
             for side, spread in zip(self.sides, np.ix_(*spreads), strict=True)
         ]
-        error, freedom = significance.welch([*parts, (bootstrap, math.inf)])
-        return error * stdtrit(freedom, 1 - alpha / 2), np.outer(grids[0][1], grids[1][1])
+        margins = significance.unpaired_margin([*parts, (bootstrap, math.inf)], alpha)
+        return margins, np.outer(grids[0][1], grids[1][1])

@@ -3,7 +3,11 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
+TEST_FACTS = ("delta", "ci", "p", "p_holm")
+POWER_FACTS = ("detectable", "detectable_limit", "seeds_needed")
+
 _Result = TypeVar("_Result", bound="_MetricFields")
+_OF_TEXT: Any = None  # what a field is when numbers are compared in place of translations
 
 
 @dataclass(frozen=True)
@@ -47,12 +51,13 @@ class SystemResult(_MetricFields):
     """One system's scores, each the mean over its seeds and the test sets.
 
     `delta`, `ci`, `p` and `p_holm` test its BLEU against the baseline's, and the `chrf_` fields its
-    chrF. They are None for the baseline, as is `seed_variance`.
+    chrF. They are None for the baseline, as is `seed_variance`. Where numbers are compared in place
+    of translations, the four test those, `score` is their mean, and BLEU and chrF are None.
     """
 
     name: str
-    bleu: float
-    chrf: float
+    bleu: float = _OF_TEXT
+    chrf: float = _OF_TEXT
     delta: float | None = None  # this system minus the baseline
     ci: tuple[float, float] | None = None  # 95% interval of `delta`, not corrected
     p: float | None = None  # two-sided
@@ -63,20 +68,20 @@ class SystemResult(_MetricFields):
     detectable: float | None = None
     detectable_limit: float | None = None
     seeds_needed: int | None = None
-    bleu_seeds: tuple[float, ...]
-    bleu_sd: float | None  # sample standard deviation over seeds; None with one seed
-    chrf_seeds: tuple[float, ...]
-    chrf_sd: float | None
+    bleu_seeds: tuple[float, ...] = ()
+    bleu_sd: float | None = None  # sample standard deviation over seeds; None with one seed
+    chrf_seeds: tuple[float, ...] = ()
+    chrf_sd: float | None = None
     chrf_delta: float | None = None
     chrf_ci: tuple[float, float] | None = None
     chrf_p: float | None = None
     chrf_p_holm: float | None = None
-    hyp_length: float  # BLEU's token counts: summed over test sets, averaged over seeds
-    ref_length: float
+    hyp_length: float = _OF_TEXT  # BLEU's token counts: summed over test sets, averaged over seeds
+    ref_length: float = _OF_TEXT
 
     @property
     def seed_count(self) -> int:
-        return len(self.bleu_seeds)
+        return len(self.bleu_seeds or self.further_fields["score_seeds"])
 
     @property
     def length_ratio(self) -> float | None:
@@ -91,12 +96,28 @@ class LengthBucket(_MetricFields):
     high: int | None  # inclusive; None for the last, open bucket
     unit: str  # "words", or "characters" for a source written without spaces
     sentences: int
-    bleu: dict[str, float]
-    chrf: dict[str, float]
+    bleu: dict[str, float] = _OF_TEXT
+    chrf: dict[str, float] = _OF_TEXT
 
     @property
     def label(self) -> str:
         return f"{self.low}+" if self.high is None else f"{self.low}-{self.high}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrequencyBucket:
+    """Word accuracy by system's name, over the words seen `low` to `high` times in training."""
+
+    low: int
+    high: int | None  # inclusive; None for the last, open bucket
+    words: int  # in the reference
+    f_measure: dict[str, float]  # in percent, as the mean over the seeds
+
+    @property
+    def label(self) -> str:
+        if self.high is None:
+            return f"{self.low}+"
+        return f"{self.low}-{self.high}" if self.high > self.low else str(self.low)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,7 +128,11 @@ class ComparisonData(_MetricFields):
     protocol: str
     protocol_description: str
     signature: str  # BLEU's; where test sets' signatures differ, each of them, joined by "; "
-    chrf_signature: str
+    chrf_signature: str = _OF_TEXT
+    metrics: tuple[str, ...] = ("bleu", "chrf")  # those that the systems have fields for
+    metric: str = "bleu"  # whose test the tables show
+    metric_title: str = "BLEU"
+    lower_is_better: bool = False  # of `metric`
     test: str
     resamples: int
     seed: int
@@ -115,4 +140,5 @@ class ComparisonData(_MetricFields):
     test_sets: int
     sentences: int
     by_length: tuple[LengthBucket, ...]  # empty without a source; empty buckets are left out
+    by_frequency: tuple[FrequencyBucket, ...] = ()  # empty without the training text
     warnings: tuple[Notice, ...]

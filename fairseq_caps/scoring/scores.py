@@ -4,47 +4,42 @@ A corpus score is a function of the sentences' summed counts, so resampling need
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from fairseq_caps.errors import UsageError
-from fairseq_caps.scoring import checks, inputs, metrics
+from fairseq_caps.scoring import checks, inputs, metrics, options, sentence_scores
 from fairseq_caps.scoring.inputs import Systems, Text, Texts
+from fairseq_caps.scoring.measure import Measure
 from fairseq_caps.scoring.metrics._base import Metric
+from fairseq_caps.scoring.metrics._score import Score
 from fairseq_caps.scoring.metrics.chrf import Chrf
 from fairseq_caps.scoring.protocols import Protocol
+from fairseq_caps.scoring.results import Notice
 from fairseq_caps.scoring.significance import Array, Counts
 from fairseq_caps.text import languages
 
 
+@dataclass(eq=False, repr=False)
 class Scores:
     """Every system's sentence statistics on one test set. `score` makes it."""
 
-    def __init__(self, given: inputs.Inputs, protocol: Protocol) -> None:
-        references = by_sentence([document.lines for document in given.references])
-        hint = languages.from_file_names(document.name for document in given.references)
-        protocol, notices = protocol.for_references([refs[0] for refs in references], hint)
-        self.systems = tuple(given.systems)
-        self._seeds = {name: len(runs) for name, runs in given.systems.items()}
-        self._protocol = protocol
-        self._notices = [*given.notices, *notices, *checks.check(given, references, protocol)]
-        self._source = given.source.lines if given.source else None
-        self._sentences = len(references)
+    _counts: dict[str, dict[type[Metric], Counts]]
+    _measure: Measure  # the metric that decides
+    _protocol: Protocol | None = None  # None if there is no text
+    _signatures: dict[type[Metric], str] = field(default_factory=dict)
+    _notices: list[Notice] = field(default_factory=list)
+    _source: list[str] | None = None
 
-        runs = [run.lines for seeds in given.systems.values() for run in seeds]
-        ends = np.cumsum(list(self._seeds.values()))
-        sizes = set(map(len, references))
-        self._counts: dict[str, dict[type[Metric], Counts]] = {name: {} for name in self.systems}
-        self._signatures: dict[type[Metric], str] = {}
-        for metric in metrics.load_all():
-            counter = metric(protocol)
-            parts = np.split(count(counter, runs, references), ends[:-1])
-            for name, counts in zip(self.systems, parts, strict=True):
-                self._counts[name][metric] = counts
-            self._signatures[metric] = counter.signature(min(sizes) if len(sizes) == 1 else None)
+    @property
+    def systems(self) -> tuple[str, ...]:
+        return tuple(self._counts)
 
     def sentence_chrf(self, system: str) -> Array:
         """Each sentence's chrF, as an array of shape (seeds, sentences)."""
+        if self._protocol is None:
+            raise UsageError("these are another metric's numbers, with no text to give a chrF")
         return Chrf.score(self._statistics(system)[Chrf])
 
     def _statistics(self, system: str) -> dict[type[Metric], Counts]:
@@ -52,6 +47,60 @@ class Scores:
         if system not in self.systems:
             raise UsageError(f"no system is named {system}; there are {', '.join(self.systems)}")
         return self._counts[system]
+
+    def _shape(self, system: str) -> tuple[int, ...]:
+        """Its seeds, and the sentences."""
+        return next(iter(self._statistics(system).values())).shape[:2]
+
+
+def of_text(given: inputs.Inputs, protocol: Protocol, metric: str) -> Scores:
+    references = by_sentence([document.lines for document in given.references])
+    hint = languages.from_file_names(document.name for document in given.references)
+    protocol, notices = protocol.for_references([refs[0] for refs in references], hint)
+    found = Scores({name: {} for name in given.systems}, Measure.of(metric), protocol)
+    found._notices = [*given.notices, *notices, *checks.check(given, references, protocol)]
+    found._source = given.source.lines if given.source else None
+
+    runs = [run.lines for seeds in given.systems.values() for run in seeds]
+    ends = np.cumsum(list(map(len, given.systems.values())))
+    sizes = set(map(len, references))
+    for kind in metrics.usual_and(metric):
+        counter = kind(protocol)
+        parts = np.split(count(counter, runs, references), ends[:-1])
+        for name, counts in zip(given.systems, parts, strict=True):
+            found._counts[name][kind] = counts
+        found._signatures[kind] = counter.signature(min(sizes) if len(sizes) == 1 else None)
+    return found
+
+
+def add_numbers(
+    scores: Scores, numbers: dict[str, list[list[float]]], title: str, lower_is_better: bool
+) -> Scores:
+    """Another program's, by system, seed and sentence. They then decide."""
+    kind = metrics.load(metrics.OUTSIDE)
+    for name, seeds in numbers.items():
+        scores._counts.setdefault(name, {})[kind] = Score.counts(seeds)
+    scores._measure = Measure(metrics.OUTSIDE, title, lower_is_better)
+    scores._signatures[kind] = f"mean:sentences|better:{'lower' if lower_is_better else 'higher'}"
+    return scores
+
+
+def of_numbers(
+    systems: Systems, source: Text | None, encoding: str | None, lower_is_better: bool
+) -> Scores:
+    numbers = sentence_scores.load(systems, encoding)
+    found = add_numbers(
+        Scores({}, Measure.of(metrics.OUTSIDE)), numbers, Score.title, lower_is_better
+    )
+    if source is not None:
+        given, (name, seeds) = inputs.load_source(source, encoding), next(iter(numbers.items()))
+        sentence_scores.check_count(name, len(seeds[0]), len(given.lines), given.name)
+        found._source = given.lines
+    for name, seeds in numbers.items():
+        if len(set(map(tuple, seeds))) < len(seeds):
+            finding = f"two seeds of {name} have the same scores"
+            found._notices.append(Notice("same-seeds", f"{finding}, {checks.UNDERSTATED}"))
+    return found
 
 
 def by_sentence(references: Sequence[Sequence[str]]) -> list[list[str]]:
@@ -86,6 +135,7 @@ def score(
     target_lang: str | None = None,
     ref_length: str = "closest",
     encoding: str | None = None,
+    metric: str = metrics.DEFAULT,
 ) -> Scores:
     """Read and score systems on one test set, for `compare_scores`.
 
@@ -97,4 +147,5 @@ def score(
     `fairseq-caps compare --help`. Bad input raises a ValueError that names the file and the cause.
     """
     chosen = Protocol(protocol, lowercase, tokenize, target_lang, ref_length)
-    return Scores(inputs.load(systems, references, source, encoding, target_lang), chosen)
+    options.check_choice("--metric", metric, metrics.names())
+    return of_text(inputs.load(systems, references, source, encoding, target_lang), chosen, metric)

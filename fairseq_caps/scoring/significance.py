@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from fairseq_caps.errors import UsageError
 
 Array = NDArray[np.float64]
-Counts = NDArray[np.int32]
+Counts = NDArray[Any]  # whole numbers, but for the scores of another program
 Score = Callable[[NDArray], Array]  # sums (..., K) -> scores (...)
 
 ALPHA = 0.05
@@ -39,7 +39,8 @@ def _weighted_sums(
     """Blocks (b, R, K) of sums, under weights `draw(b, N)` whose rows add up to at most N."""
     runs, sentences, columns = rows.shape
     # Whole numbers below 2^24 are exact in float32, so the BLAS and its threads change nothing.
-    exact: type[np.floating] = np.float32 if int(rows.max()) * sentences < 1 << 24 else np.float64
+    is_small = rows.dtype.kind == "i" and int(rows.max()) * sentences < 1 << 24
+    exact: type[np.floating] = np.float32 if is_small else np.float64
     matrix = rows.transpose(1, 0, 2).astype(exact, order="C").reshape(sentences, -1)  # (N, R·K)
     step = max(1, _BLOCK // max(sentences, runs * _NOMINAL_COLUMNS))
     for start in range(0, resamples, step):
@@ -65,7 +66,7 @@ def shuffled_differences(
     With several seeds it is the mean over all pairs of runs, under the same coins.
     """
     rows = np.concatenate([base, other])
-    totals = rows.sum(1, dtype=np.int64)  # (R, K)
+    totals = rows.sum(1, dtype=np.float64)  # (R, K)
     blocks = []
     for sums in _weighted_sums(rows, resamples, lambda *n: rng.integers(2, size=n, dtype=bool)):
         deltas = np.zeros(len(sums))
@@ -97,17 +98,47 @@ def seed_test(base: Array, other: Array, resampled: Array) -> Difference:
     Noise that is peculiar to one seed on one sentence is in both variances, which errs on the side
     of caution. A bootstrap over so few seeds would err far the other way.
     """
-    from scipy.special import stdtr, stdtrit
+    from scipy.special import stdtr
 
     delta = fmean(other) - fmean(base)
     parts = [(float(side.var(ddof=1)) / len(side), len(side) - 1) for side in (base, other)]
     parts.append((float(resampled.var(ddof=1)), len(resampled) - 1))
     if sum(part for part, _ in parts) < _TIE**2:
         return sentence_test(delta, resampled)
-    error, freedom = welch(parts)
-    margin = float(error * stdtrit(freedom, 1 - ALPHA / 2))
-    p = 2 * float(stdtr(freedom, -abs(delta) / error))
+    if needs_bound(len(base), len(other)):
+        p = _level_of(lambda alpha: unpaired_margin(parts, alpha), abs(delta))
+    else:
+        error, freedom = welch(parts)
+        p = 2 * float(stdtr(freedom, -abs(delta) / error))
+    margin = float(unpaired_margin(parts, ALPHA))
     return Difference(delta, (delta - margin, delta + margin), p)
+
+
+def _level_of(margin: Callable[[float], float], size: float) -> float:
+    """The level at which `size` is just significant; no lower than 1e-32."""
+    if size <= margin(1):
+        return 1.0
+    if size >= margin(1e-32):
+        return 1e-32
+    return 10 ** -crossing(lambda digits: margin(10**-digits) - size, 1.0)
+
+
+def needs_bound(seeds: float, other_seeds: float) -> bool:
+    """Two seeds that agree by luck would get the other side's degrees of freedom from Welch."""
+    return min(seeds, other_seeds) == 2 < max(seeds, other_seeds)
+
+
+def unpaired_margin(parts: Sequence[tuple[Any, float]], alpha: float) -> Any:
+    """The difference that is just significant. `parts` starts with the two sides' variances.
+
+    Banerjee's bound gives each variance its own t. It holds its level whatever their ratio is.
+    """
+    from scipy.special import stdtrit
+
+    if needs_bound(parts[0][1] + 1, parts[1][1] + 1):
+        return np.sqrt(sum(part * stdtrit(degrees, alpha / 2) ** 2 for part, degrees in parts))
+    error, freedom = welch(parts)
+    return error * stdtrit(freedom, 1 - alpha / 2)
 
 
 def welch(parts: Sequence[tuple[Any, float]]) -> tuple[Any, Any]:

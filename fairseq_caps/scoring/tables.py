@@ -8,67 +8,87 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fairseq_caps.display.tables import Table
-from fairseq_caps.scoring import metrics
+from fairseq_caps.scoring.measure import Measure
 from fairseq_caps.scoring.power import POWER, TARGET
-from fairseq_caps.scoring.results import ComparisonData, SystemResult
-from fairseq_caps.scoring.significance import ALPHA
+from fairseq_caps.scoring.results import POWER_FACTS, ComparisonData, FrequencyBucket, SystemResult
+from fairseq_caps.scoring.significance import ALPHA, needs_bound
 
 
 def score_table(
     result: ComparisonData,
-    metric: str = metrics.DEFAULT,
+    metric: str | None = None,
     *,
     subject: str | None = None,
     always_seeds: bool = False,
 ) -> Table:
-    """A row a system, with every metric's score and the test of `metric`.
+    """A row a system, with every metric's score and the test of `metric`, or of its own.
 
     The caption is `subject`, by default the number of sentences, and then the protocol. The column
     of seeds is left out when no system has several, unless `always_seeds`.
     """
-    systems, shown = result.systems, metrics.load_all()
+    systems, shown = result.systems, [Measure.within(result, name) for name in result.metrics]
     several = any(system.seed_count > 1 for system in systems)
     columns = {"System": [system.name for system in systems]}
     if several or always_seeds:
         columns["Seeds"] = [str(system.seed_count) for system in systems]
     for each in shown:
-        columns[each.title] = [mean_and_sd(each.read(one), each.read(one, "sd")) for one in systems]
+        columns[each.title] = [score_cell(each, one) for one in systems]
     columns |= difference_columns(result, metric)
     size = f"{result.sentences:,} sentence{'s' * (result.sentences != 1)}"
     if result.test_sets > 1:
         size = f"Mean of {result.test_sets} test sets, {size}"
     return Table.of_columns(
-        f"{subject or size}, {protocol_label(result)}",
+        _caption(result, subject or size),
         columns,
         *(["Scores are the mean ± the standard deviation over seeds."] if several else []),
+        *(f"{one.title}: lower is better." for one in shown if one.lower_is_better),
         *significance_notes(result),
         *(f"{one.title} signature: {one.read(result, 'signature')}" for one in shown),
     )
 
 
 def length_table(
-    result: ComparisonData, metric: str = metrics.DEFAULT, *, subject: str | None = None
+    result: ComparisonData, metric: str | None = None, *, subject: str | None = None
 ) -> Table:
     """A column for each bucket of `result.by_length`. `subject` goes before the protocol."""
-    buckets, shown = result.by_length, metrics.load(metric)
+    buckets, shown = result.by_length, Measure.within(result, metric)
     rows = [
-        [system.name, *(figure(shown.read(one)[system.name]) for one in buckets)]
+        [system.name, *(figure(shown.read(one)[system.name], shown.form) for one in buckets)]
         for system in result.systems
     ]
     title = f"{shown.title} by source length in {buckets[0].unit}"
     return Table(
-        ", ".join(filter(None, [title, subject, protocol_label(result)])),
+        _caption(result, title, subject),
         ["System", *(bucket.label for bucket in buckets)],
         [*rows, ["(sentences)", *(f"{bucket.sentences:,}" for bucket in buckets)]],
     )
 
 
-def difference_columns(
-    result: ComparisonData, metric: str = metrics.DEFAULT
-) -> dict[str, list[str]]:
+def frequency_table(buckets: Sequence[FrequencyBucket], *, subject: str | None = None) -> Table:
+    rows = [
+        [name, *(figure(one.f_measure[name], ".1f") for one in buckets)]
+        for name in buckets[0].f_measure
+    ]
+    return Table(
+        ", ".join(filter(None, ["Word accuracy by frequency in the training text", subject])),
+        ["System", *(bucket.label for bucket in buckets)],
+        [*rows, ["(words)", *(f"{bucket.words:,}" for bucket in buckets)]],
+        ["The F-measure of the words against the first reference, in percent. It is not tested."],
+    )
+
+
+def _caption(result: ComparisonData, *parts: str | None) -> str:
+    return ", ".join(filter(None, [*parts, result.protocol_description and protocol_label(result)]))
+
+
+def score_cell(measure: Measure, system: SystemResult) -> str:
+    return mean_and_sd(measure.read(system), measure.read(system, "sd"), measure.form)
+
+
+def difference_columns(result: ComparisonData, metric: str | None = None) -> dict[str, list[str]]:
     """By heading, a cell for each system; the baseline's is empty. Holm's p needs two tests."""
-    shown = metrics.load(metric)
-    return significance_columns(result.systems, shown.title, shown.read)
+    shown = Measure.within(result, metric)
+    return significance_columns(result.systems, shown.title, shown.read, f"+{shown.form}")
 
 
 def significance_columns(
@@ -105,34 +125,38 @@ def protocol_label(result: ComparisonData) -> str:
     return f"protocol {result.protocol} ({result.protocol_description})"
 
 
-def is_detected(system: SystemResult) -> bool:
-    return system.p_holm is not None and system.p_holm <= ALPHA
+def is_detected(system: SystemResult, measure: Measure) -> bool:
+    p = measure.read(system, "p_holm")
+    return p is not None and p <= ALPHA
 
 
 def power_notes(result: ComparisonData) -> list[str]:
-    """For each system with no detected difference in BLEU, what the test could have found."""
-    base, *others = result.systems
-    level = [one for one in others if one.p is not None and not is_detected(one)]
-    return [f"{one.name} against {base.name}: {_power(one)}." for one in level]
+    """For each system with no detected difference, what the test could have found."""
+    measure, (base, *others) = Measure.within(result), result.systems
+    level = [one for one in others if one.p is not None and not is_detected(one, measure)]
+    return [f"{one.name} against {base.name}: {_power(one, measure)}." for one in level]
 
 
-def _power(system: SystemResult) -> str:
-    if system.detectable is None:
+def _power(system: SystemResult, measure: Measure) -> str:
+    detectable, limit, seeds = (measure.read(system, fact) for fact in POWER_FACTS)
+    if detectable is None:
         return "their scores do not vary, so the test's power is unknown"
     found = (
-        f"a true difference of {system.detectable:.2f} BLEU would be found {POWER:.0%} of the time"
+        f"a true difference of {measure.amount(detectable)} would be found {POWER:.0%} of the time"
     )
+    target, least = f"{TARGET} {measure.title}", format(limit or 0, measure.form)
     if not system.seed_variance:
+        found += " if seeds made no difference"
+        unknown = f"; the seeds needed for {target} can be told only from a test that counts them"
+        return found + unknown * (not measure.is_outside)
+    if measure.is_outside:
+        return f"{found}; with any number of seeds, this test set's limit is {least}"
+    if seeds is None:
         return (
-            f"{found} if seeds made no difference; the seeds needed for {TARGET} BLEU can be told "
-            "only from a test that counts them"
+            f"{found}; the test set is too small to find {target} with any number of seeds "
+            f"(its limit is {least})"
         )
-    if system.seeds_needed is None:
-        return (
-            f"{found}; the test set is too small to find {TARGET} BLEU with any number of seeds "
-            f"(its limit is {system.detectable_limit or 0:.2f})"
-        )
-    return f"{found}; {TARGET} BLEU needs {system.seeds_needed:,} seeds a system"
+    return f"{found}; {target} needs {seeds:,} seeds a system"
 
 
 def significance_notes(result: ComparisonData) -> list[str]:
@@ -147,13 +171,17 @@ def significance_notes(result: ComparisonData) -> list[str]:
             f"paired bootstrap ({draws}).",
             "Seed variance is not counted: randomisation covers the choice of test sentences only.",
         ]
-    found = [f"Two-sided p against {baseline.name} by paired bootstrap ({draws})."]
+    users: dict[str, list[str]] = {}
+    for system in others:
+        users.setdefault(_test_name(result, system), []).append(system.name)
+    tests = [name + f" for {', '.join(who)}" * (len(users) > 1) for name, who in users.items()]
+    found = [f"Two-sided p against {baseline.name} by {'; by '.join(tests)}, with {draws}."]
     without = [system.name for system in others if not system.seed_variance]
     if len(without) < len(others):
-        how = "paired, seed by seed" if result.paired_seeds else "Welch's t"
         found.append(
-            f"Intervals and p count both test sentences and seeds ({how})"
-            f"{' where both sides have several' if without else ''}."
+            "Intervals and p count both test sentences and seeds"
+            f"{' where both sides have several' if without else ''}: the variance from resampling "
+            "the sentences is added to that of the seeds."
         )
         sides = [baseline, *(system for system in others if system.seed_variance)]
         if any(system.seed_count == 2 for system in sides):
@@ -165,3 +193,12 @@ def significance_notes(result: ComparisonData) -> list[str]:
             "choice of test sentences only."
         )
     return found
+
+
+def _test_name(result: ComparisonData, system: SystemResult) -> str:
+    if not system.seed_variance:
+        return "paired bootstrap"
+    if result.paired_seeds:
+        return "a test of the differences (paired, seed by seed)"
+    is_bounded = needs_bound(result.systems[0].seed_count, system.seed_count)
+    return "Banerjee's bound on t" if is_bounded else "Welch's t"

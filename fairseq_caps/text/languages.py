@@ -35,6 +35,11 @@ def of(tag: str) -> str:
     return known(tag) or re.split("[-_]", tag.lower())[0]
 
 
+def name_of(tag: str) -> str:
+    """In English. A code of the user's own stands for itself."""
+    return langcodes.Language.get(code).language_name() if (code := known(tag)) else tag
+
+
 def is_chinese(tag: str) -> bool:
     return known(tag) == "zh"
 

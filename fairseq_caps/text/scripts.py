@@ -12,6 +12,7 @@ UNSPACED = _SYLLABLES + _LETTERS  # for a character class
 
 _ONE = re.compile(f"[{UNSPACED}]")
 _UNIT = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
+_FULL_STOP = re.compile(r"(?<!\.)(?<!\. )\.$")
 
 
 def sample(lines: Sequence[str]) -> Sequence[str]:
@@ -62,3 +63,13 @@ def words_in(tokens: Sequence[str]) -> int:
         return len(tokens)
     sizes = (_count(_SYLLABLES, token) // 2 + _count(_LETTERS, token) // 5 for token in tokens)
     return sum(size if size > 2 else 1 for size in sizes)  # a short one is a word, however split
+
+
+def has_loose_stops(lines: Sequence[str], least: int = 5) -> bool:
+    """Whether full stops stand apart from their words, as a tokeniser leaves them.
+
+    French sets a space before ? and !, and English may space an ellipsis, so those tell nothing.
+    """
+    stops = [line for line in map(str.rstrip, lines) if _FULL_STOP.search(line[-3:])]
+    loose = sum(line.endswith(" .") for line in stops)
+    return len(stops) >= least and loose > max(len(stops) / 2, len(lines) / 10)

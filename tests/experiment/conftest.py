@@ -2,6 +2,7 @@ import json
 import multiprocessing
 import os
 import shutil
+import zipfile
 
 import filelock
 import pytest
@@ -85,11 +86,26 @@ class Lab:
 
     def run(self, *words):
         """`fairseq-caps run` in this process. Returns the fairseq commands that it started."""
+        return self._main(self.argv(*words))
+
+    def decode(self, *words):
+        return self._main(["decode", str(self.out), "--gpus", "0", *map(str, words)])
+
+    def _main(self, argv):
         self.commands = []
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(process, "run", self._fork)
-            main(self.argv(*words))
+            main(argv)
         return self.commands
+
+    def lines(self, system, name, seed=1):
+        path = self.training(system, seed) / f"translations/{name}.txt"
+        return path.read_text("utf-8").splitlines()
+
+    def snapshot(self):
+        """Every file of the run folder, to show that something left it alone."""
+        paths = (path for path in self.out.rglob("*") if path.is_file() and path.name != ".lock")
+        return {path: path.read_bytes() for path in paths}
 
     def refused(self, *words):
         with pytest.raises(UsageError) as error:
@@ -147,6 +163,22 @@ def original(tmp_path_factory):
 def finished(original, tmp_path):
     """That run, copied to another place."""
     return Lab(shutil.copytree(original.root, tmp_path / "moved"))
+
+
+@pytest.fixture(scope="session")
+def damage():
+    """Changes one byte of a checkpoint's largest tensor, and not the file's length."""
+
+    def damage(path):
+        with zipfile.ZipFile(path) as archive:
+            tensors = (one for one in archive.infolist() if "/data/" in one.filename)
+            largest = max(tensors, key=lambda one: one.file_size)
+        content = bytearray(path.read_bytes())
+        content[largest.header_offset + largest.file_size // 2 + 100] ^= 1
+        path.unlink()  # it may have other links
+        path.write_bytes(content)
+
+    return damage
 
 
 @pytest.fixture(scope="session")

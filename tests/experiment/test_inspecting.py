@@ -137,3 +137,13 @@ def test_a_damaged_or_later_inspection_is_named(finished):
         (folder / "inspection.json").write_text(text)
         with pytest.raises(UsageError, match=cause):
             finished.report()
+
+
+def test_a_multilingual_task_is_named(original, fairseq, tmp_path):
+    data = original.out / "data"
+    task = "--task translation_multi_simple_epoch --lang-pairs en-de --max-update 1"
+    model = "--arch caps_transformer_tiny --caps-backend eager"
+    given = model, fairseq.small, fairseq.training, task, "--save-dir", tmp_path
+    fairseq("train", data / "data-bin", *given)
+    with pytest.raises(UsageError, match="is of the task translation_multi_simple_epoch"):
+        inspect(tmp_path / "checkpoint_last.pt", "--data", data)

@@ -5,7 +5,7 @@ import pytest
 
 from fairseq_caps.cli import main
 from fairseq_caps.experiment import Translator
-from fairseq_caps.experiment.translator import _split
+from fairseq_caps.experiment.spec.pieces import _split
 
 
 @pytest.mark.slow

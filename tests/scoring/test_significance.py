@@ -96,6 +96,34 @@ def test_without_sentence_variance_the_seed_test_is_welchs():
     assert result.ci == pytest.approx(tuple(welch.confidence_interval()))
 
 
+@pytest.mark.parametrize("spreads", [(1, 0.01), (1, 0.3), (1, 1), (0.1, 1)])
+@pytest.mark.parametrize("seeds", [(2, 3), (2, 5), (2, 20)])
+def test_two_seeds_against_more_hold_their_level(seeds, spreads):
+    rng = np.random.default_rng(0)
+    sides = [rng.normal(0, sd, (20_000, count)) for count, sd in zip(seeds, spreads, strict=True)]
+    parts = [(side.var(1, ddof=1) / side.shape[1], side.shape[1] - 1) for side in sides]
+    margins = significance.unpaired_margin(parts, 0.05)
+    assert np.mean(np.abs(sides[1].mean(1) - sides[0].mean(1)) > margins) < 0.055
+    for base, other, margin in list(zip(*sides, margins, strict=True))[:20]:
+        shift = base.mean() - other.mean() + margin
+        found = significance.seed_test(base, other + shift, np.zeros(100))
+        assert (found.p, found.ci[0]) == pytest.approx((0.05, 0), abs=1e-6)
+
+
+def test_against_steady_seeds_two_get_the_one_sample_test():
+    found = significance.seed_test(np.array([30.0, 31.0]), np.full(5, 34.0), np.zeros(100))
+    assert found.p == pytest.approx(stats.ttest_1samp([30, 31], 34).pvalue)
+
+
+def test_a_caption_names_the_one_test_of_each_system(scores):
+    def caption(*names):
+        return compare_scores(scores, systems=names, resamples=100).to_dict()["notes"][0]
+
+    assert "by Welch's t," in caption("base", "better")
+    assert "bootstrap" not in caption("base", "better")
+    assert "Welch's t for better; by paired bootstrap for one" in caption("base", "better", "one")
+
+
 def test_without_seed_variance_the_seed_test_is_the_normal_one():
     resampled = np.random.default_rng(0).normal(1, 0.5, 10_000)
     result = significance.seed_test(np.zeros(3), np.ones(3), resampled)

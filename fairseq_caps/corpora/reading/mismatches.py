@@ -12,9 +12,10 @@ from fairseq_caps.corpora.job import PrepareJob
 from fairseq_caps.corpora.reading.corpus import Bitext, Segments
 from fairseq_caps.errors import UsageError
 from fairseq_caps.text.languages import is_chinese
+from fairseq_caps.text.scripts import has_loose_stops
 
 _SAMPLE = 1000  # lines
-_TOKENIZED = re.compile(r"&(?:apos|quot);|\w@@ |@-@|\w [.?!]\s*$")
+_TOKENIZED = re.compile(r"&(?:apos|quot);|\w@@ |@-@")
 _RAW = re.compile(r"\w[.?!]\"?\s*$")
 # Each kind's mark, and the command that undoes it.
 _SUBWORDS = {
@@ -35,7 +36,7 @@ def check_training(bitext: Bitext, job: PrepareJob) -> None:
         lines, name = [pair[index] for pair in sample], f"the {lang} side of {bitext.name}"
         _check_script(lines, lang, name)
         declared = lang in (*settings.pretokenized, *settings.pretokenized_train)
-        if not declared and _most_match(_TOKENIZED, lines):
+        if not declared and _is_tokenized(lines):
             if_raw = f"--pretokenized-train {lang}{' without --raw' * settings.raw}"
             job.warn(
                 f"{name} looks tokenised already; if it is, pass --pretokenized {lang}, or "
@@ -56,12 +57,16 @@ def check_sets(sets: Mapping[str, Segments], job: PrepareJob) -> None:
                     f"{name} looks raw, but --pretokenized leaves it as it is; if only the "
                     f"training text is tokenised, pass --pretokenized-train {lang} instead"
                 )
-            elif lang not in settings.pretokenized and _most_match(_TOKENIZED, lines):
+            elif lang not in settings.pretokenized and _is_tokenized(lines):
                 job.warn(f"{name} looks tokenised, but is taken for raw text")
 
 
 def _most_match(pattern: re.Pattern[str], lines: Sequence[str]) -> bool:
     return sum(bool(pattern.search(line)) for line in lines) > len(lines) / 2
+
+
+def _is_tokenized(lines: Sequence[str]) -> bool:
+    return _most_match(_TOKENIZED, lines) or has_loose_stops(lines, least=1)
 
 
 def _is_raw(lines: Sequence[str], lang: str) -> bool:

@@ -6,7 +6,7 @@ these files to its own, byte for byte.
 
 import array
 import struct
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from fairseq_caps.corpora.job import PrepareJob
@@ -14,6 +14,7 @@ from fairseq_caps.corpora.steps.blocks import mapped_blocks
 
 SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")
 EOS, UNK = 2, 3
+_HEADER = struct.Struct("<9sQBQ")  # a mark, the version, the type of the ids, and the lines
 
 Encoded = tuple[bytes, bytes]  # the ids of some lines, and each line's length as int32
 
@@ -59,9 +60,26 @@ class Dictionary:
         sizes = numpy.frombuffer(lengths, dtype=numpy.int32)
         starts = (sizes.cumsum(dtype=numpy.int64) - sizes) * array.array(self._type).itemsize
         with open(f"{prefix}.idx", "wb") as file:
-            file.write(b"MMIDIDX\0\0" + struct.pack("<QBQ", 1, self._code, len(sizes)))
+            file.write(_HEADER.pack(b"MMIDIDX", 1, self._code, len(sizes)))
             file.write(lengths)
             file.write(starts.tobytes())
+
+    def read(self, prefix: Path) -> Iterator[str]:
+        """The lines that `write` wrote."""
+        symbols = [*SPECIALS, *self.ids]
+        with open(f"{prefix}.bin", "rb") as file:
+            for size in read_sizes(prefix):
+                ids = array.array(self._type)
+                ids.fromfile(file, size)
+                yield " ".join([symbols[one] for one in ids[:-1]])
+
+
+def read_sizes(prefix: Path) -> Sequence[int]:
+    """Of each line, with its end."""
+    with open(f"{prefix}.idx", "rb") as file:
+        sizes = array.array("i")
+        sizes.fromfile(file, _HEADER.unpack(file.read(_HEADER.size))[-1])
+    return sizes
 
 
 def split_prefix(data_bin: Path, split: str, lang: str, langs: tuple[str, str]) -> Path:

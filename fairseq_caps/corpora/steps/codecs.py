@@ -36,6 +36,10 @@ class Codec(abc.ABC):
     def decode(self, line: str) -> str: ...
 
     @abc.abstractmethod
+    def words(self, line: str) -> list[str]:
+        """Subwords joined, but not detokenised."""
+
+    @abc.abstractmethod
     def as_cleaned(self, line: str) -> str:
         """As cleaning would write it, if it were a training sentence."""
 
@@ -59,11 +63,12 @@ class _Tokenizing(Codec):
         return self._splitter(self._words.split(line))
 
     def decode(self, line: str) -> str:
+        return self._words.join(self.words(line))
+
+    def words(self, line: str) -> list[str]:
         if self._settings.subword == "bpe":
-            text = (" ".join(line.split()) + " ").replace("@@ ", "")
-        else:
-            text = "".join(line.split()).replace(SPACE, " ")
-        return self._words.join(text.split())
+            return (" ".join(line.split()) + " ").replace("@@ ", "").split()
+        return "".join(line.split()).replace(SPACE, " ").split()
 
     def as_cleaned(self, line: str) -> str:
         return " ".join(self._words.split(line))
@@ -79,6 +84,9 @@ class _Raw(Codec):
 
     def decode(self, line: str) -> str:
         return self._splitter.join(line.split())
+
+    def words(self, line: str) -> list[str]:
+        return self.decode(line).split()
 
     def as_cleaned(self, line: str) -> str:
         return self.encode(line)

@@ -38,12 +38,8 @@ def write_sets(
             missed = sum(symbol not in dictionary.ids for symbol in symbols)
             unknown[lang] = round(missed / max(1, len(symbols)), 6)
             _warn_if_too_long(name, lang, lines, job)
-        _warn_if_empty(name, segments, job)
-        if overlap := sum(sentence in seen for sentence in sources[name]):
-            job.warn(
-                f"{overlap:,} of the {len(segments.source):,} source sentences of {name} also "
-                "occur in the training data, which flatters its score"
-            )
+        overlap = sum(sentence in seen for sentence in sources[name])
+        warn_of_faults(name, segments, overlap, job)
         best = ceiling.measure(name, segments.references, codecs[target_lang], job.settings)
         entries.append(
             {
@@ -74,15 +70,22 @@ def _warn_if_too_long(name: str, lang: str, lines: list[str], job: PrepareJob) -
         if (length := len(line.split())) >= _FAIRSEQ_POSITIONS:
             job.warn(
                 f"{name}, segment {number:,} ({lang}): {length:,} subwords; "
-                "fairseq needs --max-source-positions and --max-target-positions above that"
+                "fairseq needs --max-source-positions and --max-target-positions above that, and "
+                "without them a run translates it in pieces"
             )
             return
 
 
-def _warn_if_empty(name: str, segments: Segments, job: PrepareJob) -> None:
+def warn_of_faults(name: str, segments: Segments, overlap: int, job: PrepareJob) -> None:
+    """`overlap` counts the sources that are in the training data too."""
     sides = zip(segments.source, map("".join, zip(*segments.references, strict=True)), strict=True)
     if empty := [number for number, pair in enumerate(sides, 1) if not all(map(str.strip, pair))]:
         job.warn(
             f"{name}: {len(empty):,} of {len(segments.source):,} segments have an empty source or "
             f"no reference, first segment {empty[0]:,}; they are kept"
+        )
+    if overlap:
+        job.warn(
+            f"{overlap:,} of the {len(segments.source):,} source sentences of {name} also "
+            "occur in the training data, which flatters its score"
         )

@@ -1,5 +1,7 @@
 """The command lines of fairseq-train and fairseq-generate."""
 
+from pathlib import Path
+
 import fairseq_caps
 from fairseq_caps.experiment.launch.hardware import Slot
 from fairseq_caps.experiment.launch.process import Command
@@ -18,9 +20,12 @@ def train(training: Training, slot: Slot, world: World | None = None, port: int 
     own, setup = training.flags, training.setup
     updates = flags.count(own, "--max-update")
     defaults: Flags = {"--log-interval": (str(min(100, max(1, (updates or 2500) // 50))),)}
-    ceiling = {**setup.recipe.train.flags, **setup.extra_flags}["--max-tokens"]
-    if ceiling != own["--max-tokens"]:  # a long validation sentence must still fit
-        defaults["--max-tokens-valid"] = ceiling
+    if (ceiling := validation_tokens(training)) != flags.count(own, "--max-tokens"):
+        defaults["--max-tokens-valid"] = (str(ceiling),)
+    defaults["--skip-invalid-size-inputs-valid-test"] = ()  # the report counts them
+    if logdir := own.get("--tensorboard-logdir"):
+        place = Path(*logdir, training.root.name, training.folder.relative_to(training.root))
+        own = {**own, "--tensorboard-logdir": (str(place),)}
     if slot.ranks > 1 and not slot.gpus:
         defaults["--ddp-backend"] = ("legacy_ddp",)  # torch's own refuses modules on the CPU
         defaults["--distributed-backend"] = ("gloo",)
@@ -29,7 +34,9 @@ def train(training: Training, slot: Slot, world: World | None = None, port: int 
     if training.start:
         first = training.grafted if training.grafted_onto else training.start.model
         words += ["--finetune-from-model", str(first)]
-    kept = str(setup.recipe.train.average)
+    kept = str(
+        max(2, setup.recipe.train.average)
+    )  # one to fall back to, should the last be damaged
     if flags.count(own, "--save-interval-updates"):
         words += ["--keep-interval-updates", kept, "--no-epoch-checkpoints"]
     else:
@@ -42,6 +49,12 @@ def train(training: Training, slot: Slot, world: World | None = None, port: int 
     return _command("fairseq-train", training, words, slot)
 
 
+def validation_tokens(training: Training) -> int:
+    """In a batch. Not lowered with --max-tokens to share the work out: a long sentence must fit."""
+    given = {**training.setup.recipe.train.flags, **training.setup.extra_flags}
+    return flags.count(training.flags, "--max-tokens-valid") or flags.count(given, "--max-tokens")
+
+
 def whole_beam(given: Flags) -> Flags:
     """Decoding flags that print each finished hypothesis with its plain log-probability."""
     return {**given, "--nbest": given.get("--beam", _FAIRSEQ_BEAM), "--lenpen": ("0",)}
@@ -51,14 +64,18 @@ def scoring_references(given: Flags) -> Flags:
     return {**given, "--score-reference": ()}
 
 
-def generate(training: Training, split: str, slot: Slot, given: Flags) -> Command:
+def generate(
+    training: Training, split: str, slot: Slot, given: Flags, data_bin: Path | None = None
+) -> Command:
     words = ["--path", str(training.model), "--gen-subset", split]
     words += [*flags.words(given), "--log-format", "none"]
-    return _command("fairseq-generate", training, words, Slot(slot.gpus[:1], slot.threads, 1))
+    return _command("fairseq-generate", training, words, slot.alone(), data_bin)
 
 
-def _command(program: str, training: Training, words: list[str], slot: Slot) -> Command:
-    data_bin = training.root / DATA / "data-bin"
+def _command(
+    program: str, training: Training, words: list[str], slot: Slot, data_bin: Path | None = None
+) -> Command:
+    data_bin = data_bin or training.root / DATA / "data-bin"
     argv = [program, str(data_bin), "--user-dir", fairseq_caps.__path__[0], *words]
     argv += [] if slot.gpus else ["--cpu"]
     return Command(argv, slot.environment() | plugins.environment(training))

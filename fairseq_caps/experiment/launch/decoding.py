@@ -1,13 +1,14 @@
 """A trained model on one set: its translation, its length penalty, and its loss."""
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from fairseq_caps import files, scoring
 from fairseq_caps.corpora import EvalSet, Prepared
 from fairseq_caps.display import progress
-from fairseq_caps.experiment.launch import commands, process
+from fairseq_caps.experiment.launch import commands, feed, process
 from fairseq_caps.experiment.launch.hardware import Slot
 from fairseq_caps.experiment.spec.flags import Flags
 from fairseq_caps.experiment.store import logs, plugins, records, scores
@@ -26,68 +27,79 @@ class Decoding:
     def complete(self) -> None:
         training, name = self.training, self.chosen.name
         if not training.has_translated(name):
-            self._translate()
+            with feed.for_set(training, self.data, self.chosen, pairs=False) as sources:
+                self._translate(sources)
         is_tested = training.setup.is_loss_tested(name, self.data.valid.name)
+        is_tested &= not training.afterwards  # the loss does not depend on the search
         # A finished run may have had its models deleted.
         if is_tested and not training.has_losses(name) and training.model.exists():
-            self._score_references()
+            with feed.for_set(training, self.data, self.chosen, pairs=True) as pairs:
+                self._score_references(pairs)
 
-    def _translate(self) -> None:
-        training, chosen = self.training, self.chosen
+    def _translate(self, sources: feed.Feed) -> None:
+        training, chosen, rows = self.training, self.chosen, sources.rows
         decode, log = training.setup.recipe.decode, str(training.output(chosen.name, "log"))
-        record = records.Decoding(sentences_per_second=None)
+        in_pieces = [line for line, count in enumerate(rows, 1) if count > 1]
+        record = records.Decoding(sentences_per_second=None, in_pieces=in_pieces)
         if decode.length_penalties and chosen == self.data.valid:
-            printed = self._generate("translating", commands.whole_beam(decode.flags), "log")
-            beams = parse_scored(printed, log, expected=chosen.segments)
-            texts = {one: self._best(beams, one) for one in sorted(decode.length_penalties)}
+            printed = self._generate(
+                sources, "translating", commands.whole_beam(decode.flags), "log"
+            )
+            beams = parse_scored(printed, log, expected=sum(rows))
+            penalties = sorted(decode.length_penalties)
+            texts = {one: self._plain(_best(beams, one), rows) for one in penalties}
             bleu = self._bleu(texts)
             record.length_penalty = max(bleu, key=lambda one: (bleu[one], -abs(one - 1)))
             record.bleu_by_length_penalty = list(bleu.items())
             lines = texts[record.length_penalty]
         else:
-            printed = self._generate(
-                "translating", training.decode_flags(self.data.valid.name), "log"
-            )
-            pieces = parse_hypotheses(printed, log, expected=chosen.segments)
-            lines = list(map(self.data.decode, pieces))
+            given = training.decode_flags(self.data.valid.name)
+            printed = self._generate(sources, "translating", given, "log")
+            lines = self._plain(parse_hypotheses(printed, log, expected=sum(rows)), rows)
         record.sentences_per_second = logs.sentences_per_second(printed)
         record.write(training.output(chosen.name, "json"))
         files.write_text(training.output(chosen.name), "".join(f"{line}\n" for line in lines))
 
-    def _best(self, beams: list[list[Scored]], penalty: float) -> list[str]:
-        """What fairseq gives with that --lenpen, which only ranks the finished hypotheses."""
-        best = (max(beam, key=lambda one: one.score / one.length**penalty) for beam in beams)
-        return [self.data.decode(one.text) for one in best]
+    def _plain(self, outputs: Iterable[str], rows: list[int]) -> list[str]:
+        left = iter(outputs)
+        return [self.data.decode(" ".join(itertools.islice(left, count))) for count in rows]
 
     def _bleu(self, texts: dict[float, list[str]]) -> dict[float, float]:
         runs = {"penalties": list(texts.values())}
         scored = scores.score_texts(self.training.setup, self.data, self.chosen, runs)
         return dict(zip(texts, scoring.compare_scores(scored).systems[0].bleu_seeds, strict=True))
 
-    def _score_references(self) -> None:
+    def _score_references(self, pairs: feed.Feed) -> None:
         training, name = self.training, self.chosen.name
+        if not any(pairs.rows):
+            return progress.say(f"warning: all pairs of {name} are too long for a loss")
         given = commands.scoring_references(training.setup.recipe.decode.flags)
-        printed, log = (
-            self._generate("scoring", given, "loss.log"),
-            training.output(name, "loss.log"),
-        )
-        scored = parse_scored(printed, str(log), expected=self.chosen.segments)
+        printed = self._generate(pairs, "scoring", given, "loss.log")
+        log = training.output(name, "loss.log")
+        scored = parse_scored(printed, str(log), expected=sum(pairs.rows))
         # Here fairseq's score is always the mean over the tokens.
-        sentences = [(round(-one.score * one.length, 4), one.length) for one, *_ in scored]
+        found = ((round(-one.score * one.length, 4), one.length) for one, *_ in scored)
+        sentences = [next(found) if count else (0.0, 0) for count in pairs.rows]
         if not all(math.isfinite(bits) for bits, _ in sentences):
             return progress.say(f"warning: the loss of {training} on {name} is not a number")
         records.Losses(sentences=sentences).write(training.output(name, LOSSES))
         log.unlink()
 
-    def _generate(self, doing: str, given: Flags, suffix: str) -> list[str]:
+    def _generate(self, fed: feed.Feed, doing: str, given: Flags, suffix: str) -> list[str]:
         """The lines that fairseq-generate printed."""
         training = self.training
         plugins.verified(training.root, plugins.needed_by(training))
         log = training.output(self.chosen.name, suffix)
-        log.parent.mkdir(exist_ok=True)
+        log.parent.mkdir(parents=True, exist_ok=True)
         log.unlink(missing_ok=True)
         stage = f"{doing} {self.chosen.name} with {training}"
         with progress.task(stage):
-            command = commands.generate(training, self.chosen.split, self.slot, given)
+            given = given | fed.flags
+            command = commands.generate(training, fed.split, self.slot, given, fed.data_bin)
             process.run(command, log, stage, self.tick)
         return log.read_bytes().decode(errors="replace").split("\n")
+
+
+def _best(beams: list[list[Scored]], penalty: float) -> list[str]:
+    """What fairseq gives with that --lenpen, which only ranks the finished hypotheses."""
+    return [max(beam, key=lambda one: one.score / one.length**penalty).text for beam in beams]

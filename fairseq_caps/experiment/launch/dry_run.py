@@ -15,7 +15,7 @@ from fairseq_caps.experiment.spec import mergers, scan
 from fairseq_caps.experiment.store import plugins
 from fairseq_caps.experiment.store.run import DATA
 from fairseq_caps.experiment.store.source import PreparedFolder, Source
-from fairseq_caps.experiment.store.training import Training
+from fairseq_caps.experiment.store.training import BEST, Training
 
 _FIRST_PORT = 29600  # a real run asks the system for a free one
 
@@ -40,13 +40,26 @@ def script(schedule: Schedule, source: Source, originals: dict[str, Path]) -> It
             yield "# Each rank runs this, with its own --distributed-rank and --device-id."
             train = world.own_part(train)
         yield str(train)
-        last = ("--last", run.recipe.train.average)
-        yield _ours(training, "average", training.checkpoints, *last, "--out", training.model)
+        yield _ours(training, "average", *_averaged(training), "--out", training.model)
         if training.is_start:
             continue
         yield _line("mkdir", "-p", training.translations)
         yield from _decode(training, splits, slots[job])
     yield "\n# A run then turns the subwords back into plain text, scores it and writes the report."
+    if command := run.recipe.score.command:
+        yield _comment(f"For each translation it also runs: {command.strip()}")
+
+
+def _averaged(training: Training) -> list[object]:
+    train = training.setup.recipe.train
+    if train.weights == "best":
+        return [training.checkpoints / BEST]
+    return [training.checkpoints, "--last", train.average, *["--ema"] * (train.weights == "ema")]
+
+
+def _comment(text: str) -> str:
+    """A quoted path may hold a line feed, which would end the comment."""
+    return "# " + text.replace("\n", "\n# ")
 
 
 def _decode(training: Training, splits: dict[str, str], slot: Slot) -> Iterator[str]:
@@ -66,7 +79,7 @@ def _decode(training: Training, splits: dict[str, str], slot: Slot) -> Iterator[
         for suffix, (words, comments) in steps.items():
             command = commands.generate(training, splits[name], slot, words)
             line = f"{command} > {_line(training.output(name, suffix))}"
-            yield "# " * bool(comments) + ": ".join([*comments, line])
+            yield _comment(": ".join([*comments, line])) if comments else line
 
 
 def _line(*words: object) -> str:

@@ -21,6 +21,10 @@ class Slot:
         # With none they are hidden, since fairseq's data loader takes one despite --cpu.
         return {"CUDA_VISIBLE_DEVICES": ",".join(self.gpus), "OMP_NUM_THREADS": str(self.threads)}
 
+    def alone(self) -> "Slot":
+        """Its first device, for what is not spread over ranks."""
+        return Slot(self.gpus[:1], self.threads, 1)
+
     def __str__(self) -> str:
         if self.gpus:
             return f"{self.ranks} GPU{'s' * (self.ranks > 1)}"
@@ -42,6 +46,12 @@ def visible_gpus() -> list[str]:
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     names = [name.strip() for name in listed.split(",")] if listed else map(str, range(count))
     return list(names)[:count]
+
+
+def memory_of(gpu: str) -> int:
+    import torch
+
+    return int(torch.cuda.get_device_properties(visible_gpus().index(gpu)).total_memory)
 
 
 def choose_gpus(wanted: int | None, *, pretend: bool) -> list[str]:

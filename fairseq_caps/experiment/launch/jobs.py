@@ -1,8 +1,9 @@
 """Trainings side by side, one on each slot."""
 
+import functools
 import queue
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 
 from fairseq_caps.corpora import EvalSet
@@ -13,7 +14,10 @@ from fairseq_caps.experiment.store.training import Training
 
 
 def side_by_side(
-    stages: Stages, slots: list[Slot], trainings: list[Training], sets: Sequence[EvalSet]
+    stages: Stages,
+    slots: list[Slot],
+    trainings: list[Training],
+    job: Callable[[Training, Slot], None],
 ) -> None:
     """After a failure nothing new starts, but what is running may finish."""
     waiting: queue.SimpleQueue[Training] = queue.SimpleQueue()
@@ -24,7 +28,7 @@ def side_by_side(
     def work(slot: Slot) -> None:
         while not failed.is_set() and not stages.interrupted.is_set():
             try:
-                stages.complete(waiting.get_nowait(), slot, sets)
+                job(waiting.get_nowait(), slot)
             except queue.Empty:
                 return
             except BaseException as error:
@@ -35,11 +39,17 @@ def side_by_side(
 
     with ThreadPoolExecutor(len(slots)) as pool:
         try:
-            jobs = [pool.submit(work, slot) for slot in slots]
-            wait(jobs)
+            workers = [pool.submit(work, slot) for slot in slots]
+            wait(workers)
         except KeyboardInterrupt:
             stages.interrupted.set()
             say("interrupted; the same command goes on from the last checkpoint")
             raise
-    for job in jobs:
-        job.result()
+    for worker in workers:
+        worker.result()
+
+
+def complete(
+    stages: Stages, slots: list[Slot], trainings: list[Training], sets: Sequence[EvalSet]
+) -> None:
+    side_by_side(stages, slots, trainings, functools.partial(stages.complete, sets=sets))

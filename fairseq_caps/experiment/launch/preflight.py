@@ -3,6 +3,7 @@
 import sys
 from argparse import Namespace
 from collections.abc import Iterable
+from importlib.util import find_spec
 from pathlib import Path
 
 import fairseq_caps.models  # noqa: F401 (before fairseq, whose import it quietens)
@@ -10,20 +11,24 @@ import fairseq_caps.models  # noqa: F401 (before fairseq, whose import it quiete
 # isort: split
 import torch
 from fairseq import options
+from fairseq.data import Dictionary
+from fairseq.tasks.translation import TranslationTask
 
+from fairseq_caps.corpora import EvalSet, Prepared
 from fairseq_caps.display.progress import say
 from fairseq_caps.errors import OptionError, UsageError
-from fairseq_caps.experiment.launch import commands
+from fairseq_caps.experiment.launch import commands, feed
 from fairseq_caps.experiment.launch.hardware import Slot
-from fairseq_caps.experiment.spec import flags, mergers
-from fairseq_caps.experiment.spec.recipe import Graft
+from fairseq_caps.experiment.spec import flags, mergers, weights
+from fairseq_caps.experiment.spec.recipe import Graft, Score
 from fairseq_caps.experiment.store.plugins import option_flags
-from fairseq_caps.experiment.store.run import Run
+from fairseq_caps.experiment.store.run import RECORD, Run
 from fairseq_caps.experiment.store.training import Training
 from fairseq_caps.models.flags import read_layout, unused_flags
-from fairseq_caps.models.parsing import parse
+from fairseq_caps.models.parsing import parse, read_overrides
 from fairseq_caps.models.plugins import import_plugins
 from fairseq_caps.routing.registry import built_in_mergers
+from fairseq_caps.scoring import metrics
 from fairseq_caps.scoring.protocols import Protocol
 
 # With some of these changed, the baseline's weights would still load, and compute something else.
@@ -38,8 +43,8 @@ _SHAPE = [
 ]
 
 
-def check(run: Run, slot: Slot, plugins: Iterable[Path]) -> None:
-    """It imports the plugins, which grafting and averaging need too."""
+def check(run: Run, slot: Slot, plugins: Iterable[Path], others: Iterable[Run] = ()) -> None:
+    """It imports the plugins, which grafting and averaging need too. `others` are for --reuse."""
     for plugin in plugins:
         _import_alone(plugin)
     for training in {(t.system, t.is_start): t for t in run.starts_and_trainings}.values():
@@ -51,14 +56,89 @@ def check(run: Run, slot: Slot, plugins: Iterable[Path]) -> None:
             _check_flags_are_used(training, args)
         if run.recipe.graft:
             _check_graft(training, run.recipe.graft, args)
-    argv = commands.generate(run.trainings[0], "test", slot, run.recipe.decode.flags).argv
-    parse(options.get_generation_parser(), argv[1:], "[decode] flags")
-    score = run.recipe.score
+        if args.tensorboard_logdir and not any(map(find_spec, ("tensorboard", "tensorboardX"))):
+            raise UsageError(
+                "--tensorboard-logdir would write nothing here; pip install tensorboardX"
+            )
+    _check_weights(run, others)
+    check_decoding(run.trainings[0], slot, "[decode] flags")
+    _check_score(run.recipe.score)
+
+
+def _check_weights(run: Run, others: Iterable[Run]) -> None:
+    """What is trained already with such flags cannot be rid of them, and is not left stranded."""
+    stored = [*others, *([Run.open(run.root)] if (run.root / RECORD).is_file() else [])]
+    old = {fault for one in stored if one.started() for fault in weights.faults(one.setup)}
+    for fault in weights.faults(run.setup):
+        if fault not in old:
+            raise UsageError(fault)
+    for fault in old:
+        say(f"warning: {fault.partition(';')[0].replace('would have', 'has')}")
+    lengths = {(t.system, flags.count(t.flags, "--max-update")) for t in run.trainings}
+    for caveat in {one for s, n in lengths if n for one in weights.caveats(run.setup, s, n)}:
+        say(f"warning: {caveat}")
+
+
+def check_decoding(training: Training, slot: Slot, where: str, *, is_trusted: bool = True) -> None:
+    """As far as can be told with no model."""
+    argv = commands.generate(training, "test", slot, training.setup.recipe.decode.flags).argv
+    args = parse(options.get_generation_parser(), argv[1:], where)
+    if args.beam < 1 or args.nbest < 1 or (args.sampling and args.nbest != args.beam):
+        raise UsageError(f"{where}: --beam and --nbest are 1 or more, and equal with --sampling")
+    try:
+        task = TranslationTask(args, Dictionary(), Dictionary())
+        task.build_generator([], args, seq_gen_cls=lambda *_, **__: None)
+    except (AssertionError, ValueError) as error:
+        raise UsageError(f"{where}: {error}") from None
+    if not is_trusted:
+        read_overrides(args.model_overrides)
+
+
+def _check_score(score: Score) -> None:
+    ours = metrics.names()
+    if not score.command and score.metric not in ours:
+        raise UsageError(
+            f"[score] metric {score.metric} needs a command that computes it; only "
+            f"{', '.join(ours)} need none"
+        )
+    if score.command and score.metric.lower() in ours:
+        raise UsageError(
+            f"[score] metric: {score.metric} is built in; give the command's another name"
+        )
     try:
         Protocol(score.protocol, score.lowercase, score.tokenize, None, score.ref_length)
     except OptionError as error:
         key = error.option.removeprefix("--").replace("-", "_")
         raise error.renamed(f"[score] {key}") from None
+
+
+def check_lengths(run: Run, data: Prepared, sets: Iterable[EvalSet]) -> None:
+    """Say now what will become of sentences that are too long, and refuse what would fail."""
+    sizes = {one.name: feed.sizes_of(data, one) for one in sets}
+    notes = {}
+    for training in run.starts_and_trainings:
+        most = feed.limits(training)
+        for name, pairs in sizes.items():
+            if lines := [at for at, pair in enumerate(pairs, 1) if not feed.fits(pair, most)]:
+                notes[name] = (
+                    f"note: {len(lines):,} pair(s) of {name} are longer than the model's "
+                    f"{most[0]:,} and {most[1]:,} tokens, first line {lines[0]:,}. Such a source "
+                    "is translated in pieces, and the pair is left out of the loss."
+                )
+        valid = [max(pair) for pair in sizes[data.valid.name] if feed.fits(pair, most)]
+        if not training.trained and not valid:
+            raise UsageError(
+                f"every pair of {data.valid.name} is too long for {training.system}; raise "
+                "--max-source-positions and --max-target-positions"
+            )
+        batch = commands.validation_tokens(training)
+        if not training.trained and max(valid) > batch:
+            raise UsageError(
+                f"{data.valid.name} has a sentence of {max(valid):,} tokens, and a batch holds "
+                f"{batch:,}; add -- --max-tokens-valid {max(valid)}"
+            )
+    for note in notes.values():
+        say(note)
 
 
 def _import_alone(plugin: Path) -> None:

@@ -23,6 +23,7 @@ _NOT_INHERITED = (
     PLUGINS_VARIABLE,  # a command gets the run folder's copies
 )
 _CAUSE = re.compile(r"^(?:\[rank\d+\]: )?(?:(?:[\w-]+: )?error: |(?=[\w.]*(?:Error|Exception)\b))")
+_NOT_FOUND = 127  # the shell's status
 _NEARLY_FULL = 16 << 20  # bytes
 
 
@@ -30,6 +31,7 @@ _NEARLY_FULL = 16 << 20  # bytes
 class Command:
     argv: list[str]
     environment: dict[str, str]
+    folder: Path | None = None  # to start in
 
     def __str__(self) -> str:
         settings = (f"{name}={shlex.quote(value)}" for name, value in self.environment.items())
@@ -50,6 +52,7 @@ def run(command: Command, log: Path, stage: str, tick: Callable[[], None] = lamb
             stdout=output,
             stderr=output,
             env=environment,
+            cwd=command.folder,
             start_new_session=True,
         )
     with child:  # leaving closes the pipe, and waits
@@ -86,4 +89,6 @@ def _cause(log: Path, start: int, status: int) -> str:
     if status < 0 and not (cause and status == -signal.SIGABRT):
         hint = ", as happens when memory runs out" if status == -signal.SIGKILL else ""
         return f"it was ended by signal {-status} ({signal.strsignal(-status)}){hint}"
+    if status == _NOT_FOUND:
+        cause = tail.strip().rpartition("\n")[2][:400]
     return cause or f"it ended with status {status}"

@@ -1,9 +1,9 @@
 """One system with one seed: graft, train, average, translate. Each stage skips what is done."""
 
-import shutil
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from fairseq_caps.corpora import EvalSet, Prepared
 from fairseq_caps.display import progress
@@ -11,14 +11,17 @@ from fairseq_caps.display.progress import say
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.launch import commands, decoding, process
 from fairseq_caps.experiment.launch.hardware import Slot
+from fairseq_caps.experiment.launch.outside import Scorer
 from fairseq_caps.experiment.launch.ranks import World, free_port
 from fairseq_caps.experiment.launch.watch import Watch
-from fairseq_caps.experiment.spec import flags, mergers
+from fairseq_caps.experiment.spec import flags, length, mergers
 from fairseq_caps.experiment.store import averaging, checkpoints, logs, plugins, records
-from fairseq_caps.experiment.store.training import Training
+from fairseq_caps.experiment.store.training import BEST, Training
 from fairseq_caps.models.graft import graft
 from fairseq_caps.models.stock import Stock
 from fairseq_caps.routing.registry import registered_mergers
+
+Keep = Literal["all", "one", "none"]  # of a finished training's checkpoints
 
 
 class Interrupted(Exception):
@@ -29,7 +32,8 @@ class Interrupted(Exception):
 class Stages:
     data: Prepared
     world: World | None
-    keep_checkpoints: bool
+    keep: Keep
+    scorer: Scorer | None
     interrupted: threading.Event = field(default_factory=threading.Event)
     _memory: threading.Lock = field(default_factory=threading.Lock)  # one model at a time
 
@@ -37,19 +41,32 @@ class Stages:
         if not training.trained:
             self._train(training, slot)
             self._average(training)
-        training.grafted.unlink(missing_ok=True)
-        if not training.summary().checkpoints_kept:
-            shutil.rmtree(training.checkpoints, ignore_errors=True)
+        if not training.afterwards:
+            self._tidy(training)
         for one in sets:
-            decoding.Decoding(training, self.data, one, slot, self._check_interrupt).complete()
+            decoding.Decoding(training, self.data, one, slot, self.check_interrupt).complete()
+            if self.scorer and not training.is_scored(one.name):
+                self.scorer.score(training, one, slot, self.check_interrupt)
 
-    def _check_interrupt(self) -> None:
+    def _tidy(self, training: Training) -> None:
+        training.grafted.unlink(missing_ok=True)
+        summary = training.summary()
+        if summary.checkpoints_kept and self.keep != "none":
+            return
+        if summary.resume_name and (kept := training.checkpoints / summary.resume_name).exists():
+            kept.replace(training.resume_file)
+        if self.keep == "none":
+            training.resume_file.unlink(missing_ok=True)
+        checkpoints.remove_with_folder(training.checkpoints)
+
+    def check_interrupt(self) -> None:
         if self.interrupted.is_set():
             raise Interrupted
 
     def _train(self, training: Training, slot: Slot) -> None:
         training.checkpoints.mkdir(parents=True, exist_ok=True)
-        done = checkpoints.restore_last(training.checkpoints)
+        needs_best = training.setup.recipe.train.weights == "best"
+        done = checkpoints.restore_last(training.checkpoints, needs_best=needs_best)
         if done:
             say(f"{training}: going on from update {done:,}")
         else:
@@ -63,9 +80,9 @@ class Stages:
         _record_launch(training, slot, done)
         if not done:
             self._graft(training)
-        self._run_fairseq(training, slot)
+        self.run_fairseq(training, slot)
 
-    def _run_fairseq(self, training: Training, slot: Slot) -> None:
+    def run_fairseq(self, training: Training, slot: Slot) -> None:
         command = commands.train(training, slot, self.world, free_port())
         stage, watch = f"training {training}", Watch(training, self.world.size if self.world else 1)
         if self.world:
@@ -74,7 +91,7 @@ class Stages:
         with progress.task(stage, 1) as show:
 
             def tick() -> None:
-                self._check_interrupt()
+                self.check_interrupt()
                 watch.check_memory()
                 if found := watch.progress():
                     show(*found)
@@ -88,21 +105,27 @@ class Stages:
     def _graft(self, training: Training) -> None:
         if start := training.grafted_onto:
             with progress.task(f"grafting {training}"), self._memory:
-                self._check_interrupt()
+                self.check_interrupt()
                 blocks = flags.words(mergers.graft_flags(training.flags))
                 graft(Stock.load(start.model), training.grafted, blocks, seed=training.seed)
 
     def _average(self, training: Training) -> None:
+        folder, train = training.checkpoints, training.setup.recipe.train
         with progress.task(f"averaging {training}"), self._memory:
-            self._check_interrupt()
-            paths = checkpoints.latest(training.checkpoints, training.setup.recipe.train.average)
-            if not paths:
+            self.check_interrupt()
+            last = checkpoints.latest(folder, train.average)
+            if not last:
                 raise UsageError(f"training {training} saved no checkpoint (log: {training.log})")
-            averaged = averaging.average(paths, training.model)
-        summary = logs.summarise(training, averaged, kept=self.keep_checkpoints)
+            paths = [folder / BEST] if train.weights == "best" else last
+            averaged = averaging.average(paths, training.model, ema=train.weights == "ema")
+        updates = checkpoints.updates_of(last[-1])
+        summary = logs.summarise(training, updates, averaged, kept=self.keep == "all")
+        if not (training.is_start or length.obstacle(training.flags)):
+            summary.resume_name = checkpoints.to_extend_from(folder, train.average).name
         summary.write(training.summary_file)
+        best = f", best after {averaged[0]:,}" * (train.weights == "best")
         loss = "" if summary.valid_loss is None else f", validation loss {summary.valid_loss:.3f}"
-        say(f"{training}: trained for {summary.updates:,} updates{loss}")
+        say(f"{training}: trained for {updates:,} updates{best}{loss}")
 
 
 def _record_launch(training: Training, slot: Slot, done: int) -> None:

@@ -1,16 +1,29 @@
 """A run's report: the figures once, in `results`, and then as JSON, HTML, Markdown and LaTeX."""
 
 from fairseq_caps import files
-from fairseq_caps.experiment.report import pages
+from fairseq_caps.experiment.report import pages, plots
 from fairseq_caps.experiment.report.gathering import gather
 from fairseq_caps.experiment.store.run import Run
 
+_FOR_A_PAPER = ("pdf", "png")
 
-def write(run: Run) -> str:
-    """Write the four files, and return a summary for the terminal."""
+
+def write(run: Run, *, shown: str | None = None) -> str:
+    """Write the files, and return a summary for the terminal, or the later decoding `shown`."""
     found = gather(run)
-    written = {"md": pages.markdown(found), "tex": pages.latex(found), "html": pages.html(found)}
+    drawn = plots.draw(found, ("svg", *_FOR_A_PAPER))
+    html = pages.html(found, {name: formats["svg"] for name, formats in drawn.items()})
+    written = {"md": pages.markdown(found), "tex": pages.latex(found), "html": html}
     files.write_json(run.root / "report.json", found.model_dump())
     for suffix, text in written.items():
         files.write_text(run.root / f"report.{suffix}", text)
-    return f"{pages.terminal(found)}\n\nReport: {run.root / 'report.html'}"
+    for name in plots.NAMES:
+        for suffix in _FOR_A_PAPER:
+            path = run.root / "figures" / f"{name}.{suffix}"
+            if name in drawn:
+                path.parent.mkdir(exist_ok=True)
+                files.write_bytes(path, drawn[name][suffix])
+            else:
+                path.unlink(missing_ok=True)  # or it would pass for one of these results
+    summary = pages.terminal_afterwards(found, shown) if shown else pages.terminal(found)
+    return f"{summary}\n\nReport: {run.root / 'report.html'}"

@@ -1,12 +1,14 @@
 """Everything that a referee should know before trusting a run's figures."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from statistics import fmean
 
 from fairseq_caps.experiment.report.results import Results, TrainingResult
 
 _OVERFITTED = 0.05  # bits a token above the lowest validation loss
-_FLAT, _FROZEN = 0.99, 0.05  # the couplings' entropy, where 1 is uniform
+_FALLING = 0.02  # bits a token, over the last quarter of training
+_FLAT, _FROZEN = 0.95, 0.05  # the couplings' entropy, where 1 is uniform
 
 
 def collect(results: Results, baseline: str, further: list[str]) -> list[str]:
@@ -16,6 +18,9 @@ def collect(results: Results, baseline: str, further: list[str]) -> list[str]:
         *_of_run(results, baseline),
         *_of_trainings(results.trainings, average),
         *_of_trainings(results.starts, average, prefix="the start of "),
+        *_of_convergence(results.trainings),
+        *of_pieces(one.in_pieces for one in results.trainings),
+        *of_hindsight(results, baseline),
         *_of_tests(results),
         *_of_routing(results.trainings),
         *further,
@@ -34,6 +39,12 @@ def _of_run(results: Results, baseline: str) -> Iterator[str]:
         yield f"The recipe was overridden with {extra}."
     if results.baseline != baseline and len(results.systems) > 1:
         yield f"The recipe's baseline was not run, so {results.baseline} takes its place."
+    if results.published and (obstacle := results.published.not_comparable):
+        yield f"The figures of {results.published.source} are left out: {obstacle}."
+
+
+def of_hindsight(results: Results, baseline: str) -> Iterator[str]:
+    """What was chosen once test scores may have been known."""
     if results.scan:
         tests = set(results.test_sets)
         seen = {one.system for one in results.trainings if tests & set(one.translated)}
@@ -47,8 +58,45 @@ def _of_run(results: Results, baseline: str) -> Iterator[str]:
             f"Models of {', '.join(earlier)} come from a run in which they translated the test "
             "sets. If those scores guided this recipe, the test is no longer blind."
         )
-    if results.published and (obstacle := results.published.not_comparable):
-        yield f"The figures of {results.published.source} are left out: {obstacle}."
+    for one in results.extensions:
+        kept = f"; the results of then were kept in {one.folder}" if one.folder else ""
+        blind = " If its test scores prompted that, the test is no longer blind." * one.tested
+        yield f"The run was made longer, from {one.length}{kept}.{blind}"
+    if names := [one.name for one in results.afterwards]:
+        yield (
+            f"{len(names)} more decoding(s) were made afterwards: {', '.join(names)}. They have no "
+            "part in the verdict."
+        )
+
+
+def of_pieces(trainings: Iterable[dict[str, list[int]]]) -> Iterator[str]:
+    """Given each training's lines that were too long, by set."""
+    found: dict[str, set[int]] = {}
+    for sets in trainings:
+        for name in filter(sets.get, sets):
+            found.setdefault(name, set()).update(sets[name])
+    for name, lines in found.items():
+        yield (
+            f"{len(lines):,} sentence(s) of {name} were too long for the model, and were "
+            f"translated in pieces; the first is line {min(lines):,}."
+        )
+
+
+def _of_convergence(trainings: list[TrainingResult]) -> Iterator[str]:
+    falls: dict[str, list[float]] = {}
+    for one in (one for one in trainings if one.valid_curve[1:]):
+        *earlier, (end, loss) = one.valid_curve
+        update, before = min(earlier, key=lambda point: abs(point[0] - 0.75 * end))
+        # At that pace, where validations were further apart.
+        falls.setdefault(one.system, []).append(
+            (before - loss) * min(1, 0.25 * end / (end - update))
+        )
+    if falling := {s: fmean(seeds) for s, seeds in falls.items() if fmean(seeds) > _FALLING}:
+        yield (
+            f"The validation loss of {', '.join(falling)} was still falling, by up to "
+            f"{max(falling.values()):.2f} bits in the last quarter of training. A system that only "
+            "learns more slowly then looks worse."
+        )
 
 
 def _of_tests(results: Results) -> Iterator[str]:
@@ -76,10 +124,10 @@ def _of_routing(trainings: list[TrainingResult]) -> Iterator[str]:
     for one in trainings:
         for position, curve in one.entropy_curves.items():
             ends.setdefault(f"{one.system} at {position}", []).append(curve[-1][1])
-    if flat := [name for name, seeds in ends.items() if min(seeds) > _FLAT]:
+    if flat := [name for name, seeds in ends.items() if fmean(seeds) >= _FLAT]:
         yield (
-            f"Routing ended flat in {', '.join(flat)}: the couplings' entropy is above {_FLAT} of "
-            "uniform's."
+            f"Routing ended flat in {', '.join(flat)}: the couplings' entropy is {_FLAT} of "
+            "uniform's or more."
         )
     if frozen := [name for name, seeds in ends.items() if max(seeds) < _FROZEN]:
         yield (

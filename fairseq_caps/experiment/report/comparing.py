@@ -1,12 +1,13 @@
 """The systems against each other: the tests, and the sentences on which they differ most."""
 
 import dataclasses
+import re
 from collections.abc import Iterator
 
 import numpy as np
 
 from fairseq_caps import scoring
-from fairseq_caps.corpora import EvalSet
+from fairseq_caps.corpora import EvalSet, Prepared
 from fairseq_caps.experiment.report.controls import Controls
 from fairseq_caps.experiment.report.results import (
     Example,
@@ -15,8 +16,11 @@ from fairseq_caps.experiment.report.results import (
     Output,
     SetComparison,
 )
+from fairseq_caps.experiment.store import word_counts
 from fairseq_caps.experiment.store.run import Groups, Run
-from fairseq_caps.scoring.losses import compare_losses
+from fairseq_caps.scoring import word_accuracy
+from fairseq_caps.scoring.losses import SentenceLosses, compare_losses
+from fairseq_caps.scoring.protocols import Protocol
 from fairseq_caps.text.lines import read_lines
 
 _EXAMPLES = 3  # in each direction
@@ -31,21 +35,9 @@ def comparisons(
     """
     systems, has_baseline = [*groups], controls is not None
 
-    def without_root(notice: scoring.Notice) -> scoring.Notice:  # a report goes to other people
-        message, advice = (s.replace(f"{run.root}/", "") for s in (notice.message, notice.advice))
-        return dataclasses.replace(notice, message=message, advice=advice)
-
     def compared(kind: Kind, sets: list[str], names: list[str] = systems) -> SetComparison:
-        chosen = [scores[name] for name in sets]
-        if has_baseline:
-            paired = _are_paired(run, {name: groups[name] for name in names})
-            result = scoring.compare_scores(chosen, systems=names, paired_seeds=paired)
-        else:  # no other system may stand in for a baseline that is not finished
-            alone = [scoring.compare_scores(chosen, systems=[name]) for name in names]
-            rows = tuple(each.systems[0] for each in alone)
-            result = dataclasses.replace(alone[0], systems=rows, by_length=())
-        result = dataclasses.replace(result, warnings=tuple(map(without_root, result.warnings)))
-        return SetComparison(kind, sets, names[0] if has_baseline and names[1:] else None, result)
+        chosen = {name: scores[name] for name in sets}
+        return of_sets(run, kind, chosen, {name: groups[name] for name in names}, has_baseline)
 
     endpoint, published = run.recipe.score.endpoint, run.recipe.published
     yield compared("endpoint", endpoint)
@@ -62,16 +54,67 @@ def comparisons(
         yield compared("published", published.sets)
 
 
+def of_sets(
+    run: Run, kind: Kind, scores: dict[str, scoring.Scores], groups: Groups, has_baseline: bool
+) -> SetComparison:
+    """On the mean of these sets. No system may stand in for a baseline that is not finished."""
+    chosen, names = list(scores.values()), [*groups]
+    if has_baseline:
+        result = scoring.compare_scores(
+            chosen, systems=names, paired_seeds=_are_paired(run, groups)
+        )
+    else:
+        alone = [scoring.compare_scores(chosen, systems=[name]) for name in names]
+        rows = tuple(each.systems[0] for each in alone)
+        result = dataclasses.replace(alone[0], systems=rows, by_length=())
+    warnings = []
+    for notice in result.warnings:  # a report goes to other people
+        message, advice = (s.replace(f"{run.root}/", "") for s in (notice.message, notice.advice))
+        # The run detokenised its translations itself; loose full stops in them are the model's.
+        if notice.code != "tokenized" or not re.match(r"(\S+/)?systems/", message):
+            warnings.append(dataclasses.replace(notice, message=message, advice=advice))
+    result = dataclasses.replace(result, warnings=tuple(warnings))
+    return SetComparison(kind, [*scores], names[0] if has_baseline and names[1:] else None, result)
+
+
+def with_word_accuracy(
+    endpoint: SetComparison,
+    run: Run,
+    data: Prepared,
+    sets: list[EvalSet],
+    groups: Groups,
+    protocol: Protocol,
+) -> SetComparison:
+    """Over the sentences of all `sets`."""
+    if not (counted := word_counts.of_run(run, data, protocol)):
+        return endpoint
+    outputs = {
+        system: [[line for one in sets for line in read_lines(t.output(one.name))] for t in group]
+        for system, group in groups.items()
+    }
+    reference = [line for one in sets for line in read_lines(one.references[0])]
+    buckets = tuple(word_accuracy.by_frequency(outputs, reference, *counted))
+    return dataclasses.replace(
+        endpoint, scores=dataclasses.replace(endpoint.scores, by_frequency=buckets)
+    )
+
+
 def losses(run: Run, sets: list[str], groups: Groups) -> LossComparison | None:
     """None unless every training has them, since one left out would move its system's mean."""
     if not all(one.has_losses(*sets) for group in groups.values() for one in group):
         return None
-    found = {
-        s: [[one.losses(name) for one in group] for name in sets] for s, group in groups.items()
-    }
+    found: dict[str, list[list[SentenceLosses]]] = {system: [] for system in groups}
+    too_long = 0
+    for name in sets:
+        own = {system: [one.losses(name) for one in group] for system, group in groups.items()}
+        tokens = np.array([seed for seeds in own.values() for seed in seeds])[..., 1]
+        shared = np.flatnonzero(tokens.all(0))  # systems may differ in the length that they take
+        too_long += tokens.shape[1] - len(shared)
+        for system, seeds in own.items():
+            found[system].append([[seed[at] for at in shared] for seed in seeds])
     paired = _are_paired(run, groups)
     systems = compare_losses(found, paired_seeds=paired)
-    return LossComparison(sets=sets, paired_seeds=paired, systems=systems)
+    return LossComparison(sets=sets, paired_seeds=paired, too_long=too_long, systems=systems)
 
 
 def _are_paired(run: Run, groups: Groups) -> bool:

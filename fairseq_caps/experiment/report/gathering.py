@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterable, Iterator
 
 from fairseq_caps import scoring
-from fairseq_caps.experiment.report import caveats, comparing, verdict
+from fairseq_caps.experiment.report import caveats, comparing, later, verdict
 from fairseq_caps.experiment.report.controls import Controls
 from fairseq_caps.experiment.report.results import (
     DataSummary,
@@ -17,7 +17,7 @@ from fairseq_caps.experiment.report.results import (
     SystemSummary,
     TrainingResult,
 )
-from fairseq_caps.experiment.spec import flags, scan
+from fairseq_caps.experiment.spec import flags, scan, weights
 from fairseq_caps.experiment.spec.recipe import Recipe
 from fairseq_caps.experiment.spec.setup import Setup
 from fairseq_caps.experiment.store import records, scores
@@ -27,7 +27,7 @@ from fairseq_caps.inspection import stored
 
 
 def gather(run: Run) -> Results:
-    recipe, trained = run.recipe, run.trained()
+    recipe, trained, measure = run.recipe, run.trained(), scores.measure_of(run.setup)
     data = run.open_data() if trained else None
     sets = run.test_sets(data) if data else []
     tests = [one.name for one in sets]
@@ -45,10 +45,15 @@ def gather(run: Run) -> Results:
         unfinished=[
             str(one)
             for one in run.trainings
-            if not one.has_translated(str(run.valid), *(tests if one.system in due else ()))
+            if not one.is_scored(str(run.valid), *(tests if one.system in due else ()))
         ],
         protocol=recipe.score.protocol,
         endpoint=recipe.score.endpoint,
+        metric=measure.name,
+        metric_title=measure.title,
+        lower_is_better=measure.lower_is_better,
+        extensions=list(run.extensions),
+        afterwards=list(later.gather(run, data, due)) if data else [],
         valid_set=run.valid,
         test_sets=tests,
         baseline=next(iter(run.by_system()), None),
@@ -73,12 +78,22 @@ def gather(run: Run) -> Results:
     if data and tested:
         by_set = {one.name: scores.score_set(run, data, one, tested) for one in sets}
         results.comparisons = list(comparing.comparisons(run, by_set, tested, controls))
+        endpoint = [one for one in sets if one.name in results.endpoint]
+        protocol = by_set[endpoint[0].name]._protocol
+        assert protocol
+        results.comparisons[0] = comparing.with_word_accuracy(
+            results.comparisons[0], run, data, endpoint, tested, protocol
+        )
         if controls:
-            endpoint = [one for one in sets if one.name in results.endpoint]
             results.examples = list(comparing.examples(endpoint, by_set, tested))
     results.losses = list(_losses(run, results, tested))
     further = [
         *too_low,
+        *(
+            line
+            for one in trainings
+            for line in weights.caveats(run.setup, one.system, one.updates)
+        ),
         *(controls.caveats() if controls else ()),
         *(data.manifest["warnings"] if data else ()),
     ]
@@ -102,12 +117,16 @@ def _losses(run: Run, results: Results, tested: Groups) -> Iterator[LossComparis
 
 def _training(training: Training, valid: str) -> TrainingResult:
     decoding = training.decoding(valid) if training.has_translated(valid) else None
+    translated = training.translated_sets()
     return TrainingResult(
         system=training.system,
         seed=training.seed,
-        translated=training.translated_sets(),
+        translated=translated,
         sentences_per_second=decoding.sentences_per_second if decoding else None,
         length_penalty=decoding.length_penalty if decoding else None,
+        in_pieces={
+            name: lines for name in translated if (lines := training.decoding(name).in_pieces)
+        },
         **dict(training.launch()) | dict(training.summary()),
     )
 
@@ -118,7 +137,7 @@ def _systems(
     valid: dict[str, scoring.SystemResult],
     tested: Groups,
 ) -> Iterator[SystemSummary]:
-    base = None
+    base, measure = None, scores.measure_of(run.setup)
     for index, name in enumerate(run.by_system()):
         own = [one for one in trainings if one.system == name]
         size = next((one.parameters for one in own if one.parameters), None)
@@ -137,6 +156,8 @@ def _systems(
             valid_loss_sd=statistics.stdev(losses) if len(losses) > 1 else None,
             valid_bleu=valid[name].bleu if name in valid else None,
             valid_bleu_sd=valid[name].bleu_sd if name in valid else None,
+            valid_score=measure.read(valid[name]) if name in valid else None,
+            valid_score_sd=measure.read(valid[name], "sd") if name in valid else None,
         )
 
 
@@ -154,6 +175,8 @@ def _settings(setup: Setup) -> RunSettings:
         paired_seeds=recipe.score.paired_seeds,
         tokens_per_update=setup.batch.tokens_per_update,
         average=recipe.train.average,
+        weights=recipe.train.weights,
+        score_command=recipe.score.command,
         plugins=setup.plugins,
     )
 

@@ -6,15 +6,15 @@ from pathlib import Path
 
 import jinja2
 
-from fairseq_caps.corpora.settings import OWN_MODEL
 from fairseq_caps.display import tables as formats
 from fairseq_caps.display.escaping import escape_latex, escape_markdown, escape_terminal
-from fairseq_caps.experiment.report import plots, tables, verdict
+from fairseq_caps.experiment.report import method, tables, verdict
 from fairseq_caps.experiment.report.results import Example, Inspected, Results
 from fairseq_caps.inspection import figures
 
 
-def html(results: Results) -> str:
+def html(results: Results, plots: dict[str, bytes]) -> str:
+    """`plots` are SVG, by name."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -24,15 +24,19 @@ def html(results: Results) -> str:
     )
     return environment.get_template("report.html.jinja").render(
         results=results,
-        details=verdict.details(results),
+        details=_details(results),
         tables=tables.build(results),
-        plots=_encoded(plots.draw(results)),
+        plots=_encoded(plots),
         inspections=[
             (one, _encoded(figures.draw(one.inspection, ("svg",)))) for one in _shown(results)
         ],
         examples=[(_title(one), _lines(one)) for one in results.examples],
-        method=list(_method(results)),
+        method=list(method.of_run(results)),
     )
+
+
+def _details(results: Results) -> list[str]:
+    return [*method.subject(results), *verdict.details(results)]
 
 
 def _encoded(drawn: dict[str, bytes]) -> dict[str, str]:
@@ -63,21 +67,21 @@ def markdown(results: Results) -> str:
 
     blocks = [
         f"**{escape_markdown(results.verdict)}**",
-        bullets([*verdict.details(results), *results.notes, *results.warnings]),
+        bullets([*_details(results), *results.notes, *results.warnings]),
         "## Results",
         *map(formats.markdown, tables.build(results).values()),
         *(block for one in _shown(results) for block in _images(one)),
         "## Where the systems differ most" * bool(results.examples),
         *(f"{escape_markdown(_title(one))}\n\n{pairs(_lines(one))}" for one in results.examples),
         "## Method",
-        pairs(list(_method(results))),
+        pairs(list(method.of_run(results))),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
 def latex(results: Results) -> str:
     """A fragment for `\\input`. It needs no package, so it leaves out the sentences."""
-    lines = [results.verdict, *verdict.details(results), *results.notes, *results.warnings]
+    lines = [results.verdict, *_details(results), *results.notes, *results.warnings]
     blocks = ["\n".join(map(escape_latex, lines))]
     return "\n\n".join([*blocks, *map(formats.latex, tables.build(results).values())]) + "\n"
 
@@ -90,7 +94,12 @@ def terminal(results: Results) -> str:
     # One sentence that the last system did best on, and one that it did worst on.
     last = [one for one in results.examples if one.system == results.examples[-1].system]
     ends = [extreme(last, key=lambda one: one.chrf_delta) for extreme in (max, min) if last]
-    closing = [results.verdict, *verdict.qualifications(results), *results.notes]
+    closing = [
+        *method.subject(results),
+        results.verdict,
+        *verdict.qualifications(results),
+        *results.notes,
+    ]
     blocks = [
         *(_sample(one) for index, one in enumerate(ends) if one not in ends[:index]),
         "\n".join(f"warning: {escape_terminal(line)}" for line in results.warnings),
@@ -98,6 +107,12 @@ def terminal(results: Results) -> str:
         "\n".join(map(escape_terminal, closing)),
     ]
     return "\n\n".join(filter(None, blocks))
+
+
+def terminal_afterwards(results: Results, name: str) -> str:
+    (later,) = (one for one in results.afterwards if one.name == name)
+    warnings = "\n".join(f"warning: {escape_terminal(line)}" for line in later.warnings)
+    return "\n\n".join(filter(None, [warnings, *map(formats.terminal, tables.afterwards(later))]))
 
 
 def _sample(example: Example) -> str:
@@ -118,46 +133,3 @@ def _title(example: Example) -> str:
 def _lines(example: Example) -> list[tuple[str, str]]:
     outputs = [(f"{one.system}, seed {one.seed}", one.text) for one in example.outputs]
     return [("source", example.source), ("reference", example.reference), *outputs]
-
-
-def _method(results: Results) -> Iterator[tuple[str, str]]:
-    settings = results.settings
-    yield "Recipe", ": ".join(filter(None, [results.recipe, results.description]))
-    if data := results.data:
-        own = data.settings
-        vocabulary = f"{own['vocab']} {own['subword']} vocabulary of up to {own['vocab_size']:,}"
-        if own["subword"] == OWN_MODEL:
-            vocabulary = "a given sentencepiece model"
-        yield (
-            "Data",
-            f"{data.corpus}, {own['source_lang']} to {own['target_lang']}, "
-            f"{data.train['kept']:,} training pairs; {vocabulary}{' on raw text' * own['raw']}"
-            f"{', lower-cased' * own['lowercase']}",
-        )
-        listed = ", ".join(f"{one.bleu:.2f} on {one.set}" for one in data.ceilings)
-        yield "Ceiling", f"after subwords and back, a perfect translation scores {listed}"
-    yield "Training flags", settings.train_flags
-    if settings.graft_flags is not None:
-        yield (
-            "Graft",
-            "for each seed, the baseline is trained with those flags. Every system, the baseline "
-            f"too, then trains on from it with {settings.graft_flags}. Blocks keep the output "
-            "projection.",
-        )
-    for system in results.systems:
-        yield f"Flags of {system.name}", system.flags or "none"
-    for name, checksum in settings.plugins.items():
-        yield f"Plugin {name}", f"SHA-256 {checksum}"
-    every = (*results.starts, *results.trainings)
-    if reused := sum(one.reused for one in every):
-        yield "Reused", f"{reused} training(s), from a run with the same data, flags and seed"
-    yield "Tokens an update", f"{settings.tokens_per_update:,}, padding included"
-    yield "Checkpoints averaged", f"the last {settings.average}"
-    yield "Decoding flags", settings.decode_flags or "none"
-    if settings.length_penalties:
-        listed = ", ".join(f"{one:g}" for one in settings.length_penalties)
-        yield "Length penalty", f"for each training, the best by validation BLEU of {listed}"
-    used = [versions for one in every for versions in one.versions]
-    for title, versions in (("Trained with", used), ("Reported with", [results.versions])):
-        lines = (", ".join(f"{name} {v}" for name, v in one.items()) for one in versions)
-        yield from ((title, line) for line in dict.fromkeys(lines))

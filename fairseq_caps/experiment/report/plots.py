@@ -1,10 +1,9 @@
-"""The report's plots, as SVG."""
+"""The report's plots."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import matplotlib as mpl
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -12,21 +11,19 @@ from fairseq_caps.display.plotting import COLOURS, STYLE, render
 from fairseq_caps.experiment.report.results import Results
 
 _DASHES = ("-", "--", ":", "-.")
+_DPI = 200
 
 
-def draw(results: Results) -> dict[str, bytes]:
-    """By name. A plot with nothing to show is left out."""
-    makers: dict[str, Callable[[Results], Figure | None]] = {
-        "differences": _differences,
-        "curves": _curves,
-        "entropy": _entropy,
-        "length": _length,
-    }
-    drawn = {}
+def draw(results: Results, suffixes: Sequence[str]) -> dict[str, dict[str, bytes]]:
+    """By name, and then by suffix. A plot with nothing to show is left out."""
+    drawn: dict[str, dict[str, bytes]] = {}
     with mpl.rc_context(STYLE):
-        for name, make in makers.items():
+        for name, make in _MAKERS.items():
             if figure := make(results):
-                drawn[name] = render(figure, "svg")
+                drawn[name] = {}
+                for suffix in suffixes:
+                    drawn[name][suffix] = render(figure, suffix, _DPI)
+                    figure.set_layout_engine("none")  # it is laid out, which takes half the time
     return drawn
 
 
@@ -45,7 +42,7 @@ def _differences(results: Results) -> Figure | None:
     shown = [(title, one) for title, one in results.by_test_set() if one.against]
     if not shown:
         return None
-    count = len(shown[0][1].scores.systems) - 1
+    measure, count = results.measure, len(shown[0][1].scores.systems) - 1
     figure = Figure((8.5, 0.9 + len(shown) * (0.3 + 0.16 * count)), layout="constrained")
     axes = figure.subplots()
     axes.axvline(0, color="#888888", linewidth=1)
@@ -55,11 +52,12 @@ def _differences(results: Results) -> Figure | None:
         for index, row in enumerate(comparison.scores.systems[1:]):
             y = place + (index - (count - 1) / 2) * 0.7 / count
             look = _look(results, row.name)
-            axes.plot(np.array(row.ci), [y, y], linewidth=2, label=row.name, **look)
-            axes.plot(np.array(row.delta), y, "o", color=look["color"])
+            axes.plot(measure.read(row, "ci"), [y, y], linewidth=2, label=row.name, **look)
+            axes.plot(measure.read(row, "delta"), y, "o", color=look["color"])
     axes.set_yticks(range(len(shown)), [title for title, _ in shown])
     axes.set_ylim(len(shown) - 0.5, -0.5)
-    axes.set_xlabel(f"BLEU minus that of {shown[0][1].against}")
+    lower = " (lower is better)" * measure.lower_is_better
+    axes.set_xlabel(f"{measure.title} minus that of {shown[0][1].against}{lower}")
     _legend(figure, axes)
     return figure
 
@@ -116,12 +114,38 @@ def _length(results: Results) -> Figure | None:
         return None
     figure = Figure((8.5, 3), layout="constrained")
     axes = figure.subplots()
-    for name in buckets[0].bleu:
-        axes.plot(
-            [one.bleu[name] for one in buckets], marker="o", label=name, **_look(results, name)
-        )
+    scores = list(map(results.measure.read, buckets))
+    for name in scores[0]:
+        axes.plot([one[name] for one in scores], marker="o", label=name, **_look(results, name))
     labels = [f"{one.label}\n({one.sentences:,})" for one in buckets]
     axes.set_xticks(range(len(buckets)), labels)
-    axes.set(xlabel=f"Source length in {buckets[0].unit} (sentences)", ylabel="BLEU")
+    axes.set(xlabel=f"Source length in {buckets[0].unit} (sentences)", ylabel=results.measure.title)
     _legend(figure, axes)
     return figure
+
+
+def _frequency(results: Results) -> Figure | None:
+    endpoint = results.comparison("endpoint")
+    if not endpoint or len(buckets := endpoint.scores.by_frequency) < 2:
+        return None
+    figure = Figure((8.5, 3), layout="constrained")
+    axes = figure.subplots()
+    for name in buckets[0].f_measure:
+        accuracy = [one.f_measure[name] for one in buckets]
+        axes.plot(accuracy, marker="o", label=name, **_look(results, name))
+    axes.set_xticks(range(len(buckets)), [f"{one.label}\n({one.words:,})" for one in buckets])
+    axes.set(
+        xlabel="Frequency in the training text (words in the reference)", ylabel="Word F-measure"
+    )
+    _legend(figure, axes)
+    return figure
+
+
+_MAKERS: dict[str, Callable[[Results], Figure | None]] = {
+    "differences": _differences,
+    "curves": _curves,
+    "entropy": _entropy,
+    "length": _length,
+    "frequency": _frequency,
+}
+NAMES = tuple(_MAKERS)

@@ -8,14 +8,15 @@ from pydantic import BaseModel, InstanceOf, PlainSerializer
 from fairseq_caps.corpora.ceiling import Ceiling
 from fairseq_caps.experiment.spec.recipe import Published
 from fairseq_caps.experiment.spec.setup import Plugins
-from fairseq_caps.experiment.store.records import Launch, Summary, Versions
+from fairseq_caps.experiment.store.records import Extension, Launch, Summary, Versions
 from fairseq_caps.inspection.stored import Inspection
 from fairseq_caps.scoring import Comparison
 from fairseq_caps.scoring.losses import LossResult
+from fairseq_caps.scoring.measure import Measure
 
 FORMAT_VERSION = 1
 
-Kind = Literal["endpoint", "control", "size", "set", "all", "published"]
+Kind = Literal["endpoint", "control", "size", "set", "all", "published", "afterwards"]
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class LossComparison(BaseModel):
 
     sets: list[str]
     paired_seeds: bool
+    too_long: int  # sentences that are left out
     systems: list[LossResult]
 
 
@@ -57,6 +59,7 @@ class TrainingResult(Summary, Launch):
     translated: list[str]
     sentences_per_second: float | None  # on the validation set, the one that all translate
     length_penalty: float | None  # if it was chosen on the validation set
+    in_pieces: dict[str, list[int]]  # by set, the lines that were too long for the model
 
 
 class SystemSummary(BaseModel):
@@ -74,6 +77,8 @@ class SystemSummary(BaseModel):
     valid_loss_sd: float | None
     valid_bleu: float | None
     valid_bleu_sd: float | None
+    valid_score: float | None  # in the endpoint's metric
+    valid_score_sd: float | None
 
 
 class Scan(BaseModel):
@@ -111,6 +116,8 @@ class RunSettings(BaseModel):
     paired_seeds: bool
     tokens_per_update: int
     average: int
+    weights: str
+    score_command: str | None
     plugins: Plugins
 
 
@@ -124,6 +131,16 @@ class DataSummary(BaseModel):
 
 
 _flattened = PlainSerializer(lambda one: one.to_dict())
+_Comparisons = list[Annotated[InstanceOf[SetComparison], _flattened]]
+
+
+class LaterDecoding(BaseModel):
+    """One that was made afterwards, by `decode`. It has no part in the verdict."""
+
+    name: str
+    flags: str  # over the recipe's
+    comparisons: _Comparisons
+    warnings: list[str]
 
 
 class Results(BaseModel):
@@ -136,12 +153,17 @@ class Results(BaseModel):
     unfinished: list[str]
     protocol: str
     endpoint: list[str]
+    metric: str
+    metric_title: str
+    lower_is_better: bool
     valid_set: str | None
     test_sets: list[str]
     baseline: str | None
     scan: Scan | None
     systems: list[SystemSummary]
-    comparisons: list[Annotated[InstanceOf[SetComparison], _flattened]] = []
+    comparisons: _Comparisons = []
+    afterwards: list[LaterDecoding] = []
+    extensions: list[Extension]
     losses: list[LossComparison] = []
     examples: list[Example] = []
     published: PublishedFigures | None
@@ -152,6 +174,11 @@ class Results(BaseModel):
     data: DataSummary | None
     versions: Versions
     warnings: list[str] = []
+
+    @property
+    def measure(self) -> Measure:
+        """The metric that decides."""
+        return Measure(self.metric, self.metric_title, self.lower_is_better)
 
     @property
     def winner(self) -> str | None:

@@ -1,15 +1,27 @@
 """The report's tables, the same in every format."""
 
+from collections.abc import Iterator
+
 from fairseq_caps.display.tables import Table
-from fairseq_caps.experiment.report.results import LossComparison, Results, SetComparison
+from fairseq_caps.experiment.report import method
+from fairseq_caps.experiment.report.results import (
+    LaterDecoding,
+    LossComparison,
+    Results,
+    SetComparison,
+)
 from fairseq_caps.experiment.report.verdict import listed, set_label
 from fairseq_caps.inspection import tables as inspection_tables
+from fairseq_caps.scoring.measure import Measure
 from fairseq_caps.scoring.tables import (
     difference_columns,
     figure,
+    frequency_table,
     length_table,
     mean_and_sd,
+    power_notes,
     protocol_label,
+    score_cell,
     score_table,
     significance_columns,
 )
@@ -20,6 +32,7 @@ _AGAINST = {"control": "Against the control", "size": "Against the control for s
 def build(results: Results) -> dict[str, Table]:
     """By name, in the order of the page. A table with nothing to show is left out."""
     endpoint, controls = results.comparison("endpoint"), results.against_controls()
+    later = (table for one in results.afterwards for table in afterwards(one, warned=True))
     tables = {
         "endpoint": endpoint and _scores(endpoint, "The endpoint"),
         **{f"control {i}": _scores(one, _AGAINST[one.kind]) for i, one in enumerate(controls)},
@@ -32,7 +45,9 @@ def build(results: Results) -> dict[str, Table]:
         **{f"loss {i}": _losses(one) for i, one in enumerate(results.losses)},
         "cost": _cost(results),
         "length": endpoint and _length(endpoint),
+        "frequency": endpoint and _frequency(endpoint),
         "routing": _routing(results),
+        **{f"afterwards {i}": table for i, table in enumerate(later)},
     }
     return {name: table for name, table in tables.items() if table and table.rows}
 
@@ -42,17 +57,32 @@ def _scores(comparison: SetComparison, title: str) -> Table:
     return score_table(comparison.scores, subject=subject, always_seeds=True)
 
 
-def _bleu(comparison: SetComparison) -> dict[str, str]:
-    return {row.name: mean_and_sd(row.bleu, row.bleu_sd) for row in comparison.scores.systems}
+def afterwards(later: LaterDecoding, *, warned: bool = False) -> Iterator[Table]:
+    """With `warned`, the decoding's warnings are among the notes."""
+    title = f"Decoded afterwards{f' with {later.flags}' * bool(later.flags)}"
+    for comparison in later.comparisons:
+        table = _scores(comparison, title)
+        table.notes = [
+            "This was chosen after the run was planned, and is no part of its verdict. The p are "
+            "not corrected for further decodings.",
+            *later.warnings * warned,
+            *power_notes(comparison.scores),
+            *table.notes,
+        ]
+        yield table
+
+
+def _cells(comparison: SetComparison, measure: Measure) -> dict[str, str]:
+    return {row.name: score_cell(measure, row) for row in comparison.scores.systems}
 
 
 def _sets(results: Results) -> Table | None:
     shown = results.by_test_set()
     if len(shown) < 2:
         return None
-    columns = [_bleu(one) for _, one in shown]
+    columns = [_cells(one, results.measure) for _, one in shown]
     return Table(
-        f"BLEU by test set, {protocol_label(shown[0][1].scores)}",
+        f"{results.measure.title} by test set, {protocol_label(shown[0][1].scores)}",
         ["System", *(title for title, _ in shown)],
         [[name, *(column[name] for column in columns)] for name in columns[0]],
         [f"The endpoint is {set_label(results.endpoint)}."],
@@ -63,7 +93,8 @@ def _published(results: Results) -> Table | None:
     published = results.published
     if not published or published.not_comparable:
         return None
-    measured = next((_bleu(c) for c in results.comparisons if {*c.sets} == {*published.sets}), {})
+    alike = (one for one in results.comparisons if {*one.sets} == {*published.sets})
+    measured = next((_cells(one, Measure.of("bleu")) for one in alike), {})
     names = dict.fromkeys([*published.bleu, *measured])
     notes = []
     if extra := results.settings.extra_flags:
@@ -83,7 +114,8 @@ def _differences(results: Results) -> Table | None:
         return None
     first, tests = shown[0][1], [(title, difference_columns(one.scores)) for title, one in shown]
     return Table(
-        f"BLEU differences from {first.against} by test set, {protocol_label(first.scores)}",
+        f"{results.measure.title} differences from {first.against} by test set, "
+        f"{protocol_label(first.scores)}",
         ["System, test set", *tests[0][1]],
         [
             [f"{system.name}, {title}", *(cells[row] for cells in columns.values())]
@@ -95,34 +127,34 @@ def _differences(results: Results) -> Table | None:
 
 
 def _validation(results: Results) -> Table:
-    return Table(
+    systems, measure = [one for one in results.systems if one.trained_seeds], results.measure
+    columns = {
+        "System": [one.name + " (chosen)" * (one.name == results.winner) for one in systems],
+        "Seeds": [str(len(one.trained_seeds)) for one in systems],
+        "BLEU": [mean_and_sd(one.valid_bleu, one.valid_bleu_sd) for one in systems],
+    }
+    columns[measure.title] = [
+        mean_and_sd(one.valid_score, one.valid_score_sd, measure.form) for one in systems
+    ]
+    columns["Loss"] = [mean_and_sd(one.valid_loss, one.valid_loss_sd, ".3f") for one in systems]
+    which = "that" if results.settings.weights == "best" else "the last"
+    return Table.of_columns(
         f"The validation set, {results.valid_set}, protocol {results.protocol}",
-        ["System", "Seeds", "BLEU", "Loss"],
-        [
-            [
-                system.name + " (chosen)" * (system.name == results.winner),
-                str(len(system.trained_seeds)),
-                mean_and_sd(system.valid_bleu, system.valid_bleu_sd),
-                mean_and_sd(system.valid_loss, system.valid_loss_sd, ".3f"),
-            ]
-            for system in results.systems
-            if system.trained_seeds
-        ],
-        [
-            "BLEU is that of the averaged checkpoints. The loss is the last checkpoint's negative "
-            "log-likelihood, in bits a token."
-        ],
+        columns,
+        f"Scores are those of {method.weights(results)}. The loss is {which} checkpoint's own "
+        "negative log-likelihood, in bits a token.",
     )
 
 
 def _seeds(results: Results, endpoint: SetComparison) -> Table:
     tested = {system.name: system.tested_seeds for system in results.systems}
     seeds = sorted({seed for own in tested.values() for seed in own})
-    rows = []
+    rows, measure = [], results.measure
     for row in endpoint.scores.systems:
-        bleu = dict(zip(tested[row.name], row.bleu_seeds, strict=True))
-        rows.append([row.name, *(figure(bleu.get(seed)) for seed in seeds)])
-    caption = f"BLEU of each seed on {set_label(endpoint.sets)}, {protocol_label(endpoint.scores)}"
+        own = dict(zip(tested[row.name], measure.read(row, "seeds"), strict=True))
+        rows.append([row.name, *(figure(own.get(seed), measure.form) for seed in seeds)])
+    where = f"{set_label(endpoint.sets)}, {protocol_label(endpoint.scores)}"
+    caption = f"{measure.title} of each seed on {where}"
     return Table(caption, ["System", *(f"Seed {seed}" for seed in seeds)], rows)
 
 
@@ -156,8 +188,10 @@ def _losses(comparison: LossComparison) -> Table:
         **significance_columns(rows, "Loss", form="+.3f"),
     }
     note = "The negative log-likelihood of the first reference, under the model that translates."
+    if comparison.too_long:
+        note += f" {comparison.too_long:,} sentence(s) are too long for a model, and are left out."
     if rows[1:]:
-        note += f" The test is BLEU's{', with paired seeds' * comparison.paired_seeds}"
+        note += f" The test is the endpoint's{', with paired seeds' * comparison.paired_seeds}"
         if not all(row.seed_variance for row in rows[1:]):
             note += "; with one seed on a side it counts sentences only"
         note += ". It does not decide the verdict."
@@ -194,6 +228,11 @@ def _length(endpoint: SetComparison) -> Table | None:
     if not endpoint.scores.by_length:
         return None
     return length_table(endpoint.scores, subject=f"on {listed(endpoint.sets)}")
+
+
+def _frequency(endpoint: SetComparison) -> Table | None:
+    buckets = endpoint.scores.by_frequency
+    return frequency_table(buckets, subject=f"on {listed(endpoint.sets)}") if buckets else None
 
 
 def _routing(results: Results) -> Table | None:

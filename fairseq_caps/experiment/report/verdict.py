@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from fairseq_caps.experiment.report.results import Results, SetComparison
-from fairseq_caps.scoring import SystemResult
-from fairseq_caps.scoring.tables import is_detected, power_notes
+from fairseq_caps.scoring import SystemResult, metrics
+from fairseq_caps.scoring.measure import Measure
+from fairseq_caps.scoring.tables import is_detected, p_value, power_notes
 
 _CONTROLS = {"control": "the control, which has no routing", "size": "the control for size"}
 
@@ -25,8 +26,9 @@ def headline(results: Results) -> str:
         return f"No verdict yet, with {progress}."
     where = set_label(endpoint.sets)
     if not endpoint.against:
-        only = endpoint.scores.systems[0]
-        return f"{only.name} scores {only.bleu:.2f} BLEU on {where}; no other system was run."
+        only, measure = endpoint.scores.systems[0], results.measure
+        score = measure.amount(measure.read(only))
+        return f"{only.name} scores {score} on {where}; no other system was run."
     sentence = _judge(endpoint)
     if results.unfinished:
         return f"Provisional, with {progress}: {sentence}"
@@ -38,15 +40,15 @@ def details(results: Results) -> list[str]:
     found = []
     if results.winner:
         found.append(
-            f"{results.winner} was chosen among {len(results.systems) - 1} candidates, by BLEU on "
-            f"the validation set, {results.valid_set}."
+            f"{results.winner} was chosen among {len(results.systems) - 1} candidates, by "
+            f"{results.measure.title} on the validation set, {results.valid_set}."
         )
     endpoint = results.comparison("endpoint")
     if endpoint and endpoint.against:
         rows = endpoint.scores.systems[1:]
         corrected = " after Holm's correction" * (len(rows) > 1)
         for row in rows:
-            found.append(f"{row.name}: {_test(row, endpoint.against)}{corrected}.")
+            found.append(f"{row.name}: {_test(row, endpoint.against, results.measure)}{corrected}.")
     return [*found, *qualifications(results)]
 
 
@@ -62,31 +64,34 @@ def qualifications(results: Results) -> list[str]:
     return found
 
 
-def _test(row: SystemResult, against: str) -> str:
-    assert row.ci is not None
-    assert row.p_holm is not None
-    p = "p < 0.001" if row.p_holm < 0.001 else f"p = {row.p_holm:.3f}"
-    interval = f"95% interval {row.ci[0]:+.2f} to {row.ci[1]:+.2f}"
-    return f"{row.delta:+.2f} BLEU against {against}, {interval}, {p}"
+def _test(row: SystemResult, against: str, measure: Measure) -> str:
+    delta, ci, p = (measure.read(row, fact) for fact in ("delta", "ci", "p_holm"))
+    interval = f"95% interval {ci[0]:+{measure.form}} to {ci[1]:+{measure.form}}"
+    stated = f"p = {p_value(p)}".replace("= <", "< ")
+    return f"{measure.amount(delta, '+')} against {against}, {interval}, {stated}"
 
 
-def _gap(row: SystemResult) -> str:
-    assert row.delta is not None
-    return f"{abs(row.delta):.2f} BLEU {'higher' if row.delta > 0 else 'lower'}"
+def _gap(row: SystemResult, measure: Measure) -> str:
+    delta = measure.read(row, "delta")
+    meaning = f" ({'worse' if delta > 0 else 'better'})" * measure.lower_is_better
+    return f"{measure.amount(abs(delta))} {'higher' if delta > 0 else 'lower'}{meaning}"
 
 
 def _judge(comparison: SetComparison) -> str:
     base, where = comparison.against, set_label(comparison.sets)
-    rows = comparison.scores.systems[1:]
-    differing = [row for row in rows if is_detected(row)]
-    level = [row.name for row in rows if not is_detected(row)]
-    clauses = [f"{row.name} scores {_gap(row)} than {base}" for row in differing]
+    rows, measure = comparison.scores.systems[1:], Measure.within(comparison.scores)
+    differing = [row for row in rows if is_detected(row, measure)]
+    level = [row.name for row in rows if not is_detected(row, measure)]
+    clauses = [f"{row.name} scores {_gap(row, measure)} than {base}" for row in differing]
+    named = f" in {measure.title}" * (measure.name != metrics.DEFAULT)
     if differing:
         sentence = f"on {where}, {listed(clauses)}"
         if level:
             sentence += f"; there is no detectable difference for {listed(level)}"
     else:
-        sentence = f"no detectable difference between {base} and {' or '.join(level)} on {where}"
+        sentence = (
+            f"no detectable difference{named} between {base} and {' or '.join(level)} on {where}"
+        )
     if any(not row.seed_variance for row in differing):
         return f"{sentence}, but with one seed on a side that may be the luck of the seed."
     if any(not row.seed_variance for row in rows):

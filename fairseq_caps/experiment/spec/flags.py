@@ -126,6 +126,10 @@ def text(flags: Flags) -> str:
     return shlex.join(words(flags))
 
 
+def value(flags: Flags, name: str, default: str) -> str:
+    return " ".join(flags.get(name, [default]))
+
+
 def count(flags: Flags, name: str) -> int:
     """The value of a flag that counts something; 0 if it is absent, as in fairseq."""
     values = flags.get(name, ("0",))

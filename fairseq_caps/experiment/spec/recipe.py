@@ -5,17 +5,19 @@ into `settings.py`. The defaults are part of the format: a stored recipe must ke
 """
 
 import re
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_validator
 
 from fairseq_caps.errors import OptionError, UsageError, check_format_version
+from fairseq_caps.experiment.spec import grid
 from fairseq_caps.experiment.spec.flags import (
     LENGTH,
     NOT_FOR_DECODING,
     NOT_FOR_ONE_SYSTEM,
     NOT_FOR_SHARED_TRAINING,
     Flags,
+    layered,
     read,
 )
 from fairseq_caps.validation import Count, Keys, Options, validate
@@ -49,7 +51,7 @@ def _check_names(systems: dict[str, "System"]) -> dict[str, "System"]:
     lowered = [name.lower() for name in systems]
     for index, name in enumerate(systems):
         if not _SYSTEM_NAME.fullmatch(name):
-            raise ValueError(f"{name!r} may hold only letters, digits and _ . + -")
+            raise ValueError(f"{name!r} may hold only letters, digits and _ . + -, up to 64")
         if name.lower() in lowered[:index]:
             raise ValueError(f"{name} differs from another name only in letter case")
     return systems
@@ -65,6 +67,15 @@ class Train(Options):
     tokens_per_update: Count
     average: Count = 1
     fp16: bool = True
+    weights: Literal["last", "best", "ema"] = "last"  # that become the model
+
+    @model_validator(mode="after")
+    def _check_average(self) -> "Train":
+        if self.weights != "last" and self.average > 1:
+            raise UsageError(
+                f'[train] average would have no effect with weights = "{self.weights}"'
+            )
+        return self
 
 
 class Graft(Options):
@@ -83,11 +94,31 @@ class Score(Options):
     tokenize: Annotated[str | None, AfterValidator(lambda name: name or None)] = None
     ref_length: str = "closest"
     paired_seeds: bool = False
+    metric: str = "bleu"  # that decides; with `command`, only the name of its score
+    command: str | None = None  # for the shell; it writes a number for each sentence
+    lower_is_better: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _spell_the_metric(cls, table: Any) -> Any:
+        if isinstance(table, dict) and "command" in table:
+            return {"metric": "Score", **table}
+        if isinstance(table, dict) and isinstance(table.get("metric"), str):
+            return {**table, "metric": table["metric"].lower()}
+        return table
+
+    @model_validator(mode="after")
+    def _check_the_command(self) -> "Score":
+        if self.command is None and self.lower_is_better:
+            raise UsageError("[score] lower_is_better goes with a command")
+        if self.command is not None and not (self.command.strip() and self.metric.strip()):
+            raise UsageError("[score] command and metric cannot be empty")
+        return self
 
     @property
     def scoring_options(self) -> dict[str, Any]:
-        """The keywords of `scoring.score`."""
-        return self.model_dump(exclude={"endpoint", "paired_seeds"})
+        """The keywords of `scoring.score` that make the protocol."""
+        return self.model_dump(include={"protocol", "lowercase", "tokenize", "ref_length"})
 
 
 class System(Options):
@@ -124,6 +155,7 @@ class Recipe(Options):
 
     _name: str
     _table: dict[str, Any]
+    _grids: dict[str, list[str]]  # the systems that each grid stands for
 
     @classmethod
     def from_table(cls, table: dict[str, Any], name: str, origin: str) -> "Recipe":
@@ -134,12 +166,13 @@ class Recipe(Options):
             )
         check_format_version(origin, table["format_version"], FORMAT_VERSION)
         try:
+            table, grids = grid.spell_out(table)
             recipe = validate(cls, table, _as_in_toml)
         except OptionError as error:  # without its value, which may be ten lines of flags
             raise UsageError(f"{origin}: {error.option}: {error.reason}") from None
         except UsageError as error:
             raise UsageError(f"{origin}: {error}") from None
-        recipe._name, recipe._table = name, table
+        recipe._name, recipe._table, recipe._grids = name, table, grids
         return recipe
 
     @model_validator(mode="after")
@@ -159,7 +192,7 @@ class Recipe(Options):
 
     @property
     def table(self) -> dict[str, Any]:
-        """As it was written."""
+        """As it was written, with each grid spelt out."""
         return self._table
 
     @property
@@ -172,8 +205,17 @@ class Recipe(Options):
         table = {**self.table, "systems": {**self.table["systems"], **added}}
         return self.from_table(table, self.name, self.name)
 
+    def decoding_with(self, given: Flags) -> "Recipe":
+        """With these decoding flags over its own. They may fix the length penalty."""
+        penalties = self.decode.length_penalties * given.keys().isdisjoint(_NOT_WITH_PENALTIES)
+        decode = Decode.model_construct(
+            flags=layered(self.decode.flags, given), length_penalties=penalties
+        )
+        return self.model_copy(update={"decode": decode})
+
     def chosen(self, systems: list[str], seeds: list[int]) -> list[tuple[str, int]]:
         """What --systems and --seeds ask for; the recipe's own where one is empty."""
+        systems = [one for name in systems for one in self._grids.get(name, [name])]
         for name in systems:
             if name not in self.systems:
                 raise OptionError("--systems", name, f"the recipe has {', '.join(self.systems)}")

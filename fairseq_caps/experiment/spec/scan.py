@@ -9,10 +9,10 @@ def is_candidate(recipe: Recipe, system: str) -> bool:
     return recipe.scan and system != recipe.baseline
 
 
-def best_candidate(recipe: Recipe, valid_bleu: Mapping[str, float]) -> str | None:
-    """The earlier on a tie. None if the recipe is no scan."""
-    candidates = [system for system in valid_bleu if is_candidate(recipe, system)]
-    return max(candidates, key=valid_bleu.__getitem__, default=None)
+def best_candidate(recipe: Recipe, merits: Mapping[str, float]) -> str | None:
+    """By its merit on the validation set; the earlier on a tie. None if there is no scan."""
+    candidates = [system for system in merits if is_candidate(recipe, system)]
+    return max(candidates, key=merits.__getitem__, default=None)
 
 
 def is_tested(recipe: Recipe, system: str, winner: str | None) -> bool:

@@ -15,6 +15,7 @@ Settings = dict[str, object]
 _FREE = {
     *("--num-workers", "--data-buffer-size"),
     *("--log-interval", "--tensorboard-logdir", "--wandb-project"),
+    "--caps-backend",  # each is held to the same equations
     # These only cut the same tokens an update into steps that fit the hardware.
     *("--max-tokens", "--max-tokens-valid", "--update-freq"),
 }
@@ -61,7 +62,12 @@ def of_translations(setup: Setup) -> Settings:
 def of_scores(setup: Setup) -> Settings:
     score = setup.recipe.score
     given = {**dict(score), "endpoint": sorted(score.endpoint)}
+    given["command"] = "given" if score.command else "not given"
     return {f"[score] {key}": value for key, value in given.items()}
+
+
+def of_outside_scores(setup: Setup) -> Settings:
+    return {"[score] command": setup.recipe.score.command}
 
 
 def of_verdict(setup: Setup) -> Settings:
@@ -87,6 +93,7 @@ def _beside_flags(setup: Setup) -> Settings:
     return {
         "the number of tokens an update": setup.batch.tokens_per_update,
         "[train] average": setup.recipe.train.average,
+        "[train] weights": setup.recipe.train.weights,
     }
 
 

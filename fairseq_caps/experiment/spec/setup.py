@@ -38,8 +38,9 @@ class Setup:
 
     def flags_of(self, system: str, *, start: bool = False) -> Flags:
         added = mergers.GRAFTED if self.is_grafted(system) else {}
+        ema: Flags = {"--store-ema": ()} if self.recipe.train.weights == "ema" else {}
         own = self.recipe.systems[system].flags
-        return flags.layered(self.shared_flags(start=start), own, added)
+        return flags.layered(self.shared_flags(start=start), own, added, ema)
 
     def is_grafted(self, system: str) -> bool:
         return self.recipe.graft is not None and system != self.recipe.baseline

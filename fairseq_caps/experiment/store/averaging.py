@@ -12,8 +12,11 @@ from fairseq_caps.experiment.store import checkpoints
 from fairseq_caps.models.checkpoints import save, stored_layout
 
 
-def average(paths: Sequence[Path], out: Path) -> list[int]:
-    """Write the mean of the weights, without the optimiser. Returns each input's updates."""
+def average(paths: Sequence[Path], out: Path, *, ema: bool = False) -> list[int]:
+    """Write the mean of the weights, without the optimiser. Returns each input's updates.
+
+    With `ema`, the weights are the moving average that fairseq stored beside the model's own.
+    """
     for index, path in enumerate(paths):
         if not path.is_file():
             raise UsageError(f"{path} is not a file")
@@ -27,6 +30,12 @@ def average(paths: Sequence[Path], out: Path) -> list[int]:
     for path in paths:
         state = checkpoints.load(path, "cpu")
         state.pop("last_optimizer_state", None)
+        extra = state.get("extra_state") or {}
+        extra.pop("ema_fp32_params", None)
+        if (moving := extra.pop("ema", None)) and ema:
+            state["model"] = moving
+        elif ema:
+            raise UsageError(f"{path} holds no EMA weights; it was trained without --store-ema")
         own = _identity(state, path)
         identity = identity or own
         if differing := [key for key in {**identity, **own} if identity.get(key) != own.get(key)]:

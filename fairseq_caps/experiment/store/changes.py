@@ -8,13 +8,15 @@ import dataclasses
 
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.spec import settings
+from fairseq_caps.experiment.spec.flags import LENGTH
 from fairseq_caps.experiment.spec.setup import Setup
+from fairseq_caps.experiment.store import extension
 from fairseq_caps.experiment.store.run import Run
-from fairseq_caps.experiment.store.training import Training
+from fairseq_caps.experiment.store.training import SCORES, Training
 
 
 def continued(stored: Run, asked: Run, ranks: int) -> Run:
-    """`stored` with `asked` added to it, to be trained on so many ranks."""
+    """`stored` with `asked` added to it, to be trained on so many ranks. It may be longer."""
     if not (started := stored.started()):
         return asked
     # A system that was trained stays in the report, even if the recipe no longer has it.
@@ -22,13 +24,17 @@ def continued(stored: Run, asked: Run, ranks: int) -> Run:
     setup = dataclasses.replace(asked.setup, recipe=recipe)
     used = stored.plugins_in_use()
     old, new = (_fixed(one, started, used, stored.valid) for one in (stored.setup, setup))
+    if is_longer := extension.is_longer(stored, setup):
+        extension.check(stored, setup)
+        free = [f"{'[graft] ' * bool(recipe.graft)}{flag}" for flag in LENGTH]
+        old, new = ({key: one[key] for key in one if key not in free} for one in (old, new))
     if differences := settings.differences(old, new):
         raise UsageError(
             f"{stored.root} holds results made with other settings: {'; '.join(differences)}. "
             "Give the same recipe, flags and hardware, or another --out"
         )
     for training in started:
-        _check_can_go_on(training, asked, ranks)
+        _check_can_go_on(training, asked, ranks, is_longer=is_longer)
     kept = [(one.system, one.seed) for one in started if not one.is_start]
     together = list(dict.fromkeys([*kept, *asked.systems_and_seeds]))
     return dataclasses.replace(stored, setup=setup, systems_and_seeds=together)
@@ -49,10 +55,20 @@ def _fixed(
     if translated - {valid}:
         # Chosen after the test scores are seen, an endpoint would prove nothing.
         fixed |= settings.of_verdict(setup)
+    # Until then it can be mended, should it fail on a test set.
+    if any(one.has_outside_scores(*setup.recipe.score.endpoint) for one in started):
+        fixed |= settings.of_outside_scores(setup)
     return fixed
 
 
-def _check_can_go_on(training: Training, asked: Run, ranks: int) -> None:
+def drop_outdated_scores(stored: Run, run: Run) -> None:
+    if stored.recipe.score.command != run.recipe.score.command:
+        for training in stored.trainings:
+            for name in training.translated_sets():
+                training.output(name, SCORES).unlink(missing_ok=True)
+
+
+def _check_can_go_on(training: Training, asked: Run, ranks: int, *, is_longer: bool) -> None:
     start = training.start
     # Trained again it might differ, and the systems would not share one start.
     if start and start in asked.starts and not start.trained:
@@ -61,6 +77,7 @@ def _check_can_go_on(training: Training, asked: Run, ranks: int) -> None:
             "another --out"
         )
     is_due = training in asked.starts_and_trainings and not training.trained
+    is_due |= is_longer and not training.is_start
     if is_due and (was := training.launch().ranks) != ranks:
         raise UsageError(
             f"{training} was started on {was} device(s), and on {ranks} it would get other "

@@ -1,5 +1,6 @@
 """A training's checkpoints: which are whole, where to resume, and which are the latest."""
 
+import contextlib
 import re
 import zipfile
 from pathlib import Path
@@ -7,11 +8,11 @@ from typing import Any
 
 import torch
 
+from fairseq_caps.display.progress import say
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.store.copying import copy
-from fairseq_caps.models.checkpoints import explain_failure
-
-LAST = "checkpoint_last.pt"
+from fairseq_caps.experiment.store.training import BEST, LAST, own_checkpoints
+from fairseq_caps.models.checkpoints import explain_failure, has_damaged_bytes, verify
 
 
 def is_whole(path: Path) -> bool:
@@ -25,8 +26,9 @@ def is_whole(path: Path) -> bool:
         file.read()
         try:
             with zipfile.ZipFile(file) as archive:
-                return min(member.header_offset for member in archive.infolist()) == 0
-        except (ValueError, zipfile.BadZipFile):
+                start = min(member.header_offset for member in archive.infolist())
+                return start == 0 and not has_damaged_bytes(archive)
+        except (NotImplementedError, ValueError, zipfile.BadZipFile):
             return False
 
 
@@ -34,21 +36,56 @@ def updates_of(path: Path) -> int:
     return updates_in(load(path, "meta"))
 
 
-def restore_last(folder: Path) -> int:
+def restore_last(folder: Path, *, needs_best: bool = False) -> int:
     """Make the last whole checkpoint the one that fairseq resumes from. Returns its updates.
 
     fairseq writes `checkpoint_last.pt` as a plain copy, which a kill or a full disk cuts short.
     """
-    for path in folder.glob("checkpoint*.pt*"):
-        if path.suffix != ".pt" or not is_whole(path):
-            path.unlink()
-    whole = {path: updates_of(path) for path in folder.glob("checkpoint*.pt")}
-    if not whole:
+    whole = {}
+    for path in own_checkpoints(folder, "*"):
+        if path.suffix == ".pt" and is_whole(path):
+            whole[path] = load(path, "meta")
+            continue
+        if path.suffix == ".pt":
+            say(f"warning: {path} is damaged or cut short, so it is not used")
+        path.unlink()
+    resumable = [path for path, state in whole.items() if "last_optimizer_state" in state]
+    if not resumable:
+        remove(folder)
         return 0
-    newest = max(whole, key=lambda path: (whole[path], path.name == LAST))
+    newest = max(resumable, key=lambda path: (updates_in(whole[path]), path.name == LAST))
+    if needs_best:
+        _restore_best(folder, whole, whole[newest]["extra_state"].get("best"))
     if newest.name != LAST:
         copy(newest, folder / LAST)
-    return whole[newest]
+    return updates_in(whole[newest])
+
+
+def _restore_best(folder: Path, whole: dict[Path, dict[str, Any]], best: float | None) -> None:
+    """It is a copy too, and a kill may leave the one before it in its place."""
+    if best is None or best != best:
+        return
+    equal = [path for path, state in whole.items() if state["extra_state"].get("val_loss") == best]
+    if not equal:
+        raise UsageError(
+            f"{folder / BEST} is lost, and no other checkpoint has its weights; put it back, or "
+            f"delete {folder} to train again"
+        )
+    found = max(equal, key=lambda path: (updates_in(whole[path]), path.name == BEST))
+    if found.name != BEST:
+        copy(found, folder / BEST)
+
+
+def remove(folder: Path) -> None:
+    """What fairseq and the run wrote. A file of the user's stays."""
+    for path in [*own_checkpoints(folder, "*"), folder / "crash.pt"]:
+        path.unlink(missing_ok=True)
+
+
+def remove_with_folder(folder: Path) -> None:
+    remove(folder)
+    with contextlib.suppress(OSError):
+        folder.rmdir()
 
 
 def latest(folder: Path, count: int) -> list[Path]:
@@ -67,7 +104,19 @@ def latest(folder: Path, count: int) -> list[Path]:
     return numbered[-count:]
 
 
+def to_extend_from(folder: Path, count: int) -> Path:
+    """The earliest that the mean of the last `count` could hold if training went on at all.
+
+    Going on from it makes the later ones again, so no other need be kept.
+    """
+    found = latest(folder, count)
+    regular = [path for path in found if path.name != LAST]
+    return regular[1 - count :][0] if count > 1 and regular else found[-1]
+
+
 def load(path: Path, device: str) -> dict[str, Any]:
+    if device != "meta":
+        verify(str(path))
     with explain_failure(str(path)):
         state = torch.load(path, map_location=device, weights_only=True)
     if not isinstance(state, dict) or not {"model", "optimizer_history"} <= state.keys():

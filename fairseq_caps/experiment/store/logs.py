@@ -16,6 +16,7 @@ _PARAMETERS = re.compile(r"num\. (?:shared )?model params: ([\d,]+)")
 _TOO_LONG = re.compile(r"([\d,]+) samples have invalid sizes and will be skipped")
 _CHECKPOINT = re.compile(r"(Saved|Loaded) checkpoint .* @ (\d+) updates")
 _ENDED_BY_MEMORY = re.compile(r"rank \d+ ran out of memory in update \d+")
+EXTENDED = "fairseq-caps: the training is made longer"
 _TRANSLATED = re.compile(r"Translated [\d,]+ sentences .* \(([\d.]+) sentences/s")
 
 
@@ -30,6 +31,7 @@ class TrainingLog:
         # fairseq goes on without these, and only its log tells.
         self.out_of_memory = 0  # steps
         self.too_long = 0  # sentences
+        self._is_past_loading = False
         self._lost_at_checkpoint: dict[int, int] = {}
         self.forget_attempt()
         self.epochs = 0.0
@@ -59,9 +61,20 @@ class TrainingLog:
         """The median, which start-up, compilation and validation do not move."""
         return statistics.median(self._speeds.values()) if self._speeds else None
 
+    def _go_back_to(self, update: int) -> None:
+        """The steps since then are made again."""
+        self.out_of_memory = self._lost_at_checkpoint.get(update, self.out_of_memory)
+        for curve in (self.train, self.valid, self._speeds, *self.entropy.values()):
+            for later in [one for one in curve if one > update]:
+                del curve[later]
+
     def _take(self, line: str) -> None:
         if "done training in" in line:
             self.finished = True
+        elif line.startswith(EXTENDED):
+            self.finished = False
+        elif "validation on" in line:
+            self._is_past_loading = True
         elif "attempting to recover from OOM" in line:
             self.out_of_memory += 1
             self.lost_in_attempt += 1
@@ -70,39 +83,47 @@ class TrainingLog:
         elif match := _CHECKPOINT.search(line):
             if match[1] == "Saved":
                 self._lost_at_checkpoint[int(match[2])] = self.out_of_memory
-            else:  # the steps since then are made again
-                self.out_of_memory = self._lost_at_checkpoint.get(int(match[2]), self.out_of_memory)
-        elif match := _TOO_LONG.search(line):
+            else:
+                self._go_back_to(int(match[2]))
+        elif (match := _TOO_LONG.search(line)) and not self._is_past_loading:
             self.too_long = int(match[1].replace(",", ""))
         elif match := _PARAMETERS.search(line):  # a new start
             self.parameters, self.finished = int(match[1].replace(",", "")), False
-        elif match := _STATS.search(line):
-            try:
-                stats = json.loads(match[3])
-            except ValueError:  # cut short by a kill
-                return
-            validation = (match[1] or match[2]) == "valid"
-            stats = {key.removeprefix("valid_"): value for key, value in stats.items()}
-            update = int(_number(stats, "num_updates") or 0)
+            self._is_past_loading = False
+        elif found := statistics_in(line):
+            validation, stats = found
+            update = int(number(stats, "num_updates") or 0)
             # Without label smoothing there is no nll_loss, and the loss is just that.
-            loss = _number(stats, "nll_loss" if "nll_loss" in stats else "loss")
+            loss = number(stats, "nll_loss" if "nll_loss" in stats else "loss")
             if loss is not None:
                 (self.valid if validation else self.train)[update] = loss
             if not validation:
-                self.updates, self.epochs = update, _number(stats, "update") or 0.0
-                if speed := _number(stats, "wps"):
+                self.updates, self.epochs = update, number(stats, "update") or 0.0
+                if speed := number(stats, "wps"):
                     self._speeds[update] = speed
                 for key in stats:
-                    if key.startswith(_ENTROPY) and (share := _number(stats, key)) is not None:
+                    if key.startswith(_ENTROPY) and (share := number(stats, key)) is not None:
                         self.entropy.setdefault(key.removeprefix(_ENTROPY), {})[update] = share
 
 
-def summarise(training: Training, averaged: list[int], *, kept: bool) -> Summary:
-    """`averaged` has each averaged checkpoint's updates, and `kept` says whether they stay."""
+def statistics_in(line: str) -> tuple[bool, dict[str, Any]] | None:
+    """Whether they are a validation's, and the figures."""
+    if not (match := _STATS.search(line)):
+        return None
+    try:
+        stats = json.loads(match[3])
+    except ValueError:  # cut short by a kill
+        return None
+    figures = {key.removeprefix("valid_"): value for key, value in stats.items()}
+    return (match[1] or match[2]) == "valid", figures
+
+
+def summarise(training: Training, updates: int, averaged: list[int], *, kept: bool) -> Summary:
+    """`averaged` has the updates of each checkpoint in the model, and `kept` says if they stay."""
     log = TrainingLog(training.log)
     ranks = [log, *map(TrainingLog, training.logs_of_other_ranks)]
     return Summary(
-        updates=averaged[-1],
+        updates=updates,
         averaged_updates=averaged,
         checkpoints_kept=kept,
         out_of_memory_steps=sum(rank.out_of_memory for rank in ranks),
@@ -112,7 +133,7 @@ def summarise(training: Training, averaged: list[int], *, kept: bool) -> Summary
         valid_loss=log.valid.get(averaged[-1]),
         train_curve=sorted(log.train.items()),
         valid_curve=sorted(log.valid.items()),
-        entropy_curves={at: sorted(curve.items()) for at, curve in log.entropy.items()},
+        entropy_curves={at: sorted(curve.items()) for at, curve in log.entropy.items() if curve},
     )
 
 
@@ -121,7 +142,7 @@ def sentences_per_second(lines: list[str]) -> float | None:
     return float(found[-1][1]) if found else None
 
 
-def _number(stats: dict[str, Any], key: str) -> float | None:
+def number(stats: dict[str, Any], key: str) -> float | None:
     try:
         value = float(stats[key])
     except (KeyError, TypeError, ValueError):

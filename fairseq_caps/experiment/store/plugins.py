@@ -73,8 +73,12 @@ def copy_into(run: Run, originals: dict[str, Path]) -> None:
         if target.exists() and (name in used or checksum(target) == run.setup.plugins[name]):
             continue
         shutil.rmtree(target, ignore_errors=True)
-        for part in _files_in(original) if original.is_dir() else ["."]:
-            copy(original / part, target / part)
+        copy_plugin(original, target)
+
+
+def copy_plugin(original: Path, target: Path) -> None:
+    for part in _files_in(original) if original.is_dir() else ["."]:
+        copy(original / part, target / part)
 
 
 def verified(root: Path, plugins: Plugins) -> list[Path]:
@@ -116,17 +120,21 @@ def environment(training: Training) -> dict[str, str]:
 
 
 def import_for(training: Training, *, trusted: bool) -> None:
+    used, merger = training.launch().plugins, mergers.name_in(training.flags)
+    import_stored(training.root, used, training.system, merger, trusted=trusted)
+
+
+def import_stored(root: Path, used: Plugins, system: str, merger: str, *, trusted: bool) -> None:
     """Import what a model was trained with, unless the user has supplied the very same code."""
     from fairseq_caps.models.plugins import import_plugins
 
-    used, merger = training.launch().plugins, mergers.name_in(training.flags)
     missing = {name: sha for name, sha in used.items() if not _is_supplied(name, used, merger)}
     if missing and not trusted:
         raise UntrustedPluginError(
-            f"{training.system} needs {', '.join(missing)} in {training.root / FOLDER}, which is "
+            f"{system} needs {', '.join(missing)} in {root / FOLDER}, which is "
             "code; if you trust it, add --trust-plugins (in Python, trust_plugins=True)"
         )
-    import_plugins(verified(training.root, missing))
+    import_plugins(verified(root, missing))
 
 
 def _is_supplied(name: str, used: Plugins, merger: str) -> bool:

@@ -41,6 +41,14 @@ class SystemAndSeed(Record):
     seed: int
 
 
+class Extension(Record):
+    """A length at which the run stood before it was made longer."""
+
+    length: str  # its flags
+    tested: bool  # whether a test set had been translated
+    folder: str | None  # that holds the results of then, from the run folder
+
+
 class RunRecord(Versioned):
     """run.json"""
 
@@ -54,6 +62,7 @@ class RunRecord(Versioned):
     trainings: list[SystemAndSeed]
     plugins: Plugins = {}
     text_rules: int = 1
+    extensions: list[Extension] = []
 
 
 class Launch(Record):
@@ -87,6 +96,7 @@ class Summary(Record):
     train_curve: Curve
     valid_curve: Curve
     entropy_curves: dict[str, Curve] = {}  # by position
+    resume_name: str | None = None  # what resume.pt was called among the checkpoints
     reused: bool = False
     tested_before: bool = False  # in the run that it was taken from, so that this one is not blind
 
@@ -97,13 +107,15 @@ class Decoding(Record):
     sentences_per_second: float | None
     length_penalty: float | None = None  # if it was chosen from the recipe's list
     bleu_by_length_penalty: list[tuple[float, float]] = []  # on the validation set
+    in_pieces: list[int] = []  # the lines, from 1, that were too long for the model
 
 
 class Losses(Versioned):
     """translations/SET.loss.json"""
 
     format_version: Literal[1] = 1
-    sentences: list[tuple[float, int]]  # the bits and the tokens of each one's first reference
+    # The bits and the tokens of each one's first reference; none of either if it was too long.
+    sentences: list[tuple[float, int]]
 
 
 def installed_versions() -> Versions:

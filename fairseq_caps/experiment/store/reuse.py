@@ -1,7 +1,6 @@
 """Taking finished trainings from another run, where training them again would repeat them."""
 
 import filecmp
-import shutil
 from collections.abc import Iterable, Sequence
 
 from fairseq_caps.display.progress import say
@@ -9,7 +8,7 @@ from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.spec import scan, settings
 from fairseq_caps.experiment.store.copying import copy, link_or_copy
 from fairseq_caps.experiment.store.run import Run
-from fairseq_caps.experiment.store.training import LOSSES, Training
+from fairseq_caps.experiment.store.training import LOSSES, SCORES, Training
 
 
 def take(run: Run, other: Run, wanted: Iterable[Training], set_names: Sequence[str]) -> None:
@@ -51,11 +50,16 @@ def _alike(ours: Training, theirs: Training) -> bool:
 
 
 def _copy(twin: Training, training: Training, set_names: Sequence[str]) -> None:
-    shutil.rmtree(training.folder, ignore_errors=True)  # at most the log of a failed start
-    link_or_copy(twin.model, training.model)
+    training.clear_earlier_attempt()
+    for source, target in (twin.model, training.model), (twin.resume_file, training.resume_file):
+        target.unlink(missing_ok=True)
+        if source.exists():
+            link_or_copy(source, target)
     paths = [twin.log, twin.launch_file]
+    same_command = twin.setup.recipe.score.command == training.setup.recipe.score.command
+    suffixes = ("log", "json", "txt", LOSSES, *[SCORES] * same_command)
     for name in filter(twin.has_translated, set_names):
-        paths += [twin.output(name, suffix) for suffix in ("log", "json", "txt", LOSSES)]
+        paths += [twin.output(name, suffix) for suffix in suffixes]
     for path in paths:
         if path.exists():
             copy(path, training.folder / path.relative_to(twin.folder))
@@ -65,5 +69,8 @@ def _is_no_longer_blind(training: Training, twin: Training, valid: str | None) -
     """Whether test scores of `twin` could have guided a scan's candidates, or the endpoint."""
     if training.is_start or not set(twin.translated_sets()) - {valid}:
         return False
-    scored_otherwise = settings.of_scores(training.setup) != settings.of_scores(twin.setup)
-    return scored_otherwise or scan.is_candidate(training.setup.recipe, training.system)
+    ours, theirs = (
+        settings.of_scores(one.setup) | settings.of_outside_scores(one.setup)
+        for one in (training, twin)
+    )
+    return ours != theirs or scan.is_candidate(training.setup.recipe, training.system)

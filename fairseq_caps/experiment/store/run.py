@@ -3,6 +3,7 @@
 Nothing in it depends on where it is.
 """
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,11 +33,12 @@ class Run:
     fingerprint: str | None = None  # of the prepared data; None until there is some
     valid: str | None = None  # the validation set's name
     text_rules: int = RULES  # by which its data is prepared, should it be lost
+    extensions: tuple[records.Extension, ...] = ()
+    afterwards: str | None = None  # if it stands for a later decoding of the run
 
     @classmethod
     def open(cls, root: Path) -> "Run":
-        path = root / RECORD
-        if not path.is_file():
+        if not (path := root / RECORD).is_file():
             raise UsageError(f"{root} is not a folder of fairseq-caps run: it has no {RECORD}")
         check_format_version(root, records.Versioned.read(path).format_version, FORMAT_VERSION)
         stored = records.RunRecord.read(path)
@@ -44,7 +46,8 @@ class Run:
         extra = flags.parse(stored.extra_flags, str(path), {})
         setup = Setup(recipe, extra, stored.batch, stored.plugins)
         trainings = [(one.system, one.seed) for one in stored.trainings]
-        return cls(root, setup, trainings, stored.data_fingerprint, stored.valid, stored.text_rules)
+        data = stored.data_fingerprint, stored.valid, stored.text_rules
+        return cls(root.absolute(), setup, trainings, *data, tuple(stored.extensions))
 
     def save(self) -> None:
         records.RunRecord(
@@ -59,6 +62,7 @@ class Run:
             trainings=[records.SystemAndSeed(system=t.system, seed=t.seed) for t in self.trainings],
             plugins=self.setup.plugins,
             text_rules=self.text_rules,
+            extensions=list(self.extensions),
         ).write(self.root / RECORD)
 
     @property
@@ -67,7 +71,10 @@ class Run:
 
     @property
     def trainings(self) -> list[Training]:
-        return [Training(self.root, self.setup, *pair) for pair in self.systems_and_seeds]
+        return [
+            Training(self.root, self.setup, system, seed, afterwards=self.afterwards)
+            for system, seed in self.systems_and_seeds
+        ]
 
     @property
     def starts(self) -> list[Training]:
@@ -98,9 +105,9 @@ class Run:
         return {name: group for name, group in groups.items() if group}
 
     def having_translated(self, *set_names: str) -> Groups:
-        """`by_system`, with only the trainings that have these sets."""
+        """`by_system`, with only the trainings that have translated and scored these sets."""
         groups = self.by_system().items()
-        done = {name: [t for t in group if t.has_translated(*set_names)] for name, group in groups}
+        done = {name: [t for t in group if t.is_scored(*set_names)] for name, group in groups}
         return {name: group for name, group in done.items() if group}
 
     def trained(self) -> list[Training]:
@@ -116,6 +123,18 @@ class Run:
                 f"{self.root} has no such model; it has {', '.join(map(str, trained))}"
             )
         return found
+
+    def choose(self, system: str | None = None, seed: int | None = None) -> Training:
+        """Of the trained models that match, the one with the lowest validation loss."""
+
+        def loss(training: Training) -> float:
+            value = training.summary().valid_loss
+            return math.inf if value is None else value
+
+        best = min(self.find_trained(system, seed), key=loss)
+        if not best.model.is_file():
+            raise UsageError(f"{best.model} is missing")
+        return best
 
     def test_sets(self, data: Prepared) -> list[EvalSet]:
         """Those on which the systems are compared."""

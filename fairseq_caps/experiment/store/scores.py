@@ -1,5 +1,7 @@
 """The scores of a run's stored translations: against the raw references, under its protocol."""
 
+from pathlib import Path
+
 from fairseq_caps import scoring
 from fairseq_caps.corpora import EvalSet, Prepared, ceiling
 from fairseq_caps.corpora.prepared import ceilings_of, settings_of
@@ -7,8 +9,13 @@ from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.spec import scan
 from fairseq_caps.experiment.spec.setup import Setup
 from fairseq_caps.experiment.store.run import Groups, Run
+from fairseq_caps.experiment.store.training import SCORES
+from fairseq_caps.scoring import metrics, sentence_scores
 from fairseq_caps.scoring.inputs import Systems
+from fairseq_caps.scoring.measure import Measure
 from fairseq_caps.scoring.protocols import Protocol, UnsplitError
+from fairseq_caps.scoring.scores import add_numbers
+from fairseq_caps.text.lines import read_lines
 
 
 def _protocol(setup: Setup) -> Protocol:
@@ -27,19 +34,44 @@ def ceilings(setup: Setup, data: Prepared) -> tuple[list[ceiling.Ceiling], list[
     return found, [warning] if warning else []
 
 
-def score_texts(setup: Setup, data: Prepared, scored: EvalSet, systems: Systems) -> scoring.Scores:
+def score_texts(
+    setup: Setup, data: Prepared, scored: EvalSet, systems: Systems, metric: str = metrics.DEFAULT
+) -> scoring.Scores:
     return scoring.score(
         systems,
         list(scored.references),
         source=scored.source,
         target_lang=ceiling.scoring_language(settings_of(data), _protocol(setup)),
+        metric=metric,
         **setup.recipe.score.scoring_options,
     )
 
 
 def score_set(run: Run, data: Prepared, scored: EvalSet, groups: Groups) -> scoring.Scores:
     paths = {system: [one.output(scored.name) for one in group] for system, group in groups.items()}
-    return score_texts(run.setup, data, scored, paths)
+    score = run.recipe.score
+    if not score.command:
+        return score_texts(run.setup, data, scored, paths, score.metric)
+    numbers = {
+        system: [outside_scores(one.output(scored.name, SCORES), scored.segments) for one in group]
+        for system, group in groups.items()
+    }
+    found = score_texts(run.setup, data, scored, paths)
+    return add_numbers(found, numbers, score.metric, score.lower_is_better)
+
+
+def outside_scores(path: Path, segments: int, name: str | None = None) -> list[float]:
+    numbers = sentence_scores.read(read_lines(path), name or str(path))
+    sentence_scores.check_count(name or str(path), len(numbers), segments, "the set")
+    return numbers
+
+
+def measure_of(setup: Setup) -> Measure:
+    """The metric that decides."""
+    score = setup.recipe.score
+    if score.command:
+        return Measure(metrics.OUTSIDE, score.metric, score.lower_is_better)
+    return Measure.of(score.metric)
 
 
 def on_validation_set(run: Run, data: Prepared) -> dict[str, scoring.SystemResult]:
@@ -51,6 +83,10 @@ def on_validation_set(run: Run, data: Prepared) -> dict[str, scoring.SystemResul
 
 def scan_winner(run: Run, valid: dict[str, scoring.SystemResult]) -> str | None:
     """None until every training has translated the validation set."""
-    if not all(training.has_translated(str(run.valid)) for training in run.trainings):
+    if not all(training.is_scored(str(run.valid)) for training in run.trainings):
         return None
-    return scan.best_candidate(run.recipe, {system: one.bleu for system, one in valid.items()})
+    measure = measure_of(run.setup)
+    sign = -1 if measure.lower_is_better else 1
+    return scan.best_candidate(
+        run.recipe, {s: sign * measure.read(one) for s, one in valid.items()}
+    )

@@ -1,7 +1,8 @@
 """One system with one seed, and its files. A stage is finished when its last file exists."""
 
+import contextlib
 import dataclasses
-import shutil
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,21 @@ from fairseq_caps.experiment.spec.setup import Setup
 from fairseq_caps.experiment.store.records import Decoding, Launch, Losses, Summary
 
 LOSSES = "loss.json"
+SCORES = "scores"  # by the recipe's command, one number a line
+AFTERWARDS = "afterwards"
+LAST, BEST = "checkpoint_last.pt", "checkpoint_best.pt"
+
+# As fairseq names its checkpoints, and as it and we name one that is being written.
+_CHECKPOINT = re.compile(
+    r"\.?checkpoint(\d+|_\d+_\d+|_last|_best|\.best_\w+_[\d.]+)\.pt(\.tmp|\.partial)?"
+)
+# In the order of their removal: the text vouches for those before it, and the record names it.
+_OUTPUTS = (SCORES, "scores.log", LOSSES, "loss.log", "txt", "json", "log")
+
+
+def own_checkpoints(folder: Path, pattern: str = "checkpoint*.pt") -> list[Path]:
+    """Not a user's checkpoint_last.pt.bak or checkpoint_good.pt, nor fairseq's crash.pt."""
+    return sorted(path for path in folder.glob(pattern) if _CHECKPOINT.fullmatch(path.name))
 
 
 def log_of_rank(log: Path, rank: int) -> Path:
@@ -24,6 +40,7 @@ class Training:
     system: str
     seed: int
     is_start: bool = False  # the baseline's first training, on which a recipe grafts
+    afterwards: str | None = None  # the name of a later decoding, whose translations are meant
 
     def __str__(self) -> str:
         return f"{'the start of ' * self.is_start}{self.system} seed {self.seed}"
@@ -74,6 +91,11 @@ class Training:
         return self.folder / "model.pt"
 
     @property
+    def resume_file(self) -> Path:
+        """The one checkpoint that a finished training keeps, to be made longer."""
+        return self.folder / "resume.pt"
+
+    @property
     def grafted(self) -> Path:
         """The trained baseline with this system's blocks, until the training is finished."""
         return self.folder / "grafted.pt"
@@ -84,6 +106,8 @@ class Training:
 
     @property
     def translations(self) -> Path:
+        if self.afterwards:
+            return self.root / AFTERWARDS / self.afterwards / self.folder.relative_to(self.root)
         return self.folder / "translations"
 
     def output(self, set_name: str, suffix: str = "txt") -> Path:
@@ -96,13 +120,14 @@ class Training:
 
     @property
     def started(self) -> bool:
-        return self.trained or any(self.checkpoints.glob("checkpoint*.pt"))  # not crash.pt
+        return self.trained or bool(own_checkpoints(self.checkpoints))
 
     def has_translated(self, *set_names: str) -> bool:
         return self.trained and all(self.output(name).exists() for name in set_names)
 
     def translated_sets(self) -> list[str]:
-        return sorted(path.stem for path in self.translations.glob("*.txt"))
+        texts = self.translations.glob("*.txt")
+        return sorted(path.stem for path in texts if path.with_suffix(".json").exists())
 
     def launch(self) -> Launch:
         return Launch.read(self.launch_file)
@@ -112,6 +137,14 @@ class Training:
 
     def decoding(self, set_name: str) -> Decoding:
         return Decoding.read(self.output(set_name, "json"))
+
+    def is_scored(self, *set_names: str) -> bool:
+        """Whether these sets are translated and, if the recipe has a command, scored by it."""
+        due = set_names if self.setup.recipe.score.command else ()
+        return self.has_translated(*set_names) and self.has_outside_scores(*due)
+
+    def has_outside_scores(self, *set_names: str) -> bool:
+        return all(self.output(name, SCORES).exists() for name in set_names)
 
     def has_losses(self, *set_names: str) -> bool:
         return all(self.output(name, LOSSES).exists() for name in set_names)
@@ -128,9 +161,17 @@ class Training:
             raise UsageError(f"{self} has no length penalty yet; let the run translate {valid}")
         return {**decode.flags, "--lenpen": (str(self.decoding(valid).length_penalty),)}
 
+    def remove_translations(self) -> None:
+        """With all that was made of them. Each has a record, unlike a file of the user's."""
+        for name in self.translated_sets():
+            for suffix in _OUTPUTS:
+                self.output(name, suffix).unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            self.translations.rmdir()
+
     def clear_earlier_attempt(self) -> None:
         """Nothing of another attempt, or of a --reuse cut short, may pass for the next one's."""
-        shutil.rmtree(self.translations, ignore_errors=True)
+        self.remove_translations()
         if self.log.exists():
             self.log.replace(self.log.with_suffix(".abandoned.log"))
         for path in self.logs_of_other_ranks:

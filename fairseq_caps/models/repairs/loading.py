@@ -13,7 +13,7 @@ from fairseq.file_io import PathManager
 from fairseq.logging import meters
 from fairseq.trainer import Trainer
 
-from fairseq_caps.models import checkpoints
+from fairseq_caps.models import checkpoints, pruning
 from fairseq_caps.models.repairs.patching import around
 
 
@@ -39,9 +39,23 @@ def check_before_resuming(
 
 @around(checkpoint_utils, "load_checkpoint_to_cpu")
 def name_unreadable_checkpoints(original: Any, path: str, *args: Any, **kwargs: Any) -> Any:
-    """A kill can truncate a checkpoint, and torch's error for it names neither file nor cause."""
+    """torch loads damaged bytes without a word, and its error for a short file names no file."""
+    checkpoints.verify(path)
     with checkpoints.explain_failure(path):
         return original(path, *args, **kwargs)
+
+
+@around(checkpoint_utils, "load_checkpoint_to_cpu")
+def prune_mergers_with_their_layers(
+    original: Any, path: str, arg_overrides: Any = None, *args: Any, **kwargs: Any
+) -> Any:
+    """A position counts layers, so after pruning it would name another layer."""
+    state = original(path, arg_overrides, *args, **kwargs)
+    if arg_overrides and pruning.is_asked(argparse.Namespace(**arg_overrides)):
+        stored = checkpoints.stored_model_args(PathManager.get_local_path(path))
+        if hasattr(stored, "encoder_layers") and not pruning.is_asked(stored):
+            pruning.follow(state.get("args") or state["cfg"].model, stored, arg_overrides)
+    return state
 
 
 def allow_checkpoint_classes() -> None:

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from fairseq_caps.scoring.metrics._base import Metric
 
 DEFAULT = "bleu"
+OUTSIDE = "score"  # numbers that another program gave the sentences
 
 
 def names() -> list[str]:
@@ -17,8 +18,10 @@ def names() -> list[str]:
 
 
 def load(name: str) -> "type[Metric]":
-    return getattr(importlib.import_module(f"{__name__}.{name}"), name.capitalize())
+    module = "_score" if name == OUTSIDE else name
+    return getattr(importlib.import_module(f"{__name__}.{module}"), name.capitalize())
 
 
-def load_all() -> "list[type[Metric]]":
-    return [load(name) for name in names()]
+def usual_and(name: str) -> "list[type[Metric]]":
+    """Those that are always computed, and the one so named."""
+    return [load(one) for one in names() if one == name or not load(one).is_slow]

@@ -15,6 +15,8 @@ class Metric(ABC):
     """A score that is a function of counts, summed over the sentences."""
 
     title: ClassVar[str]  # as tables show it
+    lower_is_better: ClassVar[bool] = False
+    is_slow: ClassVar[bool] = False  # it is then computed only when asked for
 
     def __init__(self, protocol: Protocol) -> None:
         self.protocol = protocol

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from fairseq_caps.scoring.metrics._base import SacrebleuMetric
 from fairseq_caps.scoring.protocols import Protocol
+from fairseq_caps.scoring.results import POWER_FACTS, TEST_FACTS
 from fairseq_caps.scoring.significance import Array
 
 _HYP_LENGTH, _REF_LENGTH = 0, 1
-_PLAIN_FIELDS = ("delta", "ci", "p", "p_holm", "signature")  # `p`, where others have `chrf_p`
+_PLAIN_FIELDS = (*TEST_FACTS, *POWER_FACTS, "signature")  # `p`, where others have `chrf_p`
 
 
 class Bleu(SacrebleuMetric):

@@ -3,6 +3,7 @@
 import pytest
 
 from fairseq_caps.text.lines import read_lines
+from fairseq_caps.text.scripts import has_loose_stops
 
 CHINESE = ["我们明天去北京。", "他今天很忙。", "这是一本新书。"]
 
@@ -86,3 +87,11 @@ def test_the_users_own_files_survive_a_repair_and_an_overwrite(small):
     assert "extra.en-de.en.idx was binarised with the old dictionary" in warnings(prepared)
     assert all(path.read_text() == "mine\n" for path in own)
     assert not list(small.out.glob("*/news.*"))
+
+
+@pytest.mark.parametrize("end", [" ?", " !", " . . .", " ..."])
+def test_a_space_that_plain_text_has_is_not_tokenisation(small, end):
+    small.write_pairs("news", [(f"Line {n}{end}", f"Zeile {n}{end}") for n in range(9)])
+    assert "looks tokenised" not in warnings(small())
+    assert not has_loose_stops([f"Line {n}{end}" for n in range(9)])
+    assert not has_loose_stops(["a ."] * 5 + ["\u732b\u3002"] * 95)

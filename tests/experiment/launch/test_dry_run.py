@@ -145,6 +145,15 @@ def test_a_scan_would_translate_test_sets_for_the_baseline_alone(dry_run):
     assert all("/stock/" in line for line in tests)
 
 
+def test_a_line_feed_in_a_path_stays_within_its_comment(lab, capsys):
+    lab.out = lab.root / "a\necho escaped\n"
+    lab.edit("[score]", "length_penalties = [1, 2]\n[score]")
+    main(lab.argv("--dry-run"))
+    words = shlex.split(capsys.readouterr().out, comments=True)
+    assert f"{lab.out}/data" in words
+    assert not {"echo", "escaped", "PENALTY"} & {*words}
+
+
 def test_pasted_into_a_shell_the_commands_make_the_same_model(lab, original, same_weights, capsys):
     lab.edit(', "talks=text/other"', "")
     main(lab.argv("--dry-run", "--systems", "em", "--jobs", "1"))

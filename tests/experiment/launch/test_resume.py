@@ -31,6 +31,29 @@ def test_after_a_full_disk_training_goes_on_from_the_last_whole_checkpoint(
     assert same_weights(training / "model.pt", original.training("em") / "model.pt")
 
 
+def test_damaged_bytes_lead_to_the_checkpoint_before_and_the_users_files_stay(
+    finished, original, damage, same_weights, capsys
+):
+    training = finished.training("em")
+    folder = training / "checkpoints"
+    unfinish(training)
+    theirs = [folder / name for name in ("checkpoint_last.pt.bak", "checkpoint_good.pt", "notes")]
+    for path in theirs:
+        shutil.copy(folder / "checkpoint_last.pt", path)
+    for path in (*folder.glob("checkpoint_[lb]*.pt"), *folder.glob("*_87.pt")):
+        damage(path)
+    finished.run()
+    said = capsys.readouterr().err
+    assert "checkpoint_last.pt is damaged" in said
+    assert "going on from update 58" in said
+    assert same_weights(training / "model.pt", original.training("em") / "model.pt")
+    assert sorted(folder.iterdir()) == sorted(theirs)
+
+
+def test_another_backend_may_go_on(finished):
+    assert finished.run("--", "--caps-backend", "tuned") == []
+
+
 def test_a_kill_after_the_last_update_adds_no_update(finished):
     unfinish(finished.training("em"))
     log = finished.training("em") / "train.log"

@@ -5,11 +5,13 @@ import re
 import shutil
 import statistics
 import xml.etree.ElementTree as ET
+from collections import Counter
 
 import pytest
 import sacrebleu
 
 from fairseq_caps import scoring
+from fairseq_caps.cli import main
 
 pytestmark = pytest.mark.slow
 
@@ -187,7 +189,70 @@ def test_the_page_is_self_contained_and_text_stays_text(staged):
     assert "<script" not in page
     assert r"\input" not in latex
     sources = re.findall(r'(?:src|href)="([^"]*)"', page)
-    assert len(sources) == 4  # differences, learning curves, entropy and lengths
+    assert len(sources) == 5  # differences, learning curves, entropy, lengths and words
     for source in sources:
         svg = base64.b64decode(source.removeprefix("data:image/svg+xml;base64,"), validate=True)
         assert "em" in {text.strip() for text in ET.fromstring(svg).itertext()}
+
+
+def test_every_format_names_the_data_and_the_plots_are_files_too(staged, capsys):
+    run = staged({"stock": 0.5, "em": 0.0}, seeds=[1], notes=["# no heading", "1. no list"])
+    (run.out / "figures/notes.txt").touch()
+    run.report()
+    pages = [(run.out / f"report.{suffix}").read_text("utf-8") for suffix in ("md", "html", "tex")]
+    for text in (*pages, capsys.readouterr().out):
+        assert (
+            "English to German (en-de), 330 training pairs; the endpoint has 75 sentences" in text
+        )
+    assert "\n- \\# no heading\n- 1\\. no list\n" in pages[0]
+    assert set(re.findall(r"0\.000\d|< ?0\.0+1", pages[0].partition("Loss on")[0])) == {"0.0001"}
+    assert (run.out / "figures/differences.pdf").read_bytes().startswith(b"%PDF")
+    assert (run.out / "figures/frequency.png").read_bytes().startswith(b"\x89PNG")
+    shutil.rmtree(run.out / "systems/em")
+    run.report()
+    assert not list(run.out.glob("figures/differences.*"))
+    assert (run.out / "figures/notes.txt").exists()
+
+
+def test_word_accuracy_counts_the_training_text(staged):
+    run = staged({"stock": 0.5, "em": 0.0}, seeds=[1])
+    split = sacrebleu.BLEU().tokenizer
+    train, news = (
+        split((run.root / f"text/{n}.de").read_text("utf-8").replace("\n", " ")).split()
+        for n in ("train", "news")
+    )
+    counts = Counter(train)
+    buckets = run.report()["comparisons"][0]["by_frequency"]
+    assert sum(one["words"] for one in buckets) == len(news)
+    for one in buckets:
+        inside = sum(
+            one["low"] <= counts[w] <= (1e9 if one["high"] is None else one["high"]) for w in news
+        )
+        assert (one["words"], one["f_measure"]["em"]) == (inside, 100)
+    assert 50 < buckets[-1]["f_measure"]["stock"] < 80
+
+
+@pytest.mark.parametrize(
+    ("curve", "entropy", "warned"),
+    [([3.2, 3.1, 3.05, 3.0], 0.95, True), ([4, 3.5, 3.01, 3.0], 0.94, False)],
+)
+def test_a_falling_loss_and_flat_routing_are_warned_of(staged, curve, entropy, warned):
+    run = staged({"em": 0.2}, seeds=[1])
+    points = {"valid_curve": list(enumerate(curve, 1)), "entropy_curves": {"ED1": [[4, entropy]]}}
+    (run.training("em") / "training.json").write_text(json.dumps(run.summary("em") | points))
+    warnings = "".join(run.report()["warnings"])
+    assert ("was still falling, by up to 0.05" in warnings) == ("ended flat" in warnings) == warned
+
+
+def test_a_warning_cites_a_path_in_the_run_however_that_is_named(staged, monkeypatch):
+    run = staged({"stock": 0.2, "em": 0.2}, seeds=[1])
+    for name, end in (("stock", "@@ a"), ("em", " .")):
+        output = run.training(name) / "translations/news.txt"
+        output.write_text(re.sub(r"\.?\n", f"{end}\n", output.read_text("utf-8")), "utf-8")
+    monkeypatch.chdir(run.root)
+    for given in ("my run", "my run/data/.."):
+        main(["report", given])
+        warnings = json.loads((run.out / "report.json").read_text("utf-8"))["warnings"]
+        (cited,) = (line.partition(" has ")[0] for line in warnings if "subword marks" in line)
+        assert cited == "systems/stock/seed1/translations/news.txt"
+        assert "tokenised" not in "".join(warnings)

@@ -1,8 +1,12 @@
 import errno
+import random
 import shutil
 
 import pytest
+import torch
 
+from fairseq_caps.cli import main
+from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.store import checkpoints
 
 pytestmark = pytest.mark.slow
@@ -40,3 +44,39 @@ def test_a_failing_disk_deletes_no_checkpoint(folder, monkeypatch):
     with pytest.raises(OSError, match="Stale"):
         checkpoints.restore_last(folder)
     assert sorted(folder.iterdir()) == before
+
+
+def test_a_changed_byte_is_found_or_changes_nothing(tmp_path):
+    weights, path = {name: torch.rand(20) for name in "abc"}, tmp_path / "checkpoint.pt"
+    torch.save(weights, path)
+    whole, rng, found = path.read_bytes(), random.Random(0), 0
+    for at in range(len(whole)):
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 1 << rng.randrange(8)]) + whole[at + 1 :])
+        if not checkpoints.is_whole(path):
+            found += 1
+            continue
+        loaded = torch.load(path)
+        assert all(torch.equal(loaded[name], weights[name]) for name in weights), at
+    assert found > 240
+
+
+def test_a_damaged_checkpoint_is_neither_averaged_nor_loaded(folder, damage, tmp_path):
+    from fairseq import checkpoint_utils
+
+    damage(last := folder / "checkpoint_last.pt")
+    with pytest.raises(UsageError, match=r"checkpoint_last\.pt is damaged"):
+        main(["average", str(last), "--out", str(tmp_path / "mean.pt")])
+    with pytest.raises(UsageError, match=r"checkpoint_last\.pt is damaged"):
+        checkpoint_utils.load_checkpoint_to_cpu(str(last))
+
+
+def test_the_best_is_put_back_from_its_twin_or_missed(folder):
+    best, last = folder / "checkpoint_best.pt", folder / "checkpoint_last.pt"
+    assert checkpoints.updates_of(best) == 94
+    shutil.copy(next(folder.glob("*_58.pt")), best)  # as if killed before the copy
+    assert checkpoints.restore_last(folder, needs_best=True) == checkpoints.updates_of(best) == 94
+    state = torch.load(last)
+    state["extra_state"]["best"] = 0.001
+    torch.save(state, last)
+    with pytest.raises(UsageError, match=r"checkpoint_best\.pt is lost"):
+        checkpoints.restore_last(folder, needs_best=True)

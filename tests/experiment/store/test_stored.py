@@ -39,3 +39,14 @@ def test_an_inspection_of_format_1_is_drawn_in_the_report(lab):
     page = (lab.out / "report.html").read_text("utf-8")
     assert page.count('alt="The routing of em') == 2 * len(inspection["positions"]) == 4
     assert f"{inspection['positions']['ED1']['by_iteration']['entropy'][-1]:.3f}</td>" in page
+
+
+def test_a_later_decoding_of_format_1_is_reported(lab):
+    shutil.copytree(STORED, lab.out)
+    shutil.copytree(STORED.with_name("afterwards1"), lab.out / "afterwards/greedy")
+    (later,) = lab.report()["afterwards"]
+    expected = json.loads((lab.out / "afterwards/greedy/expected.json").read_text())
+    assert (later["flags"], later["comparisons"][0]["sets"]) == ("--beam 1", ["fresh"])
+    assert {
+        row["name"]: row["chrf"] for row in later["comparisons"][0]["systems"]
+    } == pytest.approx(expected)

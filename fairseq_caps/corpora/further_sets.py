@@ -1,0 +1,41 @@
+"""Test sets that come after the data was prepared, read and checked as `prepare` would."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from fairseq_caps.corpora import options
+from fairseq_caps.corpora.prepared import Prepared, settings_of, training_lines
+from fairseq_caps.corpora.reading import locating, mismatches, reader
+from fairseq_caps.corpora.reading.corpus import Segments
+from fairseq_caps.corpora.steps import eval_sets
+from fairseq_caps.errors import OptionError
+
+
+def read(
+    data: Prepared, places: Sequence[str], **reading: Any
+) -> tuple[dict[str, Segments], list[str]]:
+    """By name, and the warnings. `reading` may hold `columns` and `encoding`."""
+    langs = {"source_lang": data.source_lang, "target_lang": data.target_lang}
+    # `resolve` wants a whole corpus; only its test sets are read.
+    job = options.resolve(
+        "custom", **langs, train=".", valid=f"{data.valid.name}=.", test=[*places], **reading
+    )
+    own = {key: getattr(job.settings, key) for key in ("columns", "encoding")}
+    job = dataclasses.replace(job, settings=settings_of(data).model_copy(update=own))
+    for name in job.tests:
+        if name.lower() in (one.name.lower() for one in data.tests):
+            place = job.places[name]
+            raise OptionError(
+                "--test", place, f"the run has a {name}; name this one, as NEW={place}"
+            )
+    sets = {
+        name: reader.read_segments(locating.set_files(job.places[name], job), job)
+        for name in job.tests
+    }
+    mismatches.check_sets(sets, job)
+    sources = {name: list(map(data.encode, one.source)) for name, one in sets.items()}
+    seen = set().union(*sources.values()).intersection(training_lines(data, 0) or ())
+    for name, segments in sets.items():
+        eval_sets.warn_of_faults(name, segments, sum(one in seen for one in sources[name]), job)
+    return sets, job.warnings

@@ -1,0 +1,103 @@
+"""`export`: one model with all that translating needs, and nothing of its corpus or its machine."""
+
+import importlib
+import tempfile
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from fairseq_caps import files
+from fairseq_caps.corpora import Prepared
+from fairseq_caps.corpora.prepared import settings_of
+from fairseq_caps.corpora.settings import OWN_MODEL
+from fairseq_caps.corpora.steps import subwords
+from fairseq_caps.errors import OptionError, UsageError
+from fairseq_caps.experiment.report import card
+from fairseq_caps.experiment.report.gathering import gather
+from fairseq_caps.experiment.spec import flags, mergers, privacy
+from fairseq_caps.experiment.store import checkpoints, exported, plugins, records
+from fairseq_caps.experiment.store.copying import copy
+from fairseq_caps.experiment.store.run import Run
+from fairseq_caps.experiment.store.training import Training
+from fairseq_caps.models.checkpoints import save
+
+
+def export(run: Run, out: Path, system: str | None, seed: int | None) -> str:
+    """The folder appears whole or not at all. Returns a line on it."""
+    files.refuse_file(out, "--out")
+    if out.exists() and any(out.iterdir()):
+        raise OptionError("--out", out, "this folder is not empty; name a new one")
+    training, data = run.choose(system, seed), run.open_data()
+    search = training.decode_flags(data.valid.name)
+    if private := search.keys() - privacy.public(search):
+        raise UsageError(f"[decode] {min(private)} names a file, which an export would not hold")
+    used, choices = training.launch().plugins, len(run.find_trained(system, seed))
+    target = out.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{target.name}-", dir=target.parent) as scratch:
+        (folder := Path(scratch, "model")).mkdir()
+        _write_model(training, folder / exported.MODEL)
+        _write_vocabulary(data, folder)
+        written = sorted(path for path in folder.rglob("*") if path.is_file())
+        record = exported.ExportRecord(
+            format_version=exported.FORMAT_VERSION,
+            versions=records.installed_versions(),
+            system=training.system,
+            seed=training.seed,
+            merger=mergers.name_in(training.flags),
+            text=settings_of(data).model_dump(mode="json"),
+            decode_flags=flags.words(search),
+            plugins=used,
+            scores=card.scores_of(run, data, training),
+            files={path.relative_to(folder).as_posix(): files.checksum(path) for path in written},
+        )
+        for path in plugins.verified(run.root, used):
+            plugins.copy_plugin(path, folder / plugins.FOLDER / path.name)
+        record.write(folder / exported.RECORD)
+        files.write_text(
+            folder / exported.CARD, card.markdown(record, training, gather(run), choices)
+        )
+        size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+        folder.replace(target)
+    why = f", whose validation loss is the lowest of {choices}," * (choices > 1)
+    return f"{training}{why} is in {out} ({size / 1e6:,.1f} MB); its card is {out / exported.CARD}"
+
+
+def _write_model(training: Training, out: Path) -> None:
+    state = checkpoints.load(training.model, "cpu")
+    state["extra_state"] = {"train_iterator": {"epoch": 1, "iterations_in_epoch": 0}}
+    for key in ("cfg", "args"):
+        _clear_paths(state.get(key))
+    save(state, out)
+
+
+def _clear_paths(settings: Any) -> None:
+    values = vars(settings) if isinstance(settings, Namespace) else settings
+    for name, value in values.items() if isinstance(values, dict) else ():
+        if isinstance(value, str) and privacy.is_private(name, value):
+            values[name] = None if name == "user_dir" else ""  # some may not be None
+        _clear_paths(value)
+
+
+def _write_vocabulary(data: Prepared, folder: Path) -> None:
+    settings = settings_of(data)
+    for name in (f"data-bin/dict.{lang}.txt" for lang in settings.langs):
+        copy(data.folder / name, folder / name)
+    for name in (f"subwords/{name}" for name in subwords.models(settings)):
+        copy(data.folder / name, folder / name)
+        if settings.subword == OWN_MODEL:
+            _clear_origin(folder / name)
+
+
+def _clear_origin(path: Path) -> None:
+    """sentencepiece's own trainer stores its files' paths in a model, and may store some text."""
+    schema: Any = importlib.import_module("sentencepiece.sentencepiece_model_pb2")
+    model = schema.ModelProto.FromString(path.read_bytes())
+    model.ClearField("self_test_data")
+    for field in ("input", "model_prefix", "seed_sentencepieces_file"):
+        if field in model.trainer_spec.DESCRIPTOR.fields_by_name:
+            model.trainer_spec.ClearField(field)
+    for rules in ("normalizer_spec", "denormalizer_spec"):
+        if model.HasField(rules):
+            getattr(model, rules).ClearField("normalization_rule_tsv")
+    path.write_bytes(model.SerializeToString())

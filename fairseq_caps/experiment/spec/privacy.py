@@ -1,0 +1,21 @@
+"""Which settings tell of their author's machine."""
+
+import re
+
+from fairseq_caps.experiment.spec.flags import Flags
+
+_PLACE = re.compile(
+    r"(^|[-_])(data|dir|logdir|path|file|project|repo|init.method|pretrained.checkpoint|from.model)$"
+)
+_PATH = re.compile(r"""(^|[\s"'=:,])(/|~/|\.\.?/)\S""")
+
+
+def is_private(name: str, value: str) -> bool:
+    """By the name of a flag or of a setting, or by a path in its value."""
+    return bool(_PLACE.search(name) or _PATH.search(value))
+
+
+def public(given: Flags) -> Flags:
+    return {
+        flag: values for flag, values in given.items() if not is_private(flag, " ".join(values))
+    }

@@ -1,0 +1,66 @@
+"""Which weights of a training become its model, and the flags that only serve that choice."""
+
+from collections.abc import Iterator
+
+from fairseq_caps.experiment.spec import flags
+from fairseq_caps.experiment.spec.flags import Flags
+from fairseq_caps.experiment.spec.setup import Setup
+
+_METRIC, _MAXIMIZE = "--best-checkpoint-metric", "--maximize-best-checkpoint-metric"
+_DRAWN = {"--tensorboard-logdir", "--wandb-project"}
+_LOSSES = ("loss", "nll_loss", "ppl")
+_EMA_DECAY = "0.9999"  # fairseq's
+_NEGLIGIBLE = 0.01
+
+
+def faults(setup: Setup) -> list[str]:
+    """Flags that would be accepted and ignored, or would choose the worst model."""
+    weights = setup.recipe.train.weights
+    given = [setup.flags_of(name, start=s) for name in setup.recipe.systems for s in (True, False)]
+    return list(dict.fromkeys(fault for one in given for fault in _faults(one, weights)))
+
+
+def _faults(given: Flags, weights: str) -> Iterator[str]:
+    metric = flags.value(given, _METRIC, "loss")
+    is_watched = "--patience" in given or "reduce_lr_on_plateau" in given.get("--lr-scheduler", ())
+    is_chosen = weights == "best" or is_watched
+    for flag in given:
+        if flag.startswith(("--store-ema", "--ema-")) and weights != "ema":
+            yield _idle(flag, weights, "ema")
+        elif flag in (_METRIC, _MAXIMIZE) and not is_chosen:
+            yield _idle(flag, weights, "best")
+        elif flag == "--eval-bleu" and _DRAWN.isdisjoint(given):
+            if not is_chosen:
+                yield _idle(flag, weights, "best")
+            elif metric != "bleu":
+                yield f"{flag} would choose nothing without {_METRIC} bleu {_MAXIMIZE}"
+        elif flag.startswith("--eval-bleu-") and "--eval-bleu" not in given:
+            yield f"{flag} would have no effect without --eval-bleu"
+        elif flag == "--keep-best-checkpoints":
+            yield f'{flag} would have no effect; [train] weights = "best" decodes the best one'
+    if is_chosen and metric == "bleu" and "--eval-bleu" not in given:
+        yield f"{_METRIC} bleu needs --eval-bleu"
+    if is_chosen and metric in ("bleu", *_LOSSES) and (metric == "bleu") != (_MAXIMIZE in given):
+        cure = "add" if metric == "bleu" else "leave out"
+        yield f"the checkpoint with the worst {metric} would count as best; {cure} {_MAXIMIZE}"
+
+
+def _idle(flag: str, weights: str, needed: str) -> str:
+    return (
+        f'{flag} would have no effect, since [train] weights is "{weights}"; set it to "{needed}", '
+        "or leave the flag out"
+    )
+
+
+def caveats(setup: Setup, system: str, updates: int) -> Iterator[str]:
+    """On a training of so many updates. A graft's average starts from trained weights."""
+    if setup.recipe.train.weights != "ema" or setup.recipe.graft:
+        return
+    given = setup.flags_of(system)
+    decay = flags.value(given, "--ema-decay", _EMA_DECAY)
+    share = min(1, abs(float(decay))) ** (updates // (flags.count(given, "--ema-update-freq") or 1))
+    if share > _NEGLIGIBLE and not flags.count(given, "--ema-start-update"):
+        yield (
+            f"With --ema-decay {decay}, the EMA is still {share:.0%} the untrained weights after "
+            f"{updates:,} updates."
+        )
