@@ -63,9 +63,7 @@ def run(args: Namespace) -> None:
     keywords = inspect.getfullargspec(Translator).kwonlyargs
     translator = Translator(args.folder, **{name: getattr(args, name) for name in keywords})
     translator.nbest([], args.nbest)  # refused now, and not once the input has come
-    why = f", whose validation loss is the lowest of {translator._choices}"
-    chosen = f"{translator.system} seed {translator.seed}{why * (translator._choices > 1)}"
-    print(f"translating with {chosen}", file=sys.stderr)
+    print(f"translating with {translator.system} seed {translator.seed}", file=sys.stderr)
     size = args.buffer_size or (1 if sys.stdin.isatty() else _BUFFER)
     for batch in _batches(lines, size):
         with warnings.catch_warnings(record=True) as caught:

@@ -21,6 +21,14 @@ from fairseq_caps.experiment.store.run import Run
 from fairseq_caps.experiment.store.training import Training
 from fairseq_caps.models.checkpoints import save
 
+_OF_ORIGIN = {
+    "input",
+    "model_prefix",
+    "seed_sentencepieces_file",
+    "normalization_rule_tsv",
+    "self_test_data",
+}
+
 
 def export(run: Run, out: Path, system: str | None, seed: int | None) -> str:
     """The folder appears whole or not at all. Returns a line on it."""
@@ -93,11 +101,9 @@ def _clear_origin(path: Path) -> None:
     """sentencepiece's own trainer stores its files' paths in a model, and may store some text."""
     schema: Any = importlib.import_module("sentencepiece.sentencepiece_model_pb2")
     model = schema.ModelProto.FromString(path.read_bytes())
-    model.ClearField("self_test_data")
-    for field in ("input", "model_prefix", "seed_sentencepieces_file"):
-        if field in model.trainer_spec.DESCRIPTOR.fields_by_name:
-            model.trainer_spec.ClearField(field)
-    for rules in ("normalizer_spec", "denormalizer_spec"):
-        if model.HasField(rules):
-            getattr(model, rules).ClearField("normalization_rule_tsv")
+    model.DiscardUnknownFields()  # a release that no longer knows self_test_data keeps it so
+    parts = [model, *(part for field, part in model.ListFields() if field.name.endswith("_spec"))]
+    for part in parts:
+        for name in _OF_ORIGIN & part.DESCRIPTOR.fields_by_name.keys():
+            part.ClearField(name)
     path.write_bytes(model.SerializeToString())

@@ -39,14 +39,14 @@ class Translator:
         self._data: Prepared | exported.Exported
         if (root / exported.RECORD).is_file():
             self._data = found = exported.Exported(root)
-            record, model, self._choices = found.record, root / exported.MODEL, 1
+            record, model = found.record, root / exported.MODEL
             self.system, self.seed = record.system, record.seed
             if system not in (None, self.system) or seed not in (None, self.seed):
                 raise UsageError(f"{root} has no such model; it has {self.system} seed {self.seed}")
             words, used, merger = record.decode_flags, record.plugins, record.merger
         elif (root / RECORD).is_file():
             run = Run.open(root)
-            training, self._choices = run.choose(system, seed), len(run.find_trained(system, seed))
+            training = run.choose(system, seed)
             self.system, self.seed, model = training.system, training.seed, training.model
             self._data = data = run.open_data()
             words = flags.words(training.decode_flags(data.valid.name))

@@ -33,6 +33,7 @@ from fairseq_caps.routing.registry import (
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+_FOLDER = 0x10  # among the attributes of a zip file's member
 
 
 class MissingMergerError(UsageError):
@@ -115,6 +116,8 @@ def has_damaged_bytes(archive: zipfile.ZipFile) -> bool:
     try:
         for member in archive.infolist():
             if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                return True
+            if member.external_attr & _FOLDER and member.file_size:  # torch would read nothing
                 return True
             with archive.open(member) as content:
                 while member.CRC and content.read(1 << 22):

@@ -83,15 +83,15 @@ def test_a_users_subword_model_and_plugin(lab, tutorial, registry):
     assert Translator(folder, trust_plugins=True).translate(sources) == lab.lines("em", "news")
 
 
-def test_the_search_can_be_changed(original):
-    lines = (original.root / "text/news.en").read_text().splitlines()
-    short, long = (Translator(original.out, beam=4, lenpen=one).translate(lines) for one in (-5, 5))
+def test_the_search_can_be_changed():
+    folder, lines = FIXTURES / "export1", ["The dog sleeps.", "A man.", "The cat sees a dog."]
+    short, long = (Translator(folder, beam=20, lenpen=one).translate(lines) for one in (-5, 5))
     assert len("".join(short)) < len("".join(long))
     with pytest.raises(ValueError, match="--nbest 3: give 1 to 2"):
-        Translator(original.out).nbest(lines, 3)
+        Translator(folder).nbest(lines, 3)
     for wrong in ({"beam": 0}, {"lenpen": float("nan")}):
         with pytest.raises(ValueError, match=f"--{min(wrong)}"):
-            Translator(original.out, **wrong)
+            Translator(folder, **wrong)
 
 
 def test_the_first_format_opens(tmp_path):

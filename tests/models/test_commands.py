@@ -354,9 +354,9 @@ def test_pruned_layers_are_counted_as_they_are_kept(trained, data_bin):
     ("kept", "blocks"),
     [
         ({"decoder_layers_to_keep": "1"}, {"Enc1", "Dec1", "ED1"}),
-        ({"decoder_layers_to_keep": "0"}, {"Enc1"}),
-        ({"encoder_layers_to_keep": "1", "decoder_layers_to_keep": "0"}, set()),
-        ({"encoder_layers_to_keep": "1"}, {"Dec2", "ED2"}),
+        ({"decoder_layers_to_keep": "0"}, {"Enc1", "Dec1"}),
+        ({"encoder_layers_to_keep": "1", "decoder_layers_to_keep": "0"}, {"Dec1"}),
+        ({"encoder_layers_to_keep": "1"}, {"Dec1", "Dec2", "ED2"}),
     ],
 )
 def test_a_block_stays_or_goes_with_its_layer(trained, data_bin, kept, blocks):

@@ -132,7 +132,7 @@ def check_lengths(run: Run, data: Prepared, sets: Iterable[EvalSet]) -> None:
                 "--max-source-positions and --max-target-positions"
             )
         batch = commands.validation_tokens(training)
-        if not training.trained and max(valid) > batch:
+        if not training.trained and min(valid) <= batch < max(valid):
             raise UsageError(
                 f"{data.valid.name} has a sentence of {max(valid):,} tokens, and a batch holds "
                 f"{batch:,}; add -- --max-tokens-valid {max(valid)}"

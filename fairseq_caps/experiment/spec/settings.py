@@ -67,7 +67,7 @@ def of_scores(setup: Setup) -> Settings:
 
 
 def of_outside_scores(setup: Setup) -> Settings:
-    return {"[score] command": setup.recipe.score.command}
+    return {"[score] command": " ".join((setup.recipe.score.command or "not given").split())}
 
 
 def of_verdict(setup: Setup) -> Settings:

@@ -62,7 +62,7 @@ def _fixed(
 
 
 def drop_outdated_scores(stored: Run, run: Run) -> None:
-    if stored.recipe.score.command != run.recipe.score.command:
+    if settings.of_outside_scores(stored.setup) != settings.of_outside_scores(run.setup):
         for training in stored.trainings:
             for name in training.translated_sets():
                 training.output(name, SCORES).unlink(missing_ok=True)

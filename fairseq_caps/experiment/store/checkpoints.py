@@ -27,9 +27,16 @@ def is_whole(path: Path) -> bool:
         try:
             with zipfile.ZipFile(file) as archive:
                 start = min(member.header_offset for member in archive.infolist())
-                return start == 0 and not has_damaged_bytes(archive)
+                if start != 0 or has_damaged_bytes(archive):
+                    return False
         except (NotImplementedError, ValueError, zipfile.BadZipFile):
             return False
+    try:  # torch reads parts of the index that no checksum covers
+        with explain_failure(str(path)):
+            torch.load(path, map_location="meta", weights_only=True)
+    except RuntimeError:
+        return False
+    return True
 
 
 def updates_of(path: Path) -> int:
