@@ -30,6 +30,7 @@ CHECKSUMS = {
     "fairseq.optim:FP16Optimizer.zero_grad": "82e360fb",
     "fairseq.models:BaseFairseqModel.prepare_for_inference_": "76486e27",
     "fairseq.data.iterators:EpochBatchIterator.load_state_dict": "a0f27922",
+    "fairseq.models.ema:EMA.step": "f2f0d8fc",
     "fairseq.utils:import_user_module": "1ef74979",
     "fairseq.modules:MultiheadAttention.forward": "4a2e7460",
     "fairseq.modules.checkpoint_activations:checkpoint_wrapper": "b203b82c",

@@ -10,7 +10,7 @@ import torch
 from fairseq import checkpoint_utils, options, tasks, utils
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 
-from fairseq_caps.models.parsing import parse, quietly, read_overrides
+from fairseq_caps.models.parsing import check_search, parse, quietly, read_overrides
 
 _BATCH_TOKENS = 4096
 
@@ -27,6 +27,7 @@ class Decoder:
         argv = [str(data.data_bin), "-s", data.source_lang, "-t", data.target_lang]
         argv += ["--path", str(model), *flags]
         args = parse(options.get_generation_parser(), argv, "[decode] flags")
+        check_search(args, "[decode] flags")
         self._cfg = cfg = convert_namespace_to_omegaconf(args)
         self._task = tasks.setup_task(cfg.task)
         overrides = read_overrides(cfg.common_eval.model_overrides)

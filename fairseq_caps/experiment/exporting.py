@@ -104,6 +104,6 @@ def _clear_origin(path: Path) -> None:
     model.DiscardUnknownFields()  # a release that no longer knows self_test_data keeps it so
     parts = [model, *(part for field, part in model.ListFields() if field.name.endswith("_spec"))]
     for part in parts:
-        for name in _OF_ORIGIN & part.DESCRIPTOR.fields_by_name.keys():
+        for name in _OF_ORIGIN.intersection(part.DESCRIPTOR.fields_by_name):
             part.ClearField(name)
     path.write_bytes(model.SerializeToString())

@@ -39,18 +39,22 @@ def execute(order: Order) -> str:
     """Do what neither this run nor another has done, and return the results as text."""
     schedule = order.schedule
     with _claimed(order) as (stored, run):
+        stages = None
         if stored and extension.is_longer(stored, run.setup):
-            prepare_or_check(run, order.source)  # the last thing that could refuse it
+            # All that could refuse it comes before its results are set aside.
+            stages = _stages(order, run, prepare_or_check(run, order.source), will_train=True)
             run = extension.reopen(stored, run)
             schedule = dataclasses.replace(schedule, asked=run)  # every training alike
         if stored:
             changes.drop_outdated_scores(stored, run)
         run, data = _prepare(run, order)
+        if stages:
+            report.write(run)  # or the old verdict would stand until the end
         # In a scan, test sets wait for the winner.
         sets = list(dict.fromkeys([data.valid, *([] if run.recipe.scan else run.test_sets(data))]))
         for other in order.others:
             reuse.take(run, other, schedule.asked.starts_and_trainings, [one.name for one in sets])
-        stages = _stages(order, schedule.asked, data)
+        stages = stages or _stages(order, schedule.asked, data)
         try:
             _train_and_translate(schedule, stages, sets)
             if run.recipe.scan:
@@ -70,6 +74,8 @@ def measure(order: Order) -> str:
             data = prepare_or_check(run, order.source)
         else:
             run, data = _prepare(run, order)
+        if order.others:
+            say("note: this counts the trainings that --reuse would save, too")
         is_longer = bool(stored and extension.is_longer(stored, run.setup))
         schedule = dataclasses.replace(order.schedule, asked=run) if is_longer else order.schedule
         stages = _stages(order, schedule.asked, data)
@@ -106,12 +112,12 @@ def _prepare(run: Run, order: Order) -> tuple[Run, Prepared]:
     return run, data
 
 
-def _stages(order: Order, asked: Run, data: Prepared) -> Stages:
+def _stages(order: Order, asked: Run, data: Prepared, *, will_train: bool = False) -> Stages:
     """After the checks that need the data."""
     preflight.check_lengths(asked, data, dict.fromkeys([data.valid, *asked.test_sets(data)]))
     command = asked.recipe.score.command
     scorer = Scorer(command, order.recipe_file.absolute().parent) if command else None
-    if scorer and not all(training.trained for training in asked.trainings):
+    if scorer and (will_train or not all(training.trained for training in asked.trainings)):
         scorer.try_out(data.valid, order.schedule.slots[0], asked.root / "scores.log")
     return Stages(data, order.schedule.world, order.keep, scorer)
 

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import io
+import math
 import warnings
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
@@ -38,6 +39,16 @@ def parse(parser: ArgumentParser, argv: list[str], where: str) -> Namespace:
     except Exception as error:  # fairseq evaluates some values as Python
         value = getattr(error, "text", None) or error
         raise FlagsError(where, f"fairseq cannot read {str(value).strip()}") from None
+
+
+def check_search(args: Namespace, where: str) -> None:
+    """What fairseq finds only in its first batch, or never."""
+    if args.diverse_beam_groups > 0 and args.beam % args.diverse_beam_groups:
+        cause = f"--diverse-beam-groups {args.diverse_beam_groups} does not divide the beam"
+        raise FlagsError(where, f"{cause}, {args.beam}")
+    for name in ("lenpen", "unkpen"):
+        if math.isnan(getattr(args, name)):
+            raise FlagsError(where, f"--{name} is not a number")
 
 
 def read_overrides(text: str) -> dict[str, Any]:

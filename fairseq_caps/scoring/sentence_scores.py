@@ -1,5 +1,6 @@
 """Files of one number a line, as another metric's program writes them."""
 
+import itertools
 import math
 import os
 import re
@@ -42,17 +43,18 @@ def check_count(name: str, count: int, expected: int, other: object) -> None:
 
 
 def read(text: Text, name: str = "", encoding: str | None = None) -> list[float]:
-    """A title above the numbers and empty lines around them are left out."""
+    """Titles above the numbers are left out, and empty lines but where a score could be."""
     name = _label(text, name)
     if isinstance(text, str | os.PathLike):
         text = read_with_fallback("/dev/stdin" if text == "-" else text, encoding=encoding)
     elif not isinstance(text, Iterable):
         raise UsageError(f"{name}: give each seed's scores as a list, as in [[0.8, 0.7]]")
     cells = [(at, _bare(str(line))) for at, line in enumerate(text, 1)]
-    filled = [index for index, (_, cell) in enumerate(cells) if cell]
-    cells = cells[filled[0] : filled[-1] + 1] if filled else []
-    if cells[1:] and _is_title(cells[0][1]):
-        del cells[0]
+    while cells and not cells[-1][1]:
+        cells.pop()
+    head = list(itertools.takewhile(lambda cell: not cell[1] or _is_title(cell[1]), cells))
+    if len(head) < len(cells):
+        cells = cells[max((at for at, cell in head if cell), default=0) :]
     if not cells:
         raise UsageError(f"{name} holds no scores")
     for at, cell in cells:

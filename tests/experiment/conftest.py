@@ -45,6 +45,7 @@ endpoint = ["news"]
 stock.flags = "--caps-positions none"
 em.flags = "--caps-routing em"
 '''
+UNFORKED = process.run
 # The command's own code, in a process of its own, but forked from one that has imported fairseq.
 FORKED = """
 import importlib, os, sys, torch
@@ -115,6 +116,8 @@ class Lab:
         return str(error.value)
 
     def _fork(self, command, log, stage, tick):
+        if command.argv[0] == "sh":  # a recipe's own
+            return UNFORKED(command, log, stage, tick)
         self.commands.append(stage)
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(["fairseq_cli.train", "torch._dynamo"])

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 import sacrebleu
@@ -74,6 +75,18 @@ def test_the_length_penalty_is_kept_or_chosen_anew(lab, original):
     assert len(lab.decode("--", "--lenpen", "1")) == 1
 
 
+def test_a_test_set_seen_afterwards_fixes_the_endpoint_and_goes_with_its_model(lab, original):
+    lab.edit('["news"]', '["dev"]')
+    lab.run("--systems", "em", "--reuse", str(original.out))
+    lab.decode("--test", "talks")
+    lab.edit('["dev"]', '["talks"]')
+    assert "[score] endpoint was" in lab.refused("--systems", "em")
+    shutil.rmtree(lab.training("em"))
+    lab.edit('["talks"]', '["dev"]')
+    lab.run("--systems", "em", "--", "--max-update", "1")
+    assert lab.report()["afterwards"] == []
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
@@ -82,6 +95,8 @@ def test_the_length_penalty_is_kept_or_chosen_anew(lab, original):
         ("--test news=text/other", "the run has a news"),
         ("--name ../up -- --beam 1", "--name ../up"),
         ("-- --baem 1", "unrecognized arguments"),
+        ("-- --lenpen nan", "--lenpen is not a number"),
+        ("-- --diverse-beam-groups 3", "does not divide the beam, 2"),
         ("-- --prefix-size 3", "show the references"),
         ("-- --model-overrides dict()", "plain values"),
     ],

@@ -61,7 +61,7 @@ def test_a_copy_gives_one_and_every_format_has_the_score(write, capsys):
     "text",
     [
         "\ufeffCOMET\r\n0.5\r\n-1.25\r\n3\r\n\r\n",
-        "\nwmt22-comet-da\n 5e-1\n\u22121.25\t\n+3.",
+        "My run\n\nwmt22-comet-da\n 5e-1\n\u22121.25\t\n+3.",
         '"0,5"\n"-1,25"\n3\n',
         "score;\n0,5;\n-1,25;\n3;\n;\n",
     ],
@@ -75,6 +75,7 @@ def test_files_as_they_are_saved(tmp_path, text):
     ("lines", "message"),
     [
         (["1", "", "2"], "line 2: a score is missing"),
+        (["", "1", "2", "3"], "line 1: a score is missing"),
         (["nan", "1", "2"], "line 1: 'nan' is not one number"),
         (["1", "2", "1e999"], "line 3: 1e999 is too large"),
         (["hyp.de\tSegment 0\tscore: 0.81", "1", "2", "3"], "line 1: .* is not one number"),

@@ -12,7 +12,7 @@ from fairseq_caps.experiment.launch import commands, feed, process
 from fairseq_caps.experiment.launch.hardware import Slot
 from fairseq_caps.experiment.spec.flags import Flags
 from fairseq_caps.experiment.store import logs, plugins, records, scores
-from fairseq_caps.experiment.store.training import LOSSES, Training
+from fairseq_caps.experiment.store.training import LOSSES, SCORES, Training
 from fairseq_caps.text.generated import Scored, parse_hypotheses, parse_scored
 
 
@@ -57,6 +57,7 @@ class Decoding:
             printed = self._generate(sources, "translating", given, "log")
             lines = self._plain(parse_hypotheses(printed, log, expected=sum(rows)), rows)
         record.sentences_per_second = logs.sentences_per_second(printed)
+        training.output(chosen.name, SCORES).unlink(missing_ok=True)  # of another translation
         record.write(training.output(chosen.name, "json"))
         files.write_text(training.output(chosen.name), "".join(f"{line}\n" for line in lines))
 

@@ -8,9 +8,11 @@ from pathlib import Path
 from fairseq_caps import files
 from fairseq_caps.corpora import EvalSet
 from fairseq_caps.display import progress
+from fairseq_caps.display.escaping import escape_terminal
 from fairseq_caps.errors import UsageError
+from fairseq_caps.experiment.launch import process
 from fairseq_caps.experiment.launch.hardware import Slot
-from fairseq_caps.experiment.launch.process import Command, run
+from fairseq_caps.experiment.launch.process import Command
 from fairseq_caps.experiment.store import scores
 from fairseq_caps.experiment.store.training import SCORES, Training
 from fairseq_caps.text.lines import read_lines
@@ -55,10 +57,13 @@ def _run(command: Command, count: int, log: Path, stage: str, tick: Callable[[],
     for path in (log, out):
         path.unlink(missing_ok=True)
     with progress.task(stage):
-        run(command, log, stage, tick)
+        process.run(command, log, stage, tick)
     try:
         if not out.exists():
             raise UsageError('it wrote nothing to "$SCORES"')
         scores.outside_scores(out, count, "$SCORES")
     except UsageError as error:
-        raise UsageError(f"{stage} failed: {error} (log: {log})") from None
+        # In a pipeline, the program that failed need not be the one whose status counts.
+        printed = log.read_text(errors="replace").partition(str(command))[2].strip()
+        last = f"; it printed: {escape_terminal(printed.splitlines()[-1][:300])}" if printed else ""
+        raise UsageError(f"{stage} failed: {error}{last} (log: {log})") from None

@@ -25,7 +25,7 @@ from fairseq_caps.experiment.store.plugins import option_flags
 from fairseq_caps.experiment.store.run import RECORD, Run
 from fairseq_caps.experiment.store.training import Training
 from fairseq_caps.models.flags import read_layout, unused_flags
-from fairseq_caps.models.parsing import parse, read_overrides
+from fairseq_caps.models.parsing import check_search, parse, read_overrides
 from fairseq_caps.models.plugins import import_plugins
 from fairseq_caps.routing.registry import built_in_mergers
 from fairseq_caps.scoring import metrics
@@ -83,6 +83,7 @@ def check_decoding(training: Training, slot: Slot, where: str, *, is_trusted: bo
     """As far as can be told with no model."""
     argv = commands.generate(training, "test", slot, training.setup.recipe.decode.flags).argv
     args = parse(options.get_generation_parser(), argv[1:], where)
+    check_search(args, where)
     if args.beam < 1 or args.nbest < 1 or (args.sampling and args.nbest != args.beam):
         raise UsageError(f"{where}: --beam and --nbest are 1 or more, and equal with --sampling")
     try:

@@ -65,8 +65,10 @@ class Stages:
 
     def _train(self, training: Training, slot: Slot) -> None:
         training.checkpoints.mkdir(parents=True, exist_ok=True)
-        needs_best = training.setup.recipe.train.weights == "best"
-        done = checkpoints.restore_last(training.checkpoints, needs_best=needs_best)
+        train = training.setup.recipe.train
+        done = checkpoints.restore_last(
+            training.checkpoints, needs_best=train.weights == "best", needs_all=train.average > 1
+        )
         if done:
             say(f"{training}: going on from update {done:,}")
         else:

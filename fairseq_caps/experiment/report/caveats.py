@@ -59,9 +59,8 @@ def of_hindsight(results: Results, baseline: str) -> Iterator[str]:
             "sets. If those scores guided this recipe, the test is no longer blind."
         )
     for one in results.extensions:
-        kept = f"; the results of then were kept in {one.folder}" if one.folder else ""
         blind = " If its test scores prompted that, the test is no longer blind." * one.tested
-        yield f"The run was made longer, from {one.length}{kept}.{blind}"
+        yield f"The run was made longer, from {one.length}; see {one.folder}.{blind}"
     if names := [one.name for one in results.afterwards]:
         yield (
             f"{len(names)} more decoding(s) were made afterwards: {', '.join(names)}. They have no "
@@ -139,6 +138,8 @@ def _of_routing(trainings: list[TrainingResult]) -> Iterator[str]:
 def _of_trainings(trainings: list[TrainingResult], average: int, prefix: str = "") -> Iterator[str]:
     if len(counts := sorted({one.updates for one in trainings})) > 1:
         yield f"The trainings differ in length, from {counts[0]:,} to {counts[-1]:,} updates."
+    elif len({tuple(one.averaged_updates) for one in trainings}) > 1 and average > 1:
+        yield "The trainings do not all average the same checkpoints; report.json has each one's."
     if len(sizes := sorted({one.max_tokens for one in trainings})) > 1:
         yield (
             f"--max-tokens differs among the trainings, from {sizes[0]} to {sizes[-1]}; the tokens "

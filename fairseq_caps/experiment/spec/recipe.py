@@ -196,6 +196,10 @@ class Recipe(Options):
         return self._table
 
     @property
+    def grids(self) -> dict[str, list[str]]:
+        return self._grids
+
+    @property
     def baseline(self) -> str:
         return next(iter(self.systems))
 

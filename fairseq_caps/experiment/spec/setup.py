@@ -51,6 +51,13 @@ class Setup:
         for flag in self.extra_flags:
             if all(flag in system.flags for system in systems.values()):
                 raise UsageError(f"after --: {flag} would do nothing, as every system sets its own")
+        for name, members in self.recipe.grids.items():
+            given = [systems[member].flags for member in members]
+            for flag in self.shared_flags().keys() & set().union(*given):
+                if not all(flag in own for own in given):
+                    raise UsageError(
+                        f"[systems.{name}] grid cannot turn off {flag}, which all share"
+                    )
         for name, system in systems.items():
             own = {**self.shared_flags(start=True), **system.flags}
             if not any(flags.count(own, flag) for flag in LENGTH):

@@ -23,9 +23,10 @@ def continued(stored: Run, asked: Run, ranks: int) -> Run:
     recipe = asked.recipe.with_systems_of(stored.recipe, [one.system for one in started])
     setup = dataclasses.replace(asked.setup, recipe=recipe)
     used = stored.plugins_in_use()
-    old, new = (_fixed(one, started, used, stored.valid) for one in (stored.setup, setup))
+    old, new = (_fixed(one, stored, started, used) for one in (stored.setup, setup))
     if is_longer := extension.is_longer(stored, setup):
         extension.check(stored, setup)
+    if is_longer or extension.can_end_sooner(stored, setup):
         free = [f"{'[graft] ' * bool(recipe.graft)}{flag}" for flag in LENGTH]
         old, new = ({key: one[key] for key in one if key not in free} for one in (old, new))
     if differences := settings.differences(old, new):
@@ -41,7 +42,7 @@ def continued(stored: Run, asked: Run, ranks: int) -> Run:
 
 
 def _fixed(
-    setup: Setup, started: list[Training], plugins: set[str], valid: str | None
+    setup: Setup, stored: Run, started: list[Training], plugins: set[str]
 ) -> settings.Settings:
     """The settings on which the results so far depend."""
     fixed = settings.of_every_checkpoint(setup) | settings.of_plugins(setup, plugins)
@@ -49,10 +50,10 @@ def _fixed(
         fixed |= settings.of_going_on_from_a_start(setup)
     for training in started:
         fixed |= settings.of_system(setup, training.system)
-    translated = {name for training in started for name in training.translated_sets()}
-    if translated:
+    if any(training.translated_sets() for training in started):
         fixed |= settings.of_translations(setup)
-    if translated - {valid}:
+    was_tested = any(one.tested for one in stored.extensions)
+    if was_tested or any(training.tested_sets(stored.valid) for training in started):
         # Chosen after the test scores are seen, an endpoint would prove nothing.
         fixed |= settings.of_verdict(setup)
     # Until then it can be mended, should it fail on a test set.

@@ -1,6 +1,7 @@
 """A training's checkpoints: which are whole, where to resume, and which are the latest."""
 
 import contextlib
+import itertools
 import re
 import zipfile
 from pathlib import Path
@@ -43,19 +44,27 @@ def updates_of(path: Path) -> int:
     return updates_in(load(path, "meta"))
 
 
-def restore_last(folder: Path, *, needs_best: bool = False) -> int:
+def restore_last(folder: Path, *, needs_best: bool = False, needs_all: bool = False) -> int:
     """Make the last whole checkpoint the one that fairseq resumes from. Returns its updates.
 
     fairseq writes `checkpoint_last.pt` as a plain copy, which a kill or a full disk cuts short.
+    With `needs_all`, for a mean, it goes back far enough to make a damaged regular one again.
     """
-    whole = {}
+    regular, whole = _regular(folder), {}
     for path in own_checkpoints(folder, "*"):
-        if path.suffix == ".pt" and is_whole(path):
+        if path.suffix != ".pt":
+            path.unlink()
+        elif is_whole(path):
             whole[path] = load(path, "meta")
-            continue
-        if path.suffix == ".pt":
+    sound = list(itertools.takewhile(whole.__contains__, regular))
+    goes_back = needs_all and 0 < len(sound) < len(regular)
+    for path in sorted(own_checkpoints(folder), key=lambda path: path not in whole):
+        if path not in whole:
             say(f"warning: {path} is damaged or cut short, so it is not used")
-        path.unlink()
+            path.unlink()
+        elif goes_back and updates_in(whole[path]) > updates_in(whole[sound[-1]]):
+            del whole[path]
+            path.unlink()
     resumable = [path for path, state in whole.items() if "last_optimizer_state" in state]
     if not resumable:
         remove(folder)
@@ -95,16 +104,18 @@ def remove_with_folder(folder: Path) -> None:
         folder.rmdir()
 
 
-def latest(folder: Path, count: int) -> list[Path]:
-    """Up to `count` checkpoints, oldest first: the regular ones, and the one where training ended.
-
-    Those saved by update are preferred to those saved by epoch, so the steps between are even.
-    """
-    numbered: list[Path] = []
+def _regular(folder: Path) -> list[Path]:
+    """Oldest first. Those by update are preferred to those by epoch, so the steps are even."""
     for pattern in (r"checkpoint_\d+_(\d+)\.pt", r"checkpoint(\d+)\.pt"):
         matches = (re.fullmatch(pattern, path.name) for path in folder.iterdir())
-        order = {int(match[1]): folder / match[0] for match in matches if match}
-        numbered = numbered or [order[number] for number in sorted(order)]
+        if order := {int(match[1]): folder / match[0] for match in matches if match}:
+            return [order[number] for number in sorted(order)]
+    return []
+
+
+def latest(folder: Path, count: int) -> list[Path]:
+    """Up to `count` checkpoints, oldest first: the regular ones, and the last of all."""
+    numbered = _regular(folder)
     last = folder / LAST
     if last.exists() and (not numbered or updates_of(last) > updates_of(numbered[-1])):
         numbered.append(last)
@@ -133,3 +144,8 @@ def load(path: Path, device: str) -> dict[str, Any]:
 
 def updates_in(state: dict[str, Any]) -> int:
     return int(state["optimizer_history"][-1].get("num_updates", 0))
+
+
+def epoch_in(state: dict[str, Any]) -> int:
+    """In which training would go on, from 1."""
+    return int(state["extra_state"]["train_iterator"]["epoch"])

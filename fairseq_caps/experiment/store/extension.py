@@ -1,8 +1,9 @@
 """Making a run longer. Its results so far become a run folder of their own, under earlier/."""
 
 import dataclasses
+import math
+import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 from fairseq_caps.display.progress import say
@@ -12,14 +13,15 @@ from fairseq_caps.experiment.spec.flags import LENGTH
 from fairseq_caps.experiment.spec.setup import Setup
 from fairseq_caps.experiment.store import checkpoints, logs, records
 from fairseq_caps.experiment.store.copying import copy, link_or_copy
-from fairseq_caps.experiment.store.run import RECORD, Run
+from fairseq_caps.experiment.store.run import DATA, RECORD, Run
 from fairseq_caps.experiment.store.training import AFTERWARDS, BEST, Training, own_checkpoints
 from fairseq_caps.inspection import stored as inspections
 
 EARLIER = "earlier"
+_KEPT = ("systems", "start", DATA, AFTERWARDS, "plugins", "figures")  # and the files beside them
 # What a report, and a translation, can do without.
 _NOT_KEPT = re.compile(
-    rf"({EARLIER}|text|data/work)/.*|data/data-bin/train\..*|(.*/)?\..*"
+    r"data/work/.*|data/data-bin/train\..*|(.*/)?\..*"
     r"|(systems/[^/]+|start)/seed\d+/(checkpoints/.*|resume\.pt|grafted\.pt)"
 )
 
@@ -28,6 +30,23 @@ def is_longer(stored: Run, setup: Setup) -> bool:
     """Whether `setup` would make trainings longer that `stored` has started."""
     grows = length.is_longer(stored.setup.shared_flags(), setup.shared_flags())
     return grows and any(one.started for one in stored.trainings)
+
+
+def can_end_sooner(stored: Run, setup: Setup) -> bool:
+    """Whether `setup` is shorter, as after a typo, and no training has come that far yet."""
+    old, new = stored.setup.shared_flags(), setup.shared_flags()
+    before = [flags.read(one.length, {}) for one in stored.extensions]
+    if not all(length.is_longer(*pair) for pair in [(new, old), *((one, new) for one in before)]):
+        return False
+    updates, epochs = (flags.count(new, flag) or math.inf for flag in LENGTH)
+    for training in (one for one in stored.trainings if one.started):
+        if training.trained or length.obstacle(setup.flags_of(training.system), training.flags):
+            return False
+        for path in filter(checkpoints.is_whole, own_checkpoints(training.checkpoints)):
+            state = checkpoints.load(path, "meta")
+            if checkpoints.updates_in(state) >= updates or checkpoints.epoch_in(state) > epochs:
+                return False
+    return True
 
 
 def check(stored: Run, setup: Setup) -> None:
@@ -74,40 +93,42 @@ def reopen(stored: Run, run: Run) -> Run:
     Until that is saved, the folder is a sound one of the old length, wherever this is stopped.
     """
     was = flags.text(length.of(stored.setup.shared_flags()))
-    done = records.Extension(length=was, tested=False, folder=None)
-    folder = Path(EARLIER, re.sub(r"\W+", "-", was).strip("-"))
+    folder, extensions = Path(EARLIER, re.sub(r"\W+", "-", was).strip("-")), stored.extensions
     if stored.trained():
         _set_aside(stored.root, stored.root / folder)
-    if (stored.root / folder / RECORD).exists():
+    if (stored.root / folder / RECORD).exists():  # or else there was no result yet
         before = Run.open(stored.root / folder)
-        sets = {name for one in before.trainings for name in one.translated_sets()}
-        done.folder, done.tested = folder.as_posix(), bool(sets - {stored.valid})
+        tested = any(one.tested_sets(stored.valid) for one in before.trainings)
+        extensions += (records.Extension(length=was, tested=tested, folder=folder.as_posix()),)
         say(f"the results of {was} are kept in {before.root}")
         _remove_linked(stored.root / AFTERWARDS, before.root / AFTERWARDS)
     for training in stored.trainings:
         if training.started:
             _reopen(training)
-    return dataclasses.replace(run, extensions=(*stored.extensions, done))
+    return dataclasses.replace(run, extensions=extensions)
 
 
 def _remove_linked(folder: Path, kept: Path) -> None:
-    for path in [*sorted(folder.rglob("*"), reverse=True), folder]:
-        if path.is_file() and (kept / path.relative_to(folder)).exists():
+    for path in _files_in(folder):
+        if (kept / path.relative_to(folder)).exists():
             path.unlink()
-        elif path.is_dir() and not any(path.iterdir()):
-            path.rmdir()
 
 
-def _files_in(folder: Path) -> Iterator[Path]:
-    return (path for path in sorted(folder.rglob("*")) if path.is_file())
+def _files_in(folder: Path) -> list[Path]:
+    """Through links too, as to a cluster's scratch disk."""
+    found = os.walk(folder, followlinks=True)
+    return [Path(parent, name) for parent, _, names in found for name in names]
 
 
 def _set_aside(root: Path, target: Path) -> None:
-    for path in sorted(_files_in(root), key=lambda path: path == root / RECORD):  # that one last
+    beside = (path for path in root.iterdir() if path.name != RECORD)
+    below = (path for folder in _KEPT for path in _files_in(root / folder))
+    for path in filter(Path.is_file, (*below, *beside, root / RECORD)):  # the record last
         name = path.relative_to(root)
         if not _NOT_KEPT.fullmatch(name.as_posix()):
             (target / name).unlink(missing_ok=True)
-            (copy if path.suffix == ".log" else link_or_copy)(path, target / name)  # a log grows
+            bring = copy if path.suffix == ".log" else link_or_copy  # a log grows
+            bring(path.resolve(), target / name)
 
 
 def _reopen(training: Training) -> None:

@@ -46,7 +46,7 @@ class Extension(Record):
 
     length: str  # its flags
     tested: bool  # whether a test set had been translated
-    folder: str | None  # that holds the results of then, from the run folder
+    folder: str  # that holds the results of then, from the run folder
 
 
 class RunRecord(Versioned):

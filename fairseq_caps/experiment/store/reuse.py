@@ -55,6 +55,8 @@ def _copy(twin: Training, training: Training, set_names: Sequence[str]) -> None:
         target.unlink(missing_ok=True)
         if source.exists():
             link_or_copy(source, target)
+    if (name := twin.summary().resume_name) and (twin.checkpoints / name).exists():
+        copy(twin.checkpoints / name, training.resume_file)  # no link: fairseq may write into it
     paths = [twin.log, twin.launch_file]
     same_command = twin.setup.recipe.score.command == training.setup.recipe.score.command
     suffixes = ("log", "json", "txt", LOSSES, *[SCORES] * same_command)
@@ -67,7 +69,7 @@ def _copy(twin: Training, training: Training, set_names: Sequence[str]) -> None:
 
 def _is_no_longer_blind(training: Training, twin: Training, valid: str | None) -> bool:
     """Whether test scores of `twin` could have guided a scan's candidates, or the endpoint."""
-    if training.is_start or not set(twin.translated_sets()) - {valid}:
+    if training.is_start or not twin.tested_sets(valid):
         return False
     ours, theirs = (
         settings.of_scores(one.setup) | settings.of_outside_scores(one.setup)

@@ -129,6 +129,14 @@ class Training:
         texts = self.translations.glob("*.txt")
         return sorted(path.stem for path in texts if path.with_suffix(".json").exists())
 
+    def tested_sets(self, valid: str | None) -> set[str]:
+        """Those whose scores can be known, from the run or from a later decoding."""
+        return {name for one in (self, *self._later()) for name in one.translated_sets()} - {valid}
+
+    def _later(self) -> list["Training"]:
+        folders = self.root.glob(f"{AFTERWARDS}/*/")
+        return [dataclasses.replace(self, afterwards=path.name) for path in folders]
+
     def launch(self) -> Launch:
         return Launch.read(self.launch_file)
 
@@ -171,7 +179,8 @@ class Training:
 
     def clear_earlier_attempt(self) -> None:
         """Nothing of another attempt, or of a --reuse cut short, may pass for the next one's."""
-        self.remove_translations()
+        for one in (self, *self._later()):
+            one.remove_translations()
         if self.log.exists():
             self.log.replace(self.log.with_suffix(".abandoned.log"))
         for path in self.logs_of_other_ranks:

@@ -37,6 +37,16 @@ def check_before_resuming(
     return original(trainer, filename, reset_optimizer, *args, **kwargs)
 
 
+@around(Trainer, "load_checkpoint")
+def keep_beat_of_moving_average(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
+    """fairseq does not store how many updates have passed since the EMA's last."""
+    state = original(trainer, *args, **kwargs)
+    if state is not None and trainer.cfg.ema.store_ema:
+        every = max(1, trainer.cfg.ema.ema_update_freq)
+        trainer.ema.update_freq_counter = trainer.get_num_updates() % every
+    return state
+
+
 @around(checkpoint_utils, "load_checkpoint_to_cpu")
 def name_unreadable_checkpoints(original: Any, path: str, *args: Any, **kwargs: Any) -> Any:
     """torch loads damaged bytes without a word, and its error for a short file names no file."""

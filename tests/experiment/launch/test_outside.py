@@ -48,6 +48,8 @@ def test_the_documented_command_decides(lab, original, capsys):
     assert "Gap" in report["verdict"]
     assert f"em: {em - stock:+.4f} Gap against stock" in (lab.out / "report.md").read_text()
     assert "Gap: lower is better" in capsys.readouterr().out
+    assert "not found" in lab.refused("--", "--max-update", "99")
+    assert lab.summary("em")["updates"] == 94
     lab.edit("./comet-score", "./other")
     assert "[score] command was" in lab.refused()
     with pytest.raises(UsageError, match="--trust-plugins"):
@@ -77,6 +79,10 @@ def test_a_command_that_fails_on_the_test_set_can_be_mended(lab, original):
         lab.run("--reuse", str(original.out))
     lab.edit("s/.*/1/; 20q", "s/.*/2/")
     assert lab.run() == []
+    assert {one["valid_score"] for one in lab.report()["systems"]} == {2}
+    lab.training("em").joinpath("translations/dev.scores").write_text("5\n" * 13)
+    lab.training("em").joinpath("translations/dev.txt").unlink()
+    assert lab.run() == ["translating dev with em seed 1"]
     assert {one["valid_score"] for one in lab.report()["systems"]} == {2}
 
 

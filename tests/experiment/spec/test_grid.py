@@ -58,3 +58,8 @@ def test_a_bad_grid(grid, message):
 def test_a_scan_has_one_baseline():
     with pytest.raises(UsageError, match="a scan has one baseline"):
         recipe({}, systems={"stock": {"grid": {"--lr": [1, 2, 3]}}})
+
+
+def test_a_shared_switch_cannot_be_turned_off(lab):
+    lab.edit("em.flags", 'em.grid = { "--share-all-embeddings" = [true, false] }\nem.flags')
+    assert "cannot turn off --share-all-embeddings" in lab.refused()

@@ -70,6 +70,17 @@ def test_a_damaged_checkpoint_is_neither_averaged_nor_loaded(folder, damage, tmp
         checkpoint_utils.load_checkpoint_to_cpu(str(last))
 
 
+@pytest.mark.parametrize(
+    ("update", "needs_all", "found"), [(87, True, 58), (87, False, 94), (29, True, 94)]
+)
+def test_a_damaged_part_of_the_mean_is_made_again_if_it_can_be(
+    folder, damage, update, needs_all, found
+):
+    damage(next(folder.glob(f"*_{update}.pt")))
+    assert checkpoints.restore_last(folder, needs_all=needs_all) == found
+    assert max(map(checkpoints.updates_of, folder.iterdir())) == found
+
+
 def test_the_best_is_put_back_from_its_twin_or_missed(folder):
     best, last = folder / "checkpoint_best.pt", folder / "checkpoint_last.pt"
     assert checkpoints.updates_of(best) == 94

@@ -63,7 +63,8 @@ def test_more_epochs(tmp_path, new_lab, same_weights, weights):
         (tmp_path / name).mkdir()
         labs.append(lab := new_lab(tmp_path / name))
         lab.edit(
-            "--max-update 94 --save-interval-updates 29", "--ema-decay 0.9" * (weights == "ema")
+            "--max-update 94 --save-interval-updates 29",
+            "--ema-decay 0.9 --ema-update-freq 5" * (weights == "ema"),
         )
         lab.edit("average = 3", f'weights = "{weights}"')
         lab.edit('endpoint = ["news"]', 'endpoint = ["dev"]')
@@ -80,6 +81,23 @@ def test_a_graft_is_made_longer_and_its_start_is_not(lab, original):
     lab.edit("--max-update 4 ", "--max-update 7 ")
     assert lab.run("--systems", "em")[0] == "training em seed 1"
     assert lab.summary("em")["averaged_updates"] == [4, 6, 7]
+
+
+def test_results_behind_a_link_are_kept_and_a_typo_can_be_mended(lab, original, monkeypatch):
+    lab.run("--systems", "em", "--reuse", str(original.out))
+    (lab.out / "systems").symlink_to(shutil.move(lab.out / "systems", lab.root / "scratch"))
+    with monkeypatch.context() as patch:
+        patch.setattr(lab, "_fork", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            lab.run("--systems", "em", "--", "--max-update", "9600")
+    assert (lab.out / "earlier/max-update-94/systems/em/seed1/model.pt").is_file()
+    assert json.loads((lab.out / "report.json").read_text())["verdict"].startswith("No verdict yet")
+    assert "was 9600, and is now 90" in lab.refused("--systems", "em", "--", "--max-update", "90")
+    lab.edit('["news"]', '["talks"]')
+    assert "[score] endpoint was" in lab.refused("--systems", "em", "--", "--max-update", "96")
+    lab.edit('["talks"]', '["news"]')
+    lab.run("--systems", "em", "--", "--max-update", "96")
+    assert lab.summary("em")["averaged_updates"] == [58, 87, 96]
 
 
 def test_what_cannot_be_made_longer_is_left_as_it_is(finished, damage):
