@@ -12,7 +12,7 @@ from fairseq_caps.corpora.prepared import settings_of
 from fairseq_caps.display.progress import say
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment import report
-from fairseq_caps.experiment.launch import estimate, jobs, preflight
+from fairseq_caps.experiment.launch import estimate, jobs, lengths
 from fairseq_caps.experiment.launch.outside import Scorer
 from fairseq_caps.experiment.launch.schedule import Schedule
 from fairseq_caps.experiment.launch.stages import Keep, Stages
@@ -114,7 +114,7 @@ def _prepare(run: Run, order: Order) -> tuple[Run, Prepared]:
 
 def _stages(order: Order, asked: Run, data: Prepared, *, will_train: bool = False) -> Stages:
     """After the checks that need the data."""
-    preflight.check_lengths(asked, data, dict.fromkeys([data.valid, *asked.test_sets(data)]))
+    lengths.check(asked, data, dict.fromkeys([data.valid, *asked.test_sets(data)]))
     command = asked.recipe.score.command
     scorer = Scorer(command, order.recipe_file.absolute().parent) if command else None
     if scorer and (will_train or not all(training.trained for training in asked.trainings)):

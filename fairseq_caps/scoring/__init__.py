@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from fairseq_caps.scoring.comparison import compare, compare_scores
     from fairseq_caps.scoring.formats import Comparison
-    from fairseq_caps.scoring.results import LengthBucket, Notice, SystemResult
+    from fairseq_caps.scoring.results import FrequencyBucket, LengthBucket, Notice, SystemResult
     from fairseq_caps.scoring.scores import Scores, score
     from fairseq_caps.scoring.significance import holm
 
 __all__ = [
     "Comparison",
+    "FrequencyBucket",
     "LengthBucket",
     "Notice",
     "Scores",

@@ -93,8 +93,8 @@ def _of_convergence(trainings: list[TrainingResult]) -> Iterator[str]:
     if falling := {s: fmean(seeds) for s, seeds in falls.items() if fmean(seeds) > _FALLING}:
         yield (
             f"The validation loss of {', '.join(falling)} was still falling, by up to "
-            f"{max(falling.values()):.2f} bits in the last quarter of training. A system that only "
-            "learns more slowly then looks worse."
+            f"{max(falling.values()):.2f} bits in the last quarter of training (the mean of the "
+            "seeds). A system that only learns more slowly then looks worse."
         )
 
 
