@@ -33,7 +33,12 @@ def is_longer(stored: Run, setup: Setup) -> bool:
 
 
 def can_end_sooner(stored: Run, setup: Setup) -> bool:
-    """Whether `setup` is shorter, as after a typo, and no training has come that far yet."""
+    """Whether `setup` takes back part of an extension that no training has come to yet.
+
+    Any other shorter length is likelier to be a forgotten flag.
+    """
+    if not stored.extensions:
+        return False
     old, new = stored.setup.shared_flags(), setup.shared_flags()
     before = [flags.read(one.length, {}) for one in stored.extensions]
     if not all(length.is_longer(*pair) for pair in [(new, old), *((one, new) for one in before)]):
