@@ -37,9 +37,8 @@ def run(args: Namespace) -> None:
     from fairseq_caps.experiment import redecoding
     from fairseq_caps.experiment.store.run import Run
 
-    reading = {"columns": args.columns, "encoding": args.encoding}
+    opened, reading = Run.open(args.folder), {"columns": args.columns, "encoding": args.encoding}
     with stopped_like_ctrl_c():
-        later = redecoding.plan(
-            Run.open(args.folder), args.name, args.after_dashes, args.test, reading
-        )
-        print(redecoding.execute(*later, args.gpus, args.jobs, trusted=args.trust_plugins))
+        later, sets = redecoding.plan(opened, args.name, args.after_dashes, args.test, reading)
+        trusted = args.trust_plugins
+        print(redecoding.execute(opened, later, sets, args.gpus, args.jobs, trusted=trusted))

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from fairseq_caps.display.escaping import escape_latex, escape_markdown, escape_terminal
@@ -45,6 +45,11 @@ def terminal(table: Table, *, left_aligned: int = 1) -> str:
     return "\n\n".join(filter(None, map("\n".join, parts)))
 
 
+def bullets(lines: Iterable[str]) -> str:
+    """A list in Markdown."""
+    return "\n".join(f"- {escape_markdown(line)}" for line in lines)
+
+
 def markdown(table: Table) -> str:
     rows = [
         list(map(escape_markdown, table.header)),
@@ -52,7 +57,7 @@ def markdown(table: Table) -> str:
         *([escape_markdown(name), *figures] for name, *figures in table.rows),
     ]
     lines = [escape_markdown(table.caption), "", *(f"| {' | '.join(row)} |" for row in rows), ""]
-    return "\n".join([*lines, *(f"- {escape_markdown(note)}" for note in table.notes)]).rstrip()
+    return "\n".join([*lines, bullets(table.notes)]).rstrip()
 
 
 def latex(table: Table) -> str:

@@ -26,8 +26,8 @@ _NAME = re.compile(r"\w[\w.+-]{0,99}")
 
 def plan(
     run: Run, name: str | None, words: Sequence[str], tests: Sequence[str], reading: dict[str, Any]
-) -> tuple[Run, Afterwards, dict[str, Segments]]:
-    """Read and check what is asked. Gives the run, the decoding, and its new sets."""
+) -> tuple[Afterwards, dict[str, Segments]]:
+    """Read and check what is asked. Gives the decoding, and its new sets."""
     run.find_trained()
     data, given = run.open_data(), flags.parse(words, "after --", flags.NOT_FOR_DECODING)
     if not given and not tests:
@@ -42,7 +42,7 @@ def plan(
         name = re.sub(r"[^\w.-]+", "+", "_".join([*(sets if tests else ()), *labels]))[:100]
     if not _NAME.fullmatch(name):
         raise OptionError("--name", name, "give up to 100 letters, digits and _ . + -")
-    return run, afterwards.plan(run, name, given, sets, warnings), new
+    return afterwards.plan(run, name, given, sets, warnings), new
 
 
 def execute(

@@ -34,9 +34,7 @@ def train(training: Training, slot: Slot, world: World | None = None, port: int 
     if training.start:
         first = training.grafted if training.grafted_onto else training.start.model
         words += ["--finetune-from-model", str(first)]
-    kept = str(
-        max(2, setup.recipe.train.average)
-    )  # one to fall back to, should the last be damaged
+    kept = str(setup.recipe.train.regular_checkpoints)
     if flags.count(own, "--save-interval-updates"):
         words += ["--keep-interval-updates", kept, "--no-epoch-checkpoints"]
     else:

@@ -16,7 +16,7 @@ from fairseq_caps.experiment.launch.jobs import side_by_side
 from fairseq_caps.experiment.launch.schedule import Schedule
 from fairseq_caps.experiment.launch.stages import Keep, Stages
 from fairseq_caps.experiment.launch.trial import Trial
-from fairseq_caps.experiment.spec import flags, length, scan
+from fairseq_caps.experiment.spec import flags, scan
 from fairseq_caps.experiment.store import plugins
 from fairseq_caps.experiment.store.logs import TrainingLog
 from fairseq_caps.experiment.store.run import DATA, Run
@@ -128,11 +128,10 @@ def _wall_time(work: dict[Training, tuple[float, float]], jobs: int) -> float:
 
 def _disk(due: list[Training], trials: dict[str, Trial], schedule: Schedule, keep: Keep) -> str:
     run = schedule.asked
-    held = max(2, run.recipe.train.average) + _FURTHER_CHECKPOINTS
+    held = run.recipe.train.regular_checkpoints + _FURTHER_CHECKPOINTS
     added = 0
     for training in due:
-        is_extendable = not (training.is_start or length.obstacle(training.flags))
-        kept = {"all": held - 1, "one": int(is_extendable), "none": 0}[keep]
+        kept = {"all": held - 1, "one": int(training.is_extendable), "none": 0}[keep]
         found = trials[training.system]
         added += found.model_bytes + kept * found.checkpoint_bytes
     largest = max(found.checkpoint_bytes for found in trials.values())

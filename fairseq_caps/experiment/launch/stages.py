@@ -14,7 +14,7 @@ from fairseq_caps.experiment.launch.hardware import Slot
 from fairseq_caps.experiment.launch.outside import Scorer
 from fairseq_caps.experiment.launch.ranks import World, free_port
 from fairseq_caps.experiment.launch.watch import Watch
-from fairseq_caps.experiment.spec import flags, length, mergers
+from fairseq_caps.experiment.spec import flags, mergers
 from fairseq_caps.experiment.store import averaging, checkpoints, logs, plugins, records
 from fairseq_caps.experiment.store.training import BEST, Training
 from fairseq_caps.models.graft import graft
@@ -122,7 +122,7 @@ class Stages:
             averaged = averaging.average(paths, training.model, ema=train.weights == "ema")
         updates = checkpoints.updates_of(last[-1])
         summary = logs.summarise(training, updates, averaged, kept=self.keep == "all")
-        if not (training.is_start or length.obstacle(training.flags)):
+        if training.is_extendable:
             summary.resume_name = checkpoints.to_extend_from(folder, train.average).name
         summary.write(training.summary_file)
         best = f", best after {averaged[0]:,}" * (train.weights == "best")

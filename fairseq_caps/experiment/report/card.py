@@ -38,9 +38,6 @@ def scores_of(run: Run, data: Prepared, training: Training) -> list[SetScores]:
 def markdown(record: ExportRecord, training: Training, results: Results, choices: int) -> str:
     """`choices` counts the models that it was chosen from."""
 
-    def bullets(lines: list[str]) -> str:
-        return "\n".join(f"- {escape_markdown(line)}" for line in lines)
-
     hindsight = caveats.of_hindsight(results, training.setup.recipe.baseline)
     trust = " --trust-plugins" * bool(record.plugins)
     chosen = f"It has the lowest validation loss of {choices} models of its run. " * (choices > 1)
@@ -54,9 +51,9 @@ def markdown(record: ExportRecord, training: Training, results: Results, choices
         "Their signatures:" * bool(record.scores),
         "\n".join(f"    {escape_terminal(line)}" for line in _signatures(record)),
         "## The comparison in its run",
-        bullets([results.verdict, *verdict.details(results), *results.notes, *hindsight]),
+        tables.bullets([results.verdict, *verdict.details(results), *results.notes, *hindsight]),
         "## Method",
-        bullets([f"{name}: {text}" for name, text in _method(record, training, results)]),
+        tables.bullets([f"{name}: {text}" for name, text in _method(record, training, results)]),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
 

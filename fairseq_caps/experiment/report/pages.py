@@ -59,15 +59,12 @@ def _images(one: Inspected) -> Iterator[str]:
 
 
 def markdown(results: Results) -> str:
-    def bullets(lines: list[str]) -> str:
-        return "\n".join(f"- {escape_markdown(line)}" for line in lines)
-
     def pairs(items: list[tuple[str, str]]) -> str:
-        return bullets([f"{name}: {text}" for name, text in items])
+        return formats.bullets([f"{name}: {text}" for name, text in items])
 
     blocks = [
         f"**{escape_markdown(results.verdict)}**",
-        bullets([*_details(results), *results.notes, *results.warnings]),
+        formats.bullets([*_details(results), *results.notes, *results.warnings]),
         "## Results",
         *map(formats.markdown, tables.build(results).values()),
         *(block for one in _shown(results) for block in _images(one)),

@@ -109,34 +109,33 @@ def _entropy(results: Results) -> Figure | None:
 
 
 def _length(results: Results) -> Figure | None:
-    endpoint = results.comparison("endpoint")
+    endpoint, measure = results.comparison("endpoint"), results.measure
     if not endpoint or len(buckets := endpoint.scores.by_length) < 2:
         return None
-    figure = Figure((8.5, 3), layout="constrained")
-    axes = figure.subplots()
-    scores = list(map(results.measure.read, buckets))
-    for name in scores[0]:
-        axes.plot([one[name] for one in scores], marker="o", label=name, **_look(results, name))
-    labels = [f"{one.label}\n({one.sentences:,})" for one in buckets]
-    axes.set_xticks(range(len(buckets)), labels)
-    axes.set(xlabel=f"Source length in {buckets[0].unit} (sentences)", ylabel=results.measure.title)
-    _legend(figure, axes)
-    return figure
+    scores = {f"{one.label}\n({one.sentences:,})": measure.read(one) for one in buckets}
+    across = f"Source length in {buckets[0].unit} (sentences)"
+    return _by_bucket(results, scores, across, measure.title)
 
 
 def _frequency(results: Results) -> Figure | None:
     endpoint = results.comparison("endpoint")
     if not endpoint or len(buckets := endpoint.scores.by_frequency) < 2:
         return None
+    scores = {f"{one.label}\n({one.words:,})": one.f_measure for one in buckets}
+    across = "Frequency in the training text (words in the reference)"
+    return _by_bucket(results, scores, across, "Word F-measure")
+
+
+def _by_bucket(
+    results: Results, scores: dict[str, dict[str, float]], xlabel: str, ylabel: str
+) -> Figure:
+    """`scores` is by the bucket's label, and then by system."""
     figure = Figure((8.5, 3), layout="constrained")
-    axes = figure.subplots()
-    for name in buckets[0].f_measure:
-        accuracy = [one.f_measure[name] for one in buckets]
-        axes.plot(accuracy, marker="o", label=name, **_look(results, name))
-    axes.set_xticks(range(len(buckets)), [f"{one.label}\n({one.words:,})" for one in buckets])
-    axes.set(
-        xlabel="Frequency in the training text (words in the reference)", ylabel="Word F-measure"
-    )
+    axes, buckets = figure.subplots(), list(scores.values())
+    for name in buckets[0]:
+        axes.plot([one[name] for one in buckets], marker="o", label=name, **_look(results, name))
+    axes.set_xticks(range(len(scores)), list(scores))
+    axes.set(xlabel=xlabel, ylabel=ylabel)
     _legend(figure, axes)
     return figure
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from fairseq_caps.experiment.spec.flags import Flags
+from fairseq_caps.experiment.spec.flags import Flags, value
 
 STOCK: Flags = {"--caps-positions": ("none",)}  # a model without mergers
 GRAFTED: Flags = {"--caps-keep-out-proj": ()}  # added to each system that is grafted
@@ -16,13 +16,13 @@ _NOT_FOR_GRAFT = {*GRAFTED, *_OF_TRAINING, "--caps-allow-change", "--caps-backen
 def name_in(flags: Flags) -> str:
     from fairseq_caps.routing.registry import DEFAULT_MERGER
 
-    return " ".join(flags.get("--caps-routing", [DEFAULT_MERGER]))
+    return value(flags, "--caps-routing", DEFAULT_MERGER)
 
 
 def has_merger(flags: Flags) -> bool:
     is_ours = any(name.startswith(_PREFIX) for name in flags)
-    is_ours |= " ".join(flags.get("--arch", ())).startswith("caps_")
-    return is_ours and " ".join(flags.get("--caps-positions", ())).strip().lower() != "none"
+    is_ours |= value(flags, "--arch", "").startswith("caps_")
+    return is_ours and value(flags, "--caps-positions", "").strip().lower() != "none"
 
 
 def control_of(flags: Flags, known: Mapping[str, type]) -> str | None:

@@ -77,6 +77,11 @@ class Train(Options):
             )
         return self
 
+    @property
+    def regular_checkpoints(self) -> int:
+        """How many a training holds: one to fall back to, too, should the last be damaged."""
+        return max(2, self.average)
+
 
 class Graft(Options):
     flags: Annotated[Flags, _flags_but(NOT_FOR_ONE_SYSTEM)] = Field(default={})

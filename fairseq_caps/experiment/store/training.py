@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fairseq_caps.errors import UsageError
+from fairseq_caps.experiment.spec import length
 from fairseq_caps.experiment.spec.flags import Flags
 from fairseq_caps.experiment.spec.setup import Setup
 from fairseq_caps.experiment.store.records import Decoding, Launch, Losses, Summary
@@ -60,6 +61,10 @@ class Training:
     def grafted_onto(self) -> "Training | None":
         """The start, unless this is the baseline, which goes on from it without blocks."""
         return self.start if self.setup.is_grafted(self.system) else None
+
+    @property
+    def is_extendable(self) -> bool:
+        return not (self.is_start or length.obstacle(self.flags))
 
     @property
     def folder(self) -> Path:
