@@ -67,7 +67,8 @@ def check_ours(folder: Path) -> None:
 def write(folder: Path, inspection: Inspection, figures: dict[str, bytes]) -> None:
     """No figure of an earlier inspection stays, to be taken for one of this."""
     folder.mkdir(parents=True, exist_ok=True)
-    remove(folder)
+    for path in _figures(folder):
+        path.unlink()
     files.write_json(folder / RECORD, inspection)
     for name, content in figures.items():
         files.write_bytes(folder / name, content)
