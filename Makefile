@@ -7,7 +7,7 @@ BIN := .venv/bin
 install: .venv/installed
 
 .venv/installed: constraints.txt pyproject.toml setup.py scripts/install.sh
-	PYTHON=$(PYTHON) scripts/install.sh .venv --editable '.[dev,mecab]'
+	PYTHON=$(PYTHON) scripts/install.sh .venv --editable '.[dev,mecab,pretrained]'
 	touch $@
 
 demo: install

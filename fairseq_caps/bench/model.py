@@ -16,8 +16,8 @@ from fairseq.trainer import Trainer
 from fairseq_caps.bench.spec import LAYERS, Benchmark, Measurement
 from fairseq_caps.bench.timing import Stopwatch, interleave
 from fairseq_caps.errors import OptionError
-from fairseq_caps.models.positions import Position, parse_positions
 from fairseq_caps.models.recording import attention_at
+from fairseq_caps.routing.positions import Position, parse_positions
 
 BEAM = 4
 EVERYWHERE = " at all"  # ends the name of a system with a block at every attention
@@ -86,9 +86,11 @@ def measure_decoding(spec: Benchmark) -> list[Measurement]:
 
 
 def positions(spec: Benchmark, system: str = "stock") -> list[Position]:
-    depth = dict.fromkeys(("encoder_layers", "decoder_layers"), LAYERS[spec.size])
+    depth = LAYERS[spec.size]
     text = "all" if system.endswith(EVERYWHERE) else spec.positions
-    if found := parse_positions(text, **depth, flag="--positions"):
+    if found := parse_positions(
+        text, encoder_layers=depth, decoder_layers=depth, flag="--positions"
+    ):
         return found
     raise OptionError("--positions", spec.positions, "every system would be stock")
 

@@ -34,12 +34,12 @@ def draw(inspection: Inspection, suffixes: tuple[str, ...]) -> dict[str, bytes]:
 
 def _overview(position: str, block: AtPosition) -> Figure:
     figure = Figure((8.5, 5.6), layout="constrained")
-    change = block["uniform_loss"]["change"]
-    figure.suptitle(
-        f"{position}, {block['settings']['routing']} routing: uniform couplings change the "
-        f"validation loss by {change:+.4f} bits a token",
-        fontsize=11,
-    )
+    title = f"{position}, {block['settings']['routing']} routing"
+    if loss := block["uniform_loss"]:
+        title += (
+            f": uniform couplings change the validation loss by {loss['change']:+.4f} bits a token"
+        )
+    figure.suptitle(title, fontsize=11)
     top, bottom = figure.subfigures(2, 1, squeeze=False, hspace=0.03).flat
     left, middle, right = top.subplots(1, 3, width_ratios=(1.1, 1, 1))
     mean = np.array(block["mean_coupling"])

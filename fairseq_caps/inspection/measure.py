@@ -1,6 +1,7 @@
-"""The passes over the validation set that make an inspection's figures, as plain data."""
+"""The passes of a fairseq model over its validation set that make an inspection."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -11,62 +12,31 @@ from torch import Tensor
 
 from fairseq_caps.errors import UsageError
 from fairseq_caps.inspection.loaded import Batch, LoadedModel
-from fairseq_caps.inspection.statistics import EMPTY_BELOW, Tally, loss_change
-from fairseq_caps.inspection.stored import FORMAT_VERSION, Inspection, Sentence
-from fairseq_caps.models.positions import Position
+from fairseq_caps.inspection.passes import Passes, token_by_token
+from fairseq_caps.inspection.stored import Inspection, Sentence
 from fairseq_caps.models.recording import record_tokens
 from fairseq_caps.routing.attach import Inputs
+from fairseq_caps.routing.positions import Position
 
 
 @torch.no_grad()
 def measure(loaded: LoadedModel, sentence: str | None, show: Callable[[float], None]) -> Inspection:
     """`show` is told the share that is done."""
-    model, mergers = loaded.model, loaded.mergers
-    example = None if sentence is None else _token_by_token(loaded, sentence)
-    tallies = {position: Tally() for position in mergers}
-    # Each position alone, and then all together.
-    ablations = list(dict.fromkeys([*((position,) for position in mergers), tuple(mergers)]))
-    losses: dict[tuple[Position, ...], list[Tensor]] = {key: [] for key in ((), *ablations)}
-    lengths = []
+    example = None if sentence is None else _example(loaded, sentence)
+    passes, done = Passes(loaded.mergers), 0
     for batch in loaded.batches():
+        losses = functools.partial(_sentence_losses, loaded.model, batch)
         with _recorded(loaded, batch) as seen:
-            losses[()].append(_sentence_losses(model, batch))
-        if not losses[()][-1].isfinite().all():
-            raise UsageError("the model's loss is not a number; its training diverged")
-        for position, merger in mergers.items():
-            routed = merger.trace(*seen[position])
-            with merger.uniform_couplings():
-                tallies[position].add(routed, merger.trace(*seen[position]))
-        for positions in ablations:
-            with contextlib.ExitStack() as ablated:
-                for position in positions:
-                    ablated.enter_context(mergers[position].uniform_couplings())
-                losses[positions].append(_sentence_losses(model, batch))
-        lengths.append(batch["target"].ne(model.decoder.padding_idx).sum(1))
-        show(sum(map(len, lengths)) / loaded.sentences)
-    if not lengths:
+            usual = losses()
+        lengths = batch["target"].ne(loaded.model.decoder.padding_idx).sum(1)
+        passes.add_losses(usual, lengths, losses)
+        for position, inputs in seen.items():
+            passes.add_tokens(position, inputs)
+        done += len(usual)
+        show(done / loaded.sentences)
+    if not done:
         raise UsageError("the validation set has no sentence that is short enough for the model")
-
-    tokens, usual = torch.cat(lengths), torch.cat(losses[()])
-    changes = {key: loss_change(usual, torch.cat(losses[key]), tokens) for key in ablations}
-    return {
-        "format_version": FORMAT_VERSION,
-        "sentences": len(tokens),
-        "sentences_too_long": loaded.sentences - len(tokens),
-        "valid_loss": (usual.sum() / tokens.sum()).item(),
-        "uniform_loss": changes[tuple(mergers)],
-        "empty_below": EMPTY_BELOW,
-        "positions": {
-            str(position): {
-                "settings": vars(merger.settings),
-                "output_names": list(merger.output_names),
-                **tallies[position].result(),
-                "uniform_loss": changes[position,],
-            }
-            for position, merger in mergers.items()
-        },
-        "sentence": example,
-    }
+    return passes.result(done, loaded.sentences - done, example)
 
 
 def _recorded(
@@ -86,17 +56,9 @@ def _sentence_losses(model: Any, batch: Batch) -> Tensor:
     return nats.view_as(target).double().sum(1) / math.log(2)
 
 
-def _token_by_token(loaded: LoadedModel, sentence: str) -> Sentence:
+def _example(loaded: LoadedModel, sentence: str) -> Sentence:
     batch, source, translation = loaded.translate(sentence)
     with _recorded(loaded, batch) as seen:
         loaded.model(**batch["net_input"])
-    couplings = {
-        str(position): merger.trace(*seen[position]).couplings[-1].double().round(decimals=4)
-        for position, merger in loaded.mergers.items()
-    }
-    return {
-        "text": sentence,
-        "source": source,
-        "translation": translation,
-        "couplings": {position: values.tolist() for position, values in couplings.items()},
-    }
+    couplings = {str(at): token_by_token(one, seen[at]) for at, one in loaded.mergers.items()}
+    return {"text": sentence, "source": source, "translation": translation, "couplings": couplings}

@@ -34,7 +34,7 @@ class Statistics(TypedDict):
 class AtPosition(Statistics):
     settings: dict[str, Any]
     output_names: NotRequired[list[str]]  # where the couplings go, if not to capsules
-    uniform_loss: LossChange
+    uniform_loss: LossChange | None
 
 
 class Sentence(TypedDict):
@@ -50,8 +50,8 @@ class Inspection(TypedDict):
     format_version: int
     sentences: int
     sentences_too_long: int
-    valid_loss: float
-    uniform_loss: LossChange
+    valid_loss: float | None  # None, like each uniform_loss, for data without labels
+    uniform_loss: LossChange | None
     empty_below: float
     positions: dict[str, AtPosition]
     sentence: Sentence | None

@@ -51,8 +51,10 @@ def _mean(values: list[float | None]) -> str:
 
 
 def _loss(holders: Sequence[AtPosition | Inspection]) -> str:
-    changes = [one["uniform_loss"]["change"] for one in holders]
+    losses = [loss for one in holders if (loss := one["uniform_loss"])]
+    if not (changes := [loss["change"] for loss in losses]):
+        return ""
     if len(changes) > 1:
         return f"{statistics.fmean(changes):+.4f} ± {statistics.stdev(changes):.4f}"
-    interval = holders[0]["uniform_loss"]["ci"]
+    interval = losses[0]["ci"]
     return f"{changes[0]:+.4f}" + (" [{:+.4f}, {:+.4f}]".format(*interval) if interval else "")

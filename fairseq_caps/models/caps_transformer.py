@@ -18,10 +18,10 @@ from torch import Tensor
 from fairseq_caps.errors import OptionError, UsageError
 from fairseq_caps.models import flags
 from fairseq_caps.models.checkpoints import FORMAT_VERSION, stored_layout
-from fairseq_caps.models.positions import Position
-from fairseq_caps.models.recording import layer_at, mergers_of
+from fairseq_caps.models.recording import attention_at, layer_at, mergers_of
 from fairseq_caps.models.training import AuxiliaryLoss, EntropyLog, loss_terms
 from fairseq_caps.routing.attach import attach
+from fairseq_caps.routing.positions import Position
 from fairseq_caps.routing.randomness import keep_on_side_stream
 from fairseq_caps.routing.registry import built_in_mergers
 from fairseq_caps.routing.trial import find_fault
@@ -129,7 +129,7 @@ def _expose_heads(model: Any, position: Position, flag: str) -> Any:
             f"{flag} {position}: fairseq 0.12.2 decodes with a fused encoder that "
             "would skip the block; use Dec and ED positions, or fairseq 0.12.3"
         )
-    attention = getattr(layer, position.attention)
+    attention = attention_at(model, position)
     # Otherwise fairseq hands `out_proj.weight` to torch's attention and never calls the
     # module. Its xFormers path does call it, and this switch would turn that path off.
     attention.skip_embed_dim_check = not attention.use_xformers

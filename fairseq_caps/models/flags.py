@@ -5,10 +5,10 @@ from collections import defaultdict
 from typing import Any
 
 from fairseq_caps.errors import OptionError, UsageError
-from fairseq_caps.models.positions import Position, parse_positions
 from fairseq_caps.routing.attach import MergerSpec
 from fairseq_caps.routing.kernels import BACKEND_VARIABLE, BACKENDS, resolve_backend
 from fairseq_caps.routing.options import Option, declared, flag_name
+from fairseq_caps.routing.positions import Position, parse_positions
 from fairseq_caps.routing.registry import (
     DEFAULT_MERGER,
     DEFAULT_POSITIONS,
@@ -79,7 +79,7 @@ def complete_flags(args: Namespace) -> None:
 
 def read_positions(args: Namespace, setting: str = "positions") -> list[Position]:
     text, flag = str(getattr(args, f"caps_{setting}")), flag_name(setting)
-    depth = {}
+    depth: dict[str, Any] = {}
     for stack in ("encoder", "decoder"):
         kept = getattr(args, f"{stack}_layers_to_keep", None)  # fairseq's pruning, as in "0,2,5"
         layers = len(str(kept).split(",")) if kept else getattr(args, f"{stack}_layers")

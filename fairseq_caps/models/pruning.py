@@ -5,7 +5,7 @@ from typing import Any
 
 from fairseq_caps.errors import OptionError
 from fairseq_caps.models.flags import read_disagreement, read_positions
-from fairseq_caps.models.positions import Position
+from fairseq_caps.routing.positions import Position
 
 _KEPT = {stack: f"{stack}_layers_to_keep" for stack in ("encoder", "decoder")}
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from fairseq_caps.models.positions import Position
 from fairseq_caps.routing import Merger
 from fairseq_caps.routing.attach import Inputs, record_inputs
+from fairseq_caps.routing.positions import Position
 
 
 def layer_at(model: Any, position: Position) -> Any:
@@ -16,7 +16,11 @@ def layer_at(model: Any, position: Position) -> Any:
 
 
 def attention_at(model: Any, position: Position) -> Any:
-    return getattr(layer_at(model, position), position.attention)
+    return getattr(layer_at(model, position), attention_name(position))
+
+
+def attention_name(position: Position) -> str:
+    return "encoder_attn" if position.kind == "ED" else "self_attn"
 
 
 def mergers_of(model: Any, offering: str | None = None) -> dict[Position, Merger]:
@@ -26,7 +30,7 @@ def mergers_of(model: Any, offering: str | None = None) -> dict[Position, Merger
         # By children, since under LayerDrop a loop over the list itself draws random numbers.
         for number, layer in enumerate(getattr(model, stack).layers.children(), 1):
             for position in (Position(kind, number) for kind in kinds):
-                merger = getattr(getattr(layer, position.attention, None), "out_proj", None)
+                merger = getattr(getattr(layer, attention_name(position), None), "out_proj", None)
                 if isinstance(merger, Merger) and (not offering or merger.offers(offering)):
                     found[position] = merger
     return found

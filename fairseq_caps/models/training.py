@@ -9,11 +9,11 @@ from fairseq.logging import metrics
 from torch import Tensor, nn
 
 from fairseq_caps.errors import UsageError
-from fairseq_caps.models.positions import Position
 from fairseq_caps.models.recording import attention_at, mergers_of, record_tokens
 from fairseq_caps.routing import CapsuleBlock, Merger
 from fairseq_caps.routing.attach import Inputs
 from fairseq_caps.routing.disagreement import mean_cosine
+from fairseq_caps.routing.positions import Position
 from fairseq_caps.routing.randomness import side_stream
 
 # So that the log costs next to nothing, it looks at this many tokens, once in so many updates.

@@ -33,6 +33,17 @@ def find_fault(spec: MergerSpec) -> str | None:
         return describe_fault(error, file_of(spec.kind))
 
 
+@functools.cache
+def starts_as_stock(spec: MergerSpec) -> bool:
+    """Whether it says so, and does. The caller's random state stays as it was."""
+    with torch.random.fork_rng(devices=[]), torch.device("cpu"), torch.no_grad():
+        torch.default_generator.manual_seed(0)
+        merger = spec.build().eval()
+        merger.backend = "reference"
+        heads, query = torch.randn(2, *_TOKENS, merger.embed_dim)
+        return spec.kind.starts_as_stock and _same(merger(heads, query), merger.projection(heads))
+
+
 def _in_forward(merger: Merger, twin: Merger, inputs: Tensor) -> str | None:
     """`twin` was built from other random numbers, and then given the merger's saved weights."""
     given = inputs.clone()

@@ -1,7 +1,7 @@
 import pytest
 
-from fairseq_caps.models.positions import parse_positions
 from fairseq_caps.routing import CapsuleBlock
+from fairseq_caps.routing.positions import parse_positions
 
 
 @pytest.mark.parametrize(

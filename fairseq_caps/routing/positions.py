@@ -1,12 +1,13 @@
 """The language of `--caps-positions`: which attention sublayers get a merger."""
 
 import re
+from collections.abc import Collection
 from typing import NamedTuple
 
 from fairseq_caps.errors import OptionError
 
-_KINDS = {"enc": "Enc", "dec": "Dec", "ed": "ED"}
-_ALL = "enc1-top,dec1-top,ed1-top"
+KINDS = ("Enc", "Dec", "ED")
+_BY_LOWER_CASE = {kind.lower(): kind for kind in KINDS}
 _TERM = re.compile(r"(enc|dec|ed)\s*([0-9]{1,9}|top)(?:\s*-\s*([0-9]{1,9}|top))?")
 
 
@@ -18,17 +19,17 @@ class Position(NamedTuple):
     def stack(self) -> str:
         return "encoder" if self.kind == "Enc" else "decoder"
 
-    @property
-    def attention(self) -> str:
-        """The name of the attention module in fairseq's layer."""
-        return "encoder_attn" if self.kind == "ED" else "self_attn"
-
     def __str__(self) -> str:
         return f"{self.kind}{self.layer}"
 
 
 def parse_positions(
-    text: str, *, encoder_layers: int, decoder_layers: int, flag: str = "--caps-positions"
+    text: str,
+    *,
+    encoder_layers: int,
+    decoder_layers: int,
+    kinds: Collection[str] = KINDS,
+    flag: str = "--caps-positions",
 ) -> list[Position]:
     """The positions that `text` names, each once, in an order that ignores how it was written."""
 
@@ -39,14 +40,16 @@ def parse_positions(
     if word == "none":
         return []
     positions = set()
-    for term in (_ALL if word == "all" else word).split(","):
+    for term in [f"{kind.lower()}1-top" for kind in kinds] if word == "all" else word.split(","):
         match = _TERM.fullmatch(term.strip())
         if match is None:
             raise wrong(
                 "must be none, all, or a list of Enc, Dec and ED, each with a layer, a range or "
                 "top, such as ED6,Dec6 or Enc1-3,EDtop"
             )
-        kind = _KINDS[match[1]]
+        kind = _BY_LOWER_CASE[match[1]]
+        if kind not in kinds:
+            raise wrong(f"this model has no {kind} position, only {' and '.join(kinds)}")
         top = Position(kind, encoder_layers if kind == "Enc" else decoder_layers)
         first, last = (
             top.layer if end == "top" else int(end) for end in (match[2], match[3] or match[2])

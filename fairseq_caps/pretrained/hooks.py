@@ -1,0 +1,142 @@
+"""Running a merger in an attention, with every module and weight left under its own name.
+
+Other tools go by those names: `save_pretrained` stores them, and PEFT wraps the projection, before
+or after us. So the merger is a new child of the attention, and a hook on whichever module is the
+projection at the time swaps that module's output for the merger's. The hooks hold no module, so
+they work in a copy of the model too.
+"""
+
+import contextlib
+import threading
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from fairseq_caps.errors import UsageError
+from fairseq_caps.routing.attach import MergerSpec
+from fairseq_caps.routing.merger import Merger
+from fairseq_caps.routing.positions import Position
+
+MERGER = "caps_merger"  # the attention's new child
+_SITE = "caps_site"
+
+
+@dataclass
+class Site:
+    """What an attention knows of its merger."""
+
+    position: Position
+    spec: MergerSpec
+    path: str  # of the projection, in the attention
+    is_on: bool = True
+
+
+class _Call(NamedTuple):
+    attention: nn.Module
+    projection: nn.Module
+    query: Tensor
+
+
+class _ThisThread(threading.local):
+    waiting: _Call | None = None  # an attention that has begun, and not yet reached its projection
+    projection: tuple[nn.Module, torch.dtype] | None = None  # of the merger that is running
+
+
+_now = _ThisThread()
+
+
+class _Projection(nn.Module):
+    """Stands in a merger for the attention's projection, which may be of a narrower type."""
+
+    def forward(self, heads: Tensor) -> Tensor:
+        if _now.projection is None:
+            raise UsageError("this merger can be called only by its attention")
+        projection, dtype = _now.projection
+        return projection(heads.to(dtype)).to(heads.dtype)
+
+
+@contextlib.contextmanager
+def projecting(projection: nn.Module, dtype: torch.dtype) -> Iterator[None]:
+    outer, _now.projection = _now.projection, (projection, dtype)
+    try:
+        yield
+    finally:
+        _now.projection = outer
+
+
+def build(spec: MergerSpec, backend: str = "tuned") -> Merger:
+    return spec.build(_Projection(), backend)
+
+
+def install(attention: nn.Module, site: Site, merger: Merger) -> None:
+    attention.add_module(MERGER, merger.train(attention.training))
+    setattr(attention, _SITE, site)
+    attention.register_forward_pre_hook(_begin, with_kwargs=True)
+    attention.register_forward_hook(_end)
+
+
+def site_of(attention: nn.Module) -> Site:
+    return getattr(attention, _SITE)
+
+
+def attentions_of(model: nn.Module) -> dict[Position, nn.Module]:
+    """Those with a merger."""
+    return {site_of(one).position: one for one in model.modules() if _SITE in vars(one)}
+
+
+def merger_of(attention: nn.Module) -> Merger:
+    return in_use(attention.get_submodule(MERGER))
+
+
+def in_use(module: Any) -> Any:
+    """PEFT trains a copy of each of its `modules_to_save`."""
+    if not isinstance(copies := getattr(module, "modules_to_save", None), nn.ModuleDict):
+        return module
+    active = [copies[name] for name in module.active_adapters if name in copies]
+    return active[0] if active and not module.disable_adapters else module.original_module
+
+
+def _begin(attention: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    site, _now.waiting = site_of(attention), None
+    if not site.is_on:
+        return
+    projection = attention.get_submodule(site.path)
+    if _merge not in projection._forward_hooks.values():
+        projection.register_forward_hook(_merge)
+    given = (*args[:1], kwargs.get("hidden_states"), *kwargs.values())
+    query = next(one for one in given if isinstance(one, Tensor))
+    _now.waiting = _Call(attention, projection, query)
+
+
+def _merge(projection: nn.Module, args: tuple[Tensor, ...], output: Tensor) -> Tensor | None:
+    call = _now.waiting
+    if call is None or call.projection is not projection:
+        return None
+    _now.waiting = None  # so the merger's own calls of the projection pass
+    site, merger, heads = site_of(call.attention), merger_of(call.attention), args[0]
+    if heads is call.query:
+        raise UsageError(f"{site.position}: {site.path} reads the attention's input, not its heads")
+    weights = list(merger.parameters())
+    if merger.training and weights and not any(one.requires_grad for one in weights):
+        warnings.warn(
+            f"the mergers are frozen, and will not learn; with PEFT, list {MERGER} in its "
+            "modules_to_save",
+            stacklevel=1,
+        )
+    dtype = weights[0].dtype if weights else heads.dtype
+    with projecting(projection, heads.dtype):
+        return merger(heads.to(dtype), call.query.to(dtype)).to(output.dtype)
+
+
+def _end(attention: nn.Module, *_: object) -> None:
+    call, _now.waiting = _now.waiting, None
+    if call is not None:
+        site = site_of(attention)
+        raise UsageError(
+            f"{site.position}: {type(attention).__name__} did not call {site.path}, so it would "
+            "skip the merger"
+        )

@@ -1,0 +1,85 @@
+"""Mergers under transformers' Trainer, and beside PEFT's LoRA."""
+
+import peft
+import pytest
+import torch
+import transformers
+
+from fairseq_caps.pretrained import attach, load, record_couplings, save, switched_off
+
+
+def with_lora(model, **more):
+    torch.manual_seed(4)
+    more = {"target_modules": ["q_proj", "o_proj"], **more}
+    return peft.get_peft_model(model, peft.LoraConfig(r=2, init_lora_weights=False, **more))
+
+
+def train(model, batch, folder, resume=None):
+    arguments = transformers.TrainingArguments(
+        folder, max_steps=4, save_steps=2, learning_rate=0.01, use_cpu=True, disable_tqdm=True
+    )
+    examples = [{key: rows[row] for key, rows in batch.items()} for row in range(3)]
+    transformers.Trainer(model, arguments, train_dataset=examples).train(resume)
+    return model.eval()
+
+
+@pytest.mark.parametrize("name", ["t5", "bert", "llama"])
+def test_trainer_trains_the_mergers_alone_and_resumes(tiny, tmp_path, name):
+    def fresh():
+        return attach(tiny(name), "em", "all", freeze_base=True, backend="eager")
+
+    stock, batch = tiny(name), tiny.batch(tiny(name))
+    model = train(fresh(), batch, tmp_path / "first")
+    assert model(**batch).loss < stock(**batch).loss
+    with switched_off(model):
+        assert torch.equal(tiny.output(model), tiny.output(stock))
+    resumed = train(fresh(), batch, tmp_path / "second", str(tmp_path / "first" / "checkpoint-2"))
+    torch.testing.assert_close(tiny.output(resumed), tiny.output(model))
+    # The base weights keep their names, so a checkpoint also opens without this package.
+    base = type(stock).from_pretrained(tmp_path / "first" / "checkpoint-4")
+    assert torch.equal(tiny.output(base), tiny.output(stock))
+
+
+def test_trainer_trains_and_resumes_a_lora_with_the_mergers(tiny, tmp_path):
+    def fresh():
+        return with_lora(attach(tiny("llama"), "gate"), modules_to_save=["caps_merger"])
+
+    batch = tiny.batch(tiny("llama"))
+    model = train(fresh(), batch, tmp_path / "first")
+    with record_couplings(model) as couplings:
+        both = tiny.output(model)
+    assert (couplings["Dec2"] != 0.5).any()
+    with switched_off(model):
+        assert not torch.allclose(tiny.output(model), both)
+    with model.disable_adapter():
+        assert torch.equal(tiny.output(model), tiny.output(tiny("llama")))
+    resumed = train(fresh(), batch, tmp_path / "second", str(tmp_path / "first" / "checkpoint-2"))
+    torch.testing.assert_close(tiny.output(resumed), both)
+
+    model.save_pretrained(tmp_path)
+    save(model, tmp_path)
+    loaded = peft.PeftModel.from_pretrained(load(tiny("llama"), tmp_path), tmp_path)
+    assert torch.equal(tiny.output(loaded), both)
+
+
+def test_the_order_of_a_lora_and_the_mergers_makes_no_difference(tiny):
+    mergers_first = with_lora(tiny.trained(attach(tiny("llama"), "feedback"))).eval()
+    with pytest.warns(UserWarning, match="PEFT's checkpoints, and so Trainer's, will lack"):
+        lora_first = tiny.trained(attach(with_lora(tiny("llama")), "feedback", freeze_base=True))
+    expected = tiny.output(mergers_first)
+    assert torch.equal(tiny.output(lora_first.eval()), expected)
+    for name, weight in lora_first.named_parameters():
+        assert weight.requires_grad == ("lora_" in name or "caps_merger" in name)
+    torch.testing.assert_close(tiny.output(mergers_first.merge_and_unload()), expected)
+
+
+def test_mergers_that_peft_froze_give_a_warning(tiny):
+    model = with_lora(attach(tiny("llama"), "gate")).train()
+    with pytest.warns(UserWarning, match="the mergers are frozen"):
+        tiny.output(model)
+
+
+def test_a_lora_inside_a_merger_is_not_saved_as_if_it_were_none(tiny, tmp_path):
+    model = with_lora(attach(tiny("bart")), target_modules=["fc1"])
+    with pytest.raises(ValueError, match="another adapter has changed the layers"):
+        save(model, tmp_path)
