@@ -30,12 +30,13 @@ class Images:
     pixels: np.ndarray  # uint8 (n, channels, height, width)
     labels: np.ndarray  # int64 (n,)
     custom: bool = False  # not the published set
+    classes: tuple[str, ...] = ()  # of a user's folder
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, indices: np.ndarray) -> "Images":
-        return Images(self.pixels[indices], self.labels[indices], self.custom)
+        return Images(self.pixels[indices], self.labels[indices], self.custom, self.classes)
 
     def digest(self) -> str:
         digest = hashlib.sha256(np.ascontiguousarray(self.pixels).data)

@@ -11,8 +11,10 @@ import torch.nn.functional as F
 from fairseq_caps import download
 from fairseq_caps.download import Folder, Remote
 from fairseq_caps.errors import UsageError
-from fairseq_caps.vision import formats
+from fairseq_caps.vision import folders, formats
 from fairseq_caps.vision.batches import Images
+from fairseq_caps.vision.presets import FOLDER
+from fairseq_caps.vision.settings import Settings
 
 MNIST_MIRRORS = (
     "https://ossci-datasets.s3.amazonaws.com/mnist/",
@@ -28,6 +30,20 @@ MNIST = {
     "t10k-images-idx3-ubyte": "2646ac647ad5339dbf082846283269ea",
     "t10k-labels-idx1-ubyte.gz": "ec29112dd5afa0611ce80d1b7f02629c",
     "t10k-labels-idx1-ubyte": "27ae3e4e09519cfbb04c329615203637",
+}
+FASHION_MIRRORS = (
+    "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion/",
+    "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",
+)
+FASHION = {
+    "train-images-idx3-ubyte.gz": "8d4fb7e6c68d591d4c3dfef9ec88bf0d",
+    "train-images-idx3-ubyte": "f4a8712d7a061bf5bd6d2ca38dc4d50a",
+    "train-labels-idx1-ubyte.gz": "25c81989df183df01b3e8a0aad5dffbe",
+    "train-labels-idx1-ubyte": "9018921c3c673c538a1fc5bad174d6f9",
+    "t10k-images-idx3-ubyte.gz": "bef4ecab320f06d8554ea6380940ec79",
+    "t10k-images-idx3-ubyte": "8181f5470baa50b63fa0f6fddb340f0a",
+    "t10k-labels-idx1-ubyte.gz": "bb300cfdad3c16e7a12a480ee83cd310",
+    "t10k-labels-idx1-ubyte": "15d484375f8d13e6eb1aabb0c3f46965",
 }
 CIFAR10 = Remote(
     "cifar-10-binary.tar.gz",
@@ -70,6 +86,8 @@ class Source:
     custom: bool = False
 
     def load(self, dataset: str, split: str) -> Images:
+        if dataset == FOLDER:
+            return folders.training_images(self._own_folder())
         if self.custom and download.data_folder(self.folder) is None:
             raise UsageError("--custom-data needs --data-dir, the folder of your files")
         files = _Files(dataset, self)
@@ -77,6 +95,18 @@ class Source:
         if len(pixels) != len(labels) or not len(labels):
             raise UsageError(f"{files.names()}: {len(pixels):,} images and {len(labels):,} labels")
         return Images(pixels, labels, files.differs)
+
+    def unseen_by(self, model: Settings, dataset: str) -> Images:
+        """The test images."""
+        if dataset == FOLDER:
+            return folders.unseen_images(self._own_folder(), model.classes, model.data)
+        return self.load(dataset, "test")
+
+    def _own_folder(self) -> Path:
+        # Never the environment's folder, whose subfolders are data sets and not classes.
+        if not self.folder or not (folder := download.data_folder(self.folder)):
+            raise UsageError(f"the task {FOLDER} needs --data-dir, the folder of your images")
+        return folder
 
     def has_affnist(self) -> bool:
         own = download.find(("test.mat", AFFNIST.name), "affnist", data_dir=self.folder)
@@ -117,17 +147,29 @@ class _Files:
 
 
 def _mnist(files: _Files, split: str) -> tuple[np.ndarray, np.ndarray]:
+    """Or Fashion-MNIST, whose files have the same names."""
+    mirrors, md5, other, torchvision = (
+        (MNIST_MIRRORS, MNIST, FASHION, "MNIST")
+        if files.dataset == "mnist"
+        else (FASHION_MIRRORS, FASHION, MNIST, "FashionMNIST")
+    )
     arrays = []
     for kind, layout in ("images-idx3", formats.IDX_IMAGES), ("labels-idx1", formats.IDX_LABELS):
         name = f"{'train' if split == 'train' else 't10k'}-{kind}-ubyte"
-        urls = tuple(f"{mirror}{name}.gz" for mirror in MNIST_MIRRORS)
+        urls = tuple(f"{mirror}{name}.gz" for mirror in mirrors)
         dotted = name.replace("-idx", ".idx")
         names = [name, f"{name}.gz", dotted, f"{dotted}.gz"]
-        names += [f"MNIST/raw/{name}" for name in names]  # where torchvision keeps them
-        path = files.get(Remote(f"{name}.gz", urls, md5=MNIST[f"{name}.gz"]), *names)
+        names += [f"{torchvision}/raw/{name}" for name in names]
+        path = files.get(Remote(f"{name}.gz", urls, md5=md5[f"{name}.gz"]), *names)
         data = formats.read_bytes(path)
         arrays.append(layout.parse(data, str(path)))
-        files.require(hashlib.md5(data, usedforsecurity=False).hexdigest() == MNIST[name], path)
+        found = hashlib.md5(data, usedforsecurity=False).hexdigest()
+        if found == other[name] and not files.custom:
+            raise UsageError(
+                f"{path} is not of {files.dataset}: MNIST's and Fashion-MNIST's files have the "
+                "same names, so keep them in subfolders named mnist and fashion-mnist"
+            )
+        files.require(found == md5[name], path)
     return arrays[0][:, None], arrays[1]
 
 
@@ -194,6 +236,7 @@ def _affnist(files: _Files, split: str) -> tuple[np.ndarray, np.ndarray]:
 
 _READERS = {
     "mnist": _mnist,
+    "fashion-mnist": _mnist,
     "cifar10": _cifar10,
     "smallnorb": _smallnorb,
     "svhn": _svhn,

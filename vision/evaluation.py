@@ -10,7 +10,7 @@ from fairseq_caps.errors import UsageError
 from fairseq_caps.vision import batches, checkpoints, networks
 from fairseq_caps.vision.checkpoints import Checkpoint
 from fairseq_caps.vision.datasets import Source
-from fairseq_caps.vision.presets import CUSTOM, TASKS, TRANSFER_SETS, Task
+from fairseq_caps.vision.presets import CUSTOM, FOLDER, TASKS, TRANSFER_SETS, Task
 from fairseq_caps.vision.settings import Settings
 
 AFFNIST_COPIES = 32  # of each digit
@@ -69,6 +69,8 @@ def _check_request(
         a, b = first.settings, other.settings
         if a.task != b.task:
             raise UsageError(f"{first.path} is for {a.task} but {other.path} is for {b.task}")
+        if a.task == FOLDER and (a.data, a.classes) != (b.data, b.classes):
+            raise UsageError(f"{first.path} and {other.path} were trained on different images")
         if "validation" in on and (a.data, a.validation_size) != (b.data, b.validation_size):
             raise UsageError(f"{first.path} and {other.path} have different validation images")
     if ensemble and not 1 < len({model.path.resolve() for model in models}) == len(models):
@@ -85,9 +87,11 @@ def _check_request(
 
 
 def _load_set(name: str, settings: Settings, source: Source) -> _TestSet:
-    task = TRANSFER_SETS.get(name, TASKS[settings.task])
-    images = source.load(task.dataset, "train" if name == "validation" else "test")
-    if name == "validation":
+    task = TRANSFER_SETS.get(name, settings.shown)
+    if name != "validation":
+        images = source.unseen_by(settings, task.dataset)
+    else:
+        images = source.load(task.dataset, "train")
         if images.digest() != settings.data:
             raise UsageError(
                 f"these {task.dataset} training images are not the ones that the model was trained "

@@ -1,5 +1,6 @@
 """The paper's figures 3 to 5, from test images."""
 
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,12 +15,13 @@ from fairseq_caps.vision import batches, checkpoints, networks
 from fairseq_caps.vision.batches import Batch
 from fairseq_caps.vision.capsnet import CapsNet
 from fairseq_caps.vision.datasets import Source
-from fairseq_caps.vision.presets import TASKS, Task
+from fairseq_caps.vision.presets import Task
 
 SAMPLE = 500  # test images to choose from
 RIGHT, WRONG = 10, 2  # columns
 CHANGES = tuple(step / 20 for step in range(-5, 6))
 CELL = 0.56  # inches
+TITLE_WIDTH = 8  # letters that fit over a cell
 
 
 def draw(paths: Sequence[Path], folder: Path, source: Source, device: str, seed: int) -> list[Path]:
@@ -29,10 +31,10 @@ def draw(paths: Sequence[Path], folder: Path, source: Source, device: str, seed:
     figures: dict[Path, Figure] = {}
     for path in paths:
         model = checkpoints.load(path)
-        network, task = model.network, TASKS[model.settings.task]
+        network, task = model.network, model.settings.shown
         if not isinstance(network, CapsNet) or network.decoder is None:
             raise UsageError(f"{model.path} has no decoder, so there is nothing to draw")
-        images = source.load(task.dataset, "test")
+        images = source.unseen_by(model.settings, task.dataset)
         sample = images.take(np.random.RandomState(seed).permutation(len(images))[:SAMPLE])
         pieces = list(batches.fixed_batches(task, sample))
         with torch.no_grad():
@@ -53,7 +55,7 @@ def draw(paths: Sequence[Path], folder: Path, source: Source, device: str, seed:
 def reconstructions(network: CapsNet, task: Task, batch: Batch, capsules: Tensor) -> Figure:
     labels, found = batch.labels[:, 0], capsules.norm(dim=-1).argmax(1)
     right = [((labels == label) & (found == label)).nonzero()[:1, 0] for label in labels.unique()]
-    shown = torch.cat([*right, (labels != found).nonzero()[:WRONG, 0]])
+    shown = torch.cat([*right[:RIGHT], (labels != found).nonzero()[:WRONG, 0]])
     drawn = network.decode(capsules[shown], found[shown])
     return _grid(
         [batch.images[shown], drawn],
@@ -96,7 +98,7 @@ def overlaps(network: CapsNet, task: Task, batch: Batch, capsules: Tensor) -> Fi
 
 def _titles(task: Task, labels: Tensor, found: Tensor) -> list[str]:
     def names(row: Tensor) -> str:
-        return ", ".join(task.classes[index] for index in row)
+        return textwrap.fill(", ".join(task.classes[index] for index in row), TITLE_WIDTH)
 
     return [
         names(truth) if truth.equal(guess) else f"{names(truth)}\nread as\n{names(guess)}"
@@ -113,7 +115,7 @@ def _grid(rows: Sequence[Tensor], names: Sequence[str], titles: Sequence[str]) -
     axes = figure.add_axes((0, 0, 1, 1), frame_on=False)
     extent = (-0.5, len(titles) - 0.5, len(rows) - 0.5, -0.5)
     axes.imshow(picture.numpy(), extent=extent, interpolation="nearest")
-    axes.set_xticks(range(len(titles)), titles)
+    axes.set_xticks(range(len(titles)), titles, parse_math=False)
     axes.set_yticks(range(len(rows)), names)
     axes.tick_params(length=0, labelsize=9, labeltop=True, labelbottom=False)
     return figure

@@ -12,7 +12,7 @@ from fairseq_caps.errors import UsageError
 from fairseq_caps.vision.batches import Batch
 from fairseq_caps.vision.capsnet import CapsNet, margin_loss
 from fairseq_caps.vision.convnet import ConvNet
-from fairseq_caps.vision.presets import Preset, Task
+from fairseq_caps.vision.presets import DRAWN_ON_BLACK, Preset, Task
 
 Network = CapsNet | ConvNet
 KINDS: dict[str, type[Network]] = {"capsnet": CapsNet, "cnn": ConvNet}
@@ -26,7 +26,7 @@ def constructor_arguments(
         "image_size": task.size,
         "channels": task.channels,
         "classes": len(task.classes),
-        "standardize": task.dataset != "mnist",
+        "standardize": task.dataset not in DRAWN_ON_BLACK,
     }
     if model == "capsnet":
         given = {**preset.capsnet, **changes}

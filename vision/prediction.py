@@ -1,6 +1,5 @@
 """Users' own image files, made to look like the training images, and classified."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,15 +10,13 @@ from PIL import Image, ImageOps
 from scipy import ndimage
 
 from fairseq_caps.errors import UsageError
-from fairseq_caps.vision import batches, checkpoints, formats, networks
-from fairseq_caps.vision.presets import TASKS, Task
+from fairseq_caps.vision import batches, checkpoints, networks, pictures
+from fairseq_caps.vision.presets import DRAWN_ON_BLACK, Task
 
-WORKING_SIDE = 1024  # larger images are first shrunk to this
 # MNIST's digits fit a box of 20 pixels, and hardly any has strokes thinner than this.
 DIGIT_BOX, THINNEST = 20, 1.8
 PAIR_BOX = 24  # the usual extent of two overlapping digits
 FAINTEST = 0.05  # of the way from black to white
-STORED_SIDE = {"cifar10": 32, "svhn": 32, "smallnorb": 48}
 
 
 @dataclass(frozen=True)
@@ -31,7 +28,7 @@ class Prediction:
 
 def predict(checkpoint: Path, paths: Sequence[Path], ink: str, device: str) -> list[Prediction]:
     model = checkpoints.load(checkpoint)
-    task = TASKS[model.settings.task]
+    task = model.settings.shown
     if ink != "auto" and task.dataset != "mnist":
         raise UsageError(f"--ink is for handwritten digits, and {model.path} is for {task.dataset}")
     files = 2 if task.dataset == "smallnorb" else 1
@@ -54,13 +51,12 @@ def predict(checkpoint: Path, paths: Sequence[Path], ink: str, device: str) -> l
 
 def prepare(path: Path, task: Task, ink: str = "auto") -> np.ndarray:
     """One file as float32 `(channels, size, size)`, from 0 to 1."""
-    colours = _read(path)
-    if task.dataset != "mnist":
-        side = STORED_SIDE[task.dataset]
-        planes = colours.transpose(2, 0, 1) if task.channels == 3 else [_grey(colours)]
-        fitted = [np.asarray(ImageOps.fit(Image.fromarray(each), (side, side))) for each in planes]
-        return batches.window(task, np.stack(fitted)[None])[0].clip(0, 1)
-    strokes = _strokes(_unframed(_grey(colours)), ink)
+    if task.dataset not in DRAWN_ON_BLACK:
+        return batches.window(task, pictures.middle_square(path, task)[None])[0]
+    grey = pictures.to_grey(pictures.read(path))
+    if task.dataset == "fashion-mnist":
+        return _garment(grey, task.size)[None]
+    strokes = _strokes(_unframed(grey), ink)
     if strokes is None:
         raise UsageError(f"{path} shows no digit: it is blank, or too faint")
     if task.objects > 1 and strokes.shape == (task.size, task.size):
@@ -68,31 +64,14 @@ def prepare(path: Path, task: Task, ink: str = "auto") -> np.ndarray:
     return _centre(_fit(strokes, DIGIT_BOX if task.objects == 1 else PAIR_BOX), task.size)[None]
 
 
-def _read(path: Path) -> np.ndarray:
-    """Upright and opaque, as `(height, width, 3)`."""
-    fault = f"{path} is truncated, or not an image (PNG, JPEG, TIFF, BMP, GIF or WebP)"
-    with open(path, "rb") as file, formats.decoding(fault):
-        try:
-            image = ImageOps.exif_transpose(Image.open(file))
-        except Image.DecompressionBombError:
-            raise UsageError(f"{path} has too many pixels; shrink it first") from None
-        deep = image.mode.startswith(("I", "F"))  # converting these would clip them at 255
-        image = image.convert("F" if deep else "RGBA")
-    if (factor := math.ceil(max(image.size) / WORKING_SIDE)) > 1:
-        image = image.reduce(factor)
-    pixels = np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0)
-    if deep:
-        return np.dstack([(pixels - pixels.min()) / (np.ptp(pixels) or 1)] * 3)
-    colours, alpha = pixels[..., :3] / 255, pixels[..., 3:] / 255
-    visible = colours[alpha[..., 0] >= alpha.max() / 2]
-    paper = np.median(visible, axis=0)
-    if len(visible) < alpha.size / 2:  # what shows is the ink, so put its opposite behind it
-        paper = np.full_like(paper, paper.mean() < 0.5)
-    return alpha * colours + (1 - alpha) * paper
+def _garment(grey: np.ndarray, size: int) -> np.ndarray:
+    """Whole, and light on black, as Fashion-MNIST's are."""
+    light = 1 - grey if np.median(_border(grey)) > 0.5 else grey
+    return np.asarray(ImageOps.pad(Image.fromarray(light), (size, size))).clip(0, 1)
 
 
-def _grey(colours: np.ndarray) -> np.ndarray:
-    return colours @ np.array([0.299, 0.587, 0.114], np.float32)
+def _border(grey: np.ndarray) -> np.ndarray:
+    return np.concatenate([grey[0], grey[-1], grey[:, 0], grey[:, -1]])
 
 
 def _unframed(grey: np.ndarray) -> np.ndarray:
@@ -117,8 +96,7 @@ def _strokes(grey: np.ndarray, ink: str) -> np.ndarray | None:
     window = max(3, max(grey.shape) // 2)
     if ink == "auto":
         level = grey - _uneven_light(grey)
-        border = np.concatenate([level[0], level[-1], level[:, 0], level[:, -1]])
-        ink = "dark" if np.median(border) > (level.min() + level.max()) / 2 else "light"
+        ink = "dark" if np.median(_border(level)) > (level.min() + level.max()) / 2 else "light"
     bright = 1 - grey if ink == "dark" else grey
     strokes = bright - ndimage.grey_opening(bright, size=(window, window))
     floor = np.median(strokes[strokes <= strokes.max() / 2])  # the paper's grain

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 DIGITS = tuple("0123456789")
+FOLDER = "folder"  # the task, and the data set, of a user's own image files
+DRAWN_ON_BLACK = ("mnist", "fashion-mnist")  # the other sets are standardised image by image
 CUSTOM = " (custom data)"  # marks what is not, or was not trained on, a published set
 
 
@@ -26,6 +28,15 @@ TASKS = {
     "mnist": Task("mnist", 28, margin=2),
     "multimnist": Task("mnist", 36, margin=8, objects=2, scattered=True),
     "mnist-placed": Task("mnist", 40, margin=12, scattered=True),
+    "fashion-mnist": Task(
+        "fashion-mnist",
+        28,
+        margin=2,
+        classes=(
+            *("top", "trouser", "pullover", "dress", "coat"),
+            *("sandal", "shirt", "sneaker", "bag", "boot"),
+        ),
+    ),
     "cifar10": Task(
         "cifar10",
         24,
@@ -39,6 +50,7 @@ TASKS = {
         "smallnorb", 32, channels=2, classes=("animal", "human", "airplane", "truck", "car")
     ),
     "svhn": Task("svhn", 32, channels=3),
+    FOLDER: Task(FOLDER, 32, channels=3, classes=()),  # a run's settings have the classes
 }
 # What a model of the task `mnist-placed` is also tested on.
 TRANSFER_SETS = {
@@ -73,6 +85,7 @@ PRESETS = {
     "mnist-1-round": Preset("mnist", {"iterations": 1}, cnn={}),
     "mnist-1-round-no-decoder": Preset("mnist", {"iterations": 1, "reconstruction": False}, cnn={}),
     "multimnist": Preset("multimnist", cnn=MULTIMNIST_CNN),
+    "fashion-mnist": Preset("fashion-mnist"),
     "affnist": Preset("mnist-placed", stop_at=99.2),
     "cifar10": Preset(
         "cifar10",

@@ -1,14 +1,14 @@
 """All that decides a training's result: a preset, with the user's changes, for certain images."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fairseq_caps.errors import UsageError
 from fairseq_caps.vision import networks
 from fairseq_caps.vision.batches import Images
-from fairseq_caps.vision.presets import PRESETS, TASKS
+from fairseq_caps.vision.presets import PRESETS, TASKS, Task
 
 VALIDATION_SIZE = 5000
 _FROM_PRESET = ("task", "steps", "lr", "schedule", "warmup", "stop_at")
@@ -33,6 +33,11 @@ class Settings:
     seed: int
     data: str  # a digest of the training file's images and labels
     custom_data: bool  # they are not the published ones
+    classes: Sequence[str] = ()  # of a user's folder
+
+    @property
+    def shown(self) -> Task:
+        return _task(self.task, self.classes)
 
     @classmethod
     def from_preset(
@@ -64,11 +69,12 @@ class Settings:
         if epochs is not None:
             values["steps"] = math.ceil(epochs * left / values["batch_size"])
         values.setdefault("validate_every", math.ceil(left / values["batch_size"]))
-        task = TASKS[values["task"]]
+        task = _task(values["task"], images.classes)
         arguments = networks.constructor_arguments(values["model"], base, task, network or {})
         if "reconstruction_weight" in given and not arguments.get("reconstruction"):
             raise UsageError("--reconstruction-weight would do nothing: this model has no decoder")
-        return cls(network=arguments, data=images.digest(), custom_data=images.custom, **values)
+        values |= {"data": images.digest(), "custom_data": images.custom, "classes": images.classes}
+        return cls(network=arguments, **values)
 
     def learning_rate(self, step: int) -> float:
         """The rate of update `step`, from 0."""
@@ -77,3 +83,7 @@ class Settings:
         else:
             decay = 0.96 ** (step / 2000)
         return self.lr * decay * min(1, (step + 1) / max(1, self.warmup))
+
+
+def _task(name: str, own_classes: Sequence[str]) -> Task:
+    return replace(TASKS[name], classes=tuple(own_classes) or TASKS[name].classes)

@@ -48,7 +48,7 @@ class Run:
 
     def __init__(self, folder: Path, settings: Settings, images: Images, device: torch.device):
         self.folder, self.settings, self.device = folder, settings, device
-        self.task = TASKS[settings.task]
+        self.task = settings.shown
         self.training, self.validation = batches.split(images, settings.validation_size)
         saved = checkpoints.load(folder / LAST) if (folder / LAST).exists() else None
         if saved and saved.progress.step == 0 and not (folder / BEST).exists():

@@ -63,7 +63,10 @@ def configure(parser: ArgumentParser) -> None:
         add_arguments(verb)
         add = verb.add_argument
         if name != "predict":
-            text = "look here before downloading (default: $FAIRSEQ_CAPS_DATA)"
+            text = (
+                "look here before downloading (default: $FAIRSEQ_CAPS_DATA); for the task folder, "
+                "your images, one subfolder a class"
+            )
             add("--data-dir", metavar="DIR", help=text)
             text = "take files in the data set's format that are not the published ones"
             add("--custom-data", action="store_true", help=text)

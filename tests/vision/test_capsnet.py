@@ -43,7 +43,7 @@ def test_published_parameter_counts(build, published):
         assert networks.count_parameters(build()) == published
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", [name for name in TASKS if name != "folder"])
 def test_the_narrow_cnn_is_as_large_as_the_narrow_capsnet(task):
     with torch.device("meta"):
         pair = (

@@ -209,3 +209,14 @@ def test_the_real_files(shared_data):
     (path,) = (shared_data / "smallnorb").glob("*-cat.mat")
     labels = formats.NORB_LABELS.parse(path.read_bytes(), path.name)
     assert np.bincount(labels).tolist() == [4860] * 5
+
+
+@pytest.mark.parametrize("place", ["fashion-mnist", "FashionMNIST/raw"])
+def test_fashion_mnist_is_told_from_mnist_by_its_contents(write, tmp_path, monkeypatch, place):
+    write.mnist(tmp_path / place, "t10k", noise(3, 28, 28), np.array([7, 0, 9]))
+    for path in (tmp_path / place).iterdir():
+        monkeypatch.setitem(datasets.FASHION, path.name, hashlib.md5(path.read_bytes()).hexdigest())
+    found = datasets.Source(tmp_path).load("fashion-mnist", "test")
+    assert (found.labels.tolist(), found.custom) == ([7, 0, 9], False)
+    with pytest.raises(UsageError, match="is not of mnist: MNIST's and Fashion-MNIST's files"):
+        datasets.Source(tmp_path / place).load("mnist", "test")

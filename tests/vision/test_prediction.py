@@ -100,3 +100,15 @@ def test_a_file_without_a_digit_is_named(vision, trained, write, tmp_path):
             vision("predict", trained, good, tmp_path / name)
     with pytest.raises(SystemExit, match=r"absent\.png: No such file"):
         vision("predict", trained, tmp_path / "absent.png")
+
+
+def test_a_garment_on_white_is_shown_whole_and_light_on_black(tmp_path):
+    photo = Image.new("L", (28, 56), 255)
+    photo.paste(0, (4, 4, 24, 52))
+    photo.save(tmp_path / "photo.png")
+    ImageOps.invert(photo).save(tmp_path / "negative.png")
+    expected = np.zeros((1, 28, 28))
+    expected[:, 2:26, 9:19] = 1
+    for path in tmp_path.glob("*.png"):
+        found = prediction.prepare(path, TASKS["fashion-mnist"])
+        np.testing.assert_allclose(found, expected, atol=0.15)

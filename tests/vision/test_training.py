@@ -9,7 +9,7 @@ from fairseq_caps import files
 from fairseq_caps.cli import main
 from fairseq_caps.errors import UsageError
 from fairseq_caps.vision import checkpoints, datasets, load_model, networks, training
-from fairseq_caps.vision.presets import PRESETS, TASKS
+from fairseq_caps.vision.presets import PRESETS
 from fairseq_caps.vision.settings import Settings
 
 
@@ -38,7 +38,7 @@ def test_every_preset_trains_and_is_tested(preset, vision, tmp_path):
     assert network["iterations"] == (1 if "1-round" in preset else 3)
     assert network["reconstruction"] == ("no-decoder" not in preset and preset != "cifar10")
     test = vision.json("eval", tmp_path)[0]
-    count = 44 if TASKS[task].dataset == "mnist" else 7
+    count = 44 if "mnist" in task else 7
     assert (test["set"], test["images"]) == (f"{task} test (custom data)", count)
 
 

@@ -1,0 +1,101 @@
+"""A user's own images: one subfolder a class, under `train` and `test` or with no such split."""
+
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from fairseq_caps.display import progress
+from fairseq_caps.errors import UsageError
+from fairseq_caps.vision import pictures
+from fairseq_caps.vision.batches import Images
+from fairseq_caps.vision.presets import FOLDER, TASKS
+
+_TEST_ONE_IN = 10
+# What systems and archivers leave in a folder, besides names that start with a dot.
+_LITTER = ("__macosx", "thumbs.db", "desktop.ini")
+_OTHER_SPLITS = ("val", "valid", "validation", "dev", "training", "testing")
+
+
+def training_images(root: Path) -> Images:
+    splits = _splits(root)
+    if splits and "train" not in splits:
+        raise UsageError(f"{root} has a folder test, but none named train")
+    images = _read(splits["train"]) if splits else _held_apart(root)[0]
+    if len(images.classes) < 2:
+        raise UsageError(f"{splits.get('train', root)} needs two subfolders or more, one a class")
+    if lacking := set(range(len(images.classes))) - set(images.labels.tolist()):
+        raise UsageError(f"{root}: {images.classes[min(lacking)]} has too few images to train on")
+    return images
+
+
+def unseen_images(root: Path, classes: Sequence[str], trained_on: str) -> Images:
+    """The test images for a model of these classes, whose training images had this digest."""
+    if not (splits := _splits(root)):
+        training, test = _held_apart(root)
+        if (training.digest(), training.classes) != (trained_on, tuple(classes)):
+            raise UsageError(
+                f"the model was not trained on {root} as it is now; to test on all of its images, "
+                "put its classes in a subfolder named test"
+            )
+        if not len(test):
+            raise UsageError(f"{root} has too few images for any to be held out for a test")
+        return test
+    if "test" not in splits:
+        raise UsageError(f"{root} has no folder test; add one, or use --on validation")
+    test = _read(splits["test"], classes)
+    if "train" in splits:
+        seen = {image.tobytes() for image in _read(splits["train"]).pixels}
+        if copies := sum(image.tobytes() in seen for image in test.pixels):
+            progress.say(f"warning: {copies:,} of {len(test):,} test images are also under train")
+    return test
+
+
+def _splits(root: Path) -> dict[str, Path]:
+    """A folder named train with images in it is a class: trains are photographed too."""
+    nested = {one.name.lower(): one for one in _subfolders(root) if _subfolders(one)}
+    splits = {name: one for name, one in nested.items() if name in ("train", "test")}
+    if not splits and (other := nested.keys() & set(_OTHER_SPLITS)):
+        raise UsageError(f"{nested[min(other)]} looks like a split; name the splits train and test")
+    return splits
+
+
+def _held_apart(root: Path) -> tuple[Images, Images]:
+    """Split by the pixels, so that copies of an image are on one side."""
+    images = _read(root)
+    is_test = np.array([zlib.crc32(one.tobytes()) % _TEST_ONE_IN == 0 for one in images.pixels])
+    return images.take(np.flatnonzero(~is_test)), images.take(np.flatnonzero(is_test))
+
+
+def _read(root: Path, classes: Sequence[str] = ()) -> Images:
+    if not (folders := _subfolders(root)):
+        raise UsageError(f"{root} has no subfolders; put each class's images in one")
+    classes = tuple(classes or (folder.name for folder in folders))
+    labelled = []
+    for folder in folders:
+        if folder.name not in classes:
+            raise UsageError(f"{folder} is none of the model's classes, {', '.join(classes)}")
+        if not (paths := _files(folder)):
+            raise UsageError(f"{folder} holds no images")
+        labelled += [(path, classes.index(folder.name)) for path in paths]
+    pixels = []
+    with progress.task("reading images", len(labelled)) as show:
+        for path, _ in labelled:
+            pixels.append((255 * pictures.middle_square(path, TASKS[FOLDER])).round().astype("u1"))
+            show(len(pixels))
+    labels = np.array([label for _, label in labelled], np.int64)
+    return Images(np.stack(pixels), labels, classes=classes)
+
+
+def _files(folder: Path) -> list[Path]:
+    return [path for one in _entries(folder) for path in (_files(one) if one.is_dir() else [one])]
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return [one for one in _entries(folder) if one.is_dir()]
+
+
+def _entries(folder: Path) -> list[Path]:
+    entries = sorted(folder.iterdir())
+    return [one for one in entries if one.name[0] != "." and one.name.lower() not in _LITTER]
