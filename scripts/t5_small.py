@@ -5,6 +5,7 @@ See docs/pretrained.md. The same command goes on from the last finished training
 """
 
 import argparse
+import functools
 import json
 import math
 import sys
@@ -41,6 +42,7 @@ def read_pairs(prefix: str) -> list[Pair]:
     return list(zip(english, german, strict=True))
 
 
+@functools.cache
 def training_pairs(prefix: str) -> list[Pair]:
     """As plain text, which is what T5 reads."""
     english, german = MosesDetokenizer("en"), MosesDetokenizer("de")

@@ -50,7 +50,11 @@ class Passes:
         if self._lengths:
             tokens, usual = torch.cat(self._lengths), torch.cat(self._losses[()])
             loss = (usual.sum() / tokens.sum()).item()
-            changes = {k: loss_change(usual, torch.cat(v), tokens) for k, v in self._losses.items()}
+            changes = {
+                positions: loss_change(usual, torch.cat(losses), tokens)
+                for positions, losses in self._losses.items()
+                if positions
+            }
         return {
             "format_version": FORMAT_VERSION,
             "sentences": sentences,
