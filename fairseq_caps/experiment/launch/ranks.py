@@ -22,6 +22,11 @@ from fairseq_caps.experiment.store.training import log_of_rank
 _VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 # Rank 0 prepares data and decodes alone. If it dies, torchrun ends the others.
 _PATIENCE = timedelta(days=20)
+_LEAVING = timedelta(minutes=1)  # for another process to get from its last work to its exit
+
+
+class _Trained(Exception):
+    """Rank 0 has ended well. fairseq ends with a barrier, so no rank has work left."""
 
 
 def free_port() -> int:
@@ -77,11 +82,14 @@ class World:
     def announce(self, command: Command, log: Path, stage: str) -> None:
         self._send([command.argv, command.environment, str(log), stage])
 
+    def announce_success(self) -> None:
+        self._store.set(self._success_key(), "")
+
     def dismiss(self) -> None:
         self._send(None)
         # The store may live in this process, so stay until all have heard.
         with contextlib.suppress(RuntimeError):
-            self._store.wait([f"left/{rank}" for rank in range(1, self.size)], timedelta(minutes=1))
+            self._store.wait([f"left/{rank}" for rank in range(1, self.size)], _LEAVING)
 
     def follow(self) -> None:
         while True:
@@ -94,17 +102,33 @@ class World:
             argv, environment, log, stage = order
             own_log = log_of_rank(Path(log), self.rank)
             command = self.own_part(Command(argv, environment))
-            process.run(command, own_log, f"rank {self.rank} of {stage}", self._check_leader)
+            self._take_part(command, own_log, f"rank {self.rank} of {stage}")
+
+    def _take_part(self, command: Command, log: Path, stage: str) -> None:
+        """A rank that hangs or aborts on its way out must not cost the trainings that follow."""
+        try:
+            process.run(command, log, stage, self._check_leader)
+        except _Trained:
+            pass
+        except UsageError as failure:
+            try:
+                self._store.wait([self._success_key()], _LEAVING)
+            except RuntimeError:
+                raise failure from None
 
     def _check_leader(self) -> None:
         """A GPU's rank may wait for a dead one until NCCL gives up. The store goes with rank 0."""
         try:
-            self._store.check(["alive"])
+            if self._store.check([self._success_key()]):
+                raise _Trained
         except RuntimeError:
             raise UsageError(f"rank {self.rank} stops, since rank 0 has; see its output") from None
 
     def _send(self, order: Any) -> None:
         self._store.set(self._next_key(), json.dumps(order))
+
+    def _success_key(self) -> str:
+        return f"trained/{self._orders}"
 
     def _next_key(self) -> str:
         self._orders += 1

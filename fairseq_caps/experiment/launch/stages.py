@@ -103,6 +103,8 @@ class Stages:
             except UsageError:
                 watch.check_memory()  # the last error may only be that a rank lost another
                 raise
+        if self.world:
+            self.world.announce_success()
 
     def _graft(self, training: Training) -> None:
         if start := training.grafted_onto:

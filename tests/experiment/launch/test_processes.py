@@ -108,6 +108,16 @@ def two_nodes(lab, *words):
     return started(*([*common, f"--node-rank={node}", *run] for node in (0, 1)))
 
 
+def outputs_of(running):
+    """If a node is late, the cause may be in the other's output."""
+    try:
+        return [agent.communicate(timeout=400)[0] for agent in running]
+    except subprocess.TimeoutExpired:
+        for agent in running:
+            agent.terminate()
+        pytest.fail("\n".join(agent.communicate()[0][-3000:] for agent in running))
+
+
 def test_two_gloo_ranks_on_two_nodes_are_killed_and_go_on(lab):
     training = lab.training("em")
     with two_nodes(lab) as running:
@@ -119,7 +129,7 @@ def test_two_gloo_ranks_on_two_nodes_are_killed_and_go_on(lab):
     assert not (training / "training.json").exists()
 
     with two_nodes(lab) as running:
-        outputs = [agent.communicate(timeout=400)[0] for agent in running]
+        outputs = outputs_of(running)
         assert [agent.returncode for agent in running] == [0, 0], outputs
     assert "going on from update" in outputs[0]
     assert "Report: " in outputs[0]
@@ -130,6 +140,30 @@ def test_two_gloo_ranks_on_two_nodes_are_killed_and_go_on(lab):
     assert lab.summary("em")["updates"] == 94
     assert json.loads((training / "launch.json").read_text())["ranks"] == 2
     assert "$ CUDA_VISIBLE_DEVICES='' " in (training / "train.rank1.log").read_text()
+
+
+# The first seed's rank 1 never exits, and the second's aborts.
+BAD_EXITS = """
+import atexit, os, sys, time
+words = " ".join(sys.argv)
+if "--distributed-rank 1" in words:
+    atexit.register(os.abort if "--seed 2" in words else lambda: time.sleep(3600))
+    print("will exit badly")
+"""
+
+
+def test_a_rank_that_hangs_or_aborts_after_its_training_does_not_stop_the_run(lab):
+    (lab.root / "exits").mkdir()
+    (lab.root / "exits/__init__.py").write_text(BAD_EXITS)
+    lab.edit("seeds = [1]", 'seeds = [1, 2]\nplugins = ["exits"]')
+    lab.edit("--max-update 94", "--max-update 4")
+    with two_nodes(lab) as running:
+        outputs = outputs_of(running)
+    assert [agent.returncode for agent in running] == [0, 0], outputs
+    assert "em seed 2: trained for 4 updates" in outputs[0]
+    logs = lab.out.rglob("train.rank1.log")
+    assert ["will exit badly" in log.read_text() for log in logs] == [True, True]
+    until(lambda: not alive(lab.out))
 
 
 # From update 32, one rank runs out of memory. The other waits, as it would under NCCL.
@@ -156,7 +190,7 @@ def test_when_one_rank_runs_out_of_memory_all_end_and_the_run_can_go_on(lab, mon
     def run(small_rank, *words):
         monkeypatch.setitem(ENVIRONMENT, "SMALL_RANK", small_rank)
         with two_nodes(lab, *words) as running:
-            outputs = [agent.communicate(timeout=400)[0] for agent in running]
+            outputs = outputs_of(running)
         until(lambda: not alive(lab.out))
         return [agent.returncode for agent in running], outputs[0]
 
