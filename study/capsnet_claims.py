@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """The narrow CapsNet, the same with one round, and their CNN: overlapping and distorted digits.
 
-study/capsnet_claims.py OUT > scores.json
+study/capsnet_claims.py OUT
 
 See docs/vision.md. The same command goes on where it stopped.
 """
@@ -14,6 +14,7 @@ from typing import Any
 
 from scipy import stats
 
+from fairseq_caps import files
 from fairseq_caps.errors import UsageError
 from fairseq_caps.vision import evaluation, training
 from fairseq_caps.vision.datasets import Source
@@ -25,44 +26,46 @@ SYSTEMS: dict[str, dict[str, Any]] = {
 }
 TASKS: dict[str, dict[str, Any]] = {
     "multimnist": {"steps": 10_000, "validate_every": 500},
-    "mnist-placed": {"steps": 3000, "validate_every": 100, "stop_at": 98.0},
+    "mnist-placed": {"steps": 6000, "validate_every": 100, "stop_at": 98.0},
 }
-SEARCH: dict[str, Any] = {"task": "multimnist", "steps": 1000, "validate_every": 1000, "seed": 0}
-LOWEST_RATE = 0.005  # the preset's
-SEEDS = (1, 2, 3)
+RATES = (0.01, 0.003, 0.001, 0.0003)  # in turn, until the error rises
+TUNING_SEED = 1  # not among the tested ones, which it would flatter
+SEEDS = (2, 3, 4)
 
 
-def train(folder: Path, system: str, **settings: Any) -> dict[str, Any]:
-    """The run's metrics."""
-    settings |= {**SYSTEMS[system], "batch_size": 64}
-    with training.open_run(folder, "narrow", Source(None), "auto", **settings) as run:
-        run.train(lambda validation: None)
-    return dict(json.loads((folder / training.METRICS).read_text()))
+def measure(out: Path, task: str, system: str, rate: float, seed: int) -> dict[str, Any]:
+    """One training's errors, in percent. They outlast its folder, in a file beside it."""
+    name = f"{task}-{system}-{rate}-seed{seed}"
+    folder, path = out / name, out / f"{name}.json"
+    if not path.exists():
+        settings = {**TASKS[task], **SYSTEMS[system], "task": task, "lr": rate, "seed": seed}
+        with training.open_run(
+            folder, "narrow", Source(None), "auto", batch_size=64, **settings
+        ) as run:
+            run.train(lambda validation: None)
+        sets = [] if seed == TUNING_SEED else ["test", *["mnist-affine"] * (task == "mnist-placed")]
+        results = evaluation.evaluate(
+            [folder], Source(None), "auto", sets, ensemble=False, repeats=1
+        )
+        scores = {
+            "format_version": 1,
+            "seconds": round(run.progress.seconds),
+            "validation": {one["step"]: one["error_percent"] for one in run.progress.history},
+            "test": {one.set: one.error_percent for one in results},
+        }
+        files.write_json(path, scores)
+    return {"system": system, **json.loads(path.read_text())}
 
 
-def search(out: Path, system: str) -> dict[float, float]:
-    """Validation error by rate, which doubles until the error rises."""
+def best_rate(out: Path, system: str) -> float:
+    """By whole trainings on MultiMNIST, since short ones favour rates that are too high."""
     errors: dict[float, float] = {}
-    rate = LOWEST_RATE
-    while not errors or errors[rate / 2] == min(errors.values()):
-        metrics = train(out / f"rates/{system}-{rate}", system, lr=rate, **SEARCH)
-        errors[rate] = metrics["best"]["error_percent"]
-        rate *= 2
-    return errors
-
-
-def measure(out: Path, task: str, system: str, seed: int) -> dict[str, Any]:
-    errors, folder = search(out, system), out / f"{task}-{system}-{seed}"
-    rate = min(errors, key=errors.__getitem__)
-    metrics = train(folder, system, task=task, lr=rate, seed=seed, **TASKS[task])
-    sets = ["test", *["mnist-affine"] * (task == "mnist-placed")]
-    results = evaluation.evaluate([folder], Source(None), "auto", sets, ensemble=False, repeats=1)
-    return {
-        **{"task": task, "system": system, "seed": seed, "rate": rate},
-        **{"step": metrics["best"]["step"], "seconds": metrics["seconds"]},
-        "validation": {one["step"]: one["error_percent"] for one in metrics["validations"]},
-        "test": {one.set: one.error_percent for one in results},
-    }
+    for rate in RATES:
+        run = measure(out, "multimnist", system, rate, TUNING_SEED)
+        errors[rate] = min(run["validation"].values())
+        if errors[rate] > min(errors.values()):
+            break
+    return min(errors, key=errors.__getitem__)
 
 
 def differences(runs: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -83,10 +86,16 @@ def differences(runs: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def main(out: Path) -> None:
-    runs = [measure(out, *one) for one in itertools.product(TASKS, SYSTEMS, SEEDS)]
-    rates = {system: search(out, system) for system in SYSTEMS}
-    scores = {"format_version": 1, "rates": rates, "runs": runs, "differences": differences(runs)}
-    print(json.dumps(scores, indent=1))
+    rates = {system: best_rate(out, system) for system in SYSTEMS}
+    runs = [
+        measure(out, task, system, rates[system], seed)
+        for task, system, seed in itertools.product(TASKS, SYSTEMS, SEEDS)
+    ]
+    print(
+        json.dumps(
+            {"format_version": 1, "rates": rates, "differences": differences(runs)}, indent=1
+        )
+    )
 
 
 if __name__ == "__main__":

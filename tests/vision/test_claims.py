@@ -1,6 +1,5 @@
 """study/capsnet_claims.py"""
 
-import functools
 import importlib
 import json
 from pathlib import Path
@@ -16,12 +15,11 @@ def study(monkeypatch):
     return importlib.import_module("capsnet_claims")
 
 
-def test_the_rate_doubles_until_the_error_rises(study, monkeypatch, tmp_path):
-    errors = {0.005: 30, 0.01: 20, 0.02: 25, 0.04: 10}
-    monkeypatch.setattr(
-        study, "train", lambda *_, lr, **__: {"best": {"error_percent": errors[lr]}}
-    )
-    assert study.search(tmp_path, "cnn") == {0.005: 30, 0.01: 20, 0.02: 25}
+def test_the_rate_falls_until_the_error_rises(study, tmp_path):
+    for rate, error in {0.01: 30, 0.003: 20, 0.001: 25, 0.0003: 10}.items():
+        scores = {"validation": {1: 90, 2: error, 3: 50}}
+        (tmp_path / f"multimnist-cnn-{rate}-seed1.json").write_text(json.dumps(scores))
+    assert study.best_rate(tmp_path, "cnn") == 0.003
 
 
 def test_a_difference_has_welchs_interval_over_the_seeds(study):
@@ -33,15 +31,12 @@ def test_a_difference_has_welchs_interval_over_the_seeds(study):
     assert found["interval"] == pytest.approx([-5 - half, -5 + half], abs=1e-3)
 
 
-def test_a_run_takes_the_best_rate_and_is_tested_on_both_sets(study, data, monkeypatch, tmp_path):
+@pytest.mark.parametrize(("seed", "sets"), [(1, []), (2, ["mnist-placed", "mnist-affine"])])
+def test_only_seeds_that_choose_nothing_are_tested(study, data, monkeypatch, tmp_path, seed, sets):
     monkeypatch.setattr(study, "Source", lambda _: Source(data, custom=True))
-    monkeypatch.setattr(study, "search", lambda *_: {0.005: 30, 0.01: 20, 0.02: 25})
     monkeypatch.setitem(study.TASKS["mnist-placed"], "steps", 2)
-    measure = functools.partial(study.measure, tmp_path, "mnist-placed", "one-round", 2)
-    found = measure()
-    settings = json.loads((tmp_path / "mnist-placed-one-round-2/metrics.json").read_text())[
-        "settings"
-    ]
-    assert (settings["lr"], settings["seed"], settings["network"]["iterations"]) == (0.01, 2, 1)
-    assert [name.split()[0] for name in found["test"]] == ["mnist-placed", "mnist-affine"]
-    assert measure() == found
+    found = study.measure(tmp_path, "mnist-placed", "one-round", 0.01, seed)
+    assert [name.split()[0] for name in found["test"]] == sets
+    metrics = tmp_path / f"mnist-placed-one-round-0.01-seed{seed}/metrics.json"
+    settings = json.loads(metrics.read_text())["settings"]
+    assert (settings["lr"], settings["seed"], settings["network"]["iterations"]) == (0.01, seed, 1)
