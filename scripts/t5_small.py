@@ -192,8 +192,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--valid", required=True, metavar="PREFIX", help="plain text; it chooses the rates")
     add("--test", required=True, metavar="PREFIX", help="plain text")
     add("--model", default="google-t5/t5-small")
-    add("--routing", default="em", choices=("em", "dynamic"))
-    add("--rates", default=[1e-4, 3e-4, 1e-3], type=float, nargs="+")
+    add("--routing", default="dynamic", choices=("em", "dynamic"))
+    add("--rates", default=[1e-4, 3e-4, 1e-3, 3e-3], type=float, nargs="+")
     counts = {"updates": 150, "batch-size": 16, "seeds": 3, "valid-size": 500, "beam": 1}
     for name, default in counts.items():
         add(f"--{name}", default=default, type=int, metavar="N", help="default: %(default)s")
