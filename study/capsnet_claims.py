@@ -3,7 +3,7 @@
 
 study/capsnet_claims.py OUT
 
-See docs/vision.md. The same command goes on where it stopped.
+The same command goes on where it stopped.
 """
 
 import itertools
