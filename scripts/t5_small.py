@@ -170,6 +170,7 @@ class Study:
         for protocol in PROTOCOLS:
             result = scoring.compare({"stock": stock}, reference, protocol=protocol)
             print(f"stock, {protocol}: BLEU {result['stock'].bleu:.2f}")
+        print(f"stock: validation loss {self.valid_loss(self.base()):.3f}")
         routing = self.settings.routing
         made = {system: self.translations(system) for system in (routing, *CONTROLS)}
         for system in made:
