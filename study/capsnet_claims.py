@@ -3,13 +3,14 @@
 
 study/capsnet_claims.py OUT
 
-The same command goes on where it stopped.
+The same command goes on where it stopped. The method and the results are in docs/vision.md.
 """
 
 import itertools
 import json
 import sys
 from pathlib import Path
+from statistics import mean
 from typing import Any
 
 from scipy import stats
@@ -27,10 +28,14 @@ SYSTEMS: dict[str, dict[str, Any]] = {
 TASKS: dict[str, dict[str, Any]] = {
     "multimnist": {"steps": 10_000, "validate_every": 500},
     "mnist-placed": {"steps": 6000, "validate_every": 100, "stop_at": 98.0},
+    "multimnist-longer": {"task": "multimnist", "steps": 30_000, "validate_every": 1500},
 }
+TESTED_TASKS = ("multimnist", "mnist-placed")
 RATES = (0.01, 0.003, 0.001, 0.0003)  # in turn, until the error rises
 TUNING_SEED = 1  # not among the tested ones, which it would flatter
 SEEDS = (2, 3, 4)
+
+Errors = dict[str, dict[str, list[float]]]  # by test set, system and seed
 
 
 def measure(out: Path, task: str, system: str, rate: float, seed: int) -> dict[str, Any]:
@@ -38,7 +43,7 @@ def measure(out: Path, task: str, system: str, rate: float, seed: int) -> dict[s
     name = f"{task}-{system}-{rate}-seed{seed}"
     folder, path = out / name, out / f"{name}.json"
     if not path.exists():
-        settings = {**TASKS[task], **SYSTEMS[system], "task": task, "lr": rate, "seed": seed}
+        settings = {"task": task, **TASKS[task], **SYSTEMS[system], "lr": rate, "seed": seed}
         with training.open_run(
             folder, "narrow", Source(None), "auto", batch_size=64, **settings
         ) as run:
@@ -57,23 +62,30 @@ def measure(out: Path, task: str, system: str, rate: float, seed: int) -> dict[s
     return {"system": system, **json.loads(path.read_text())}
 
 
-def best_rate(out: Path, system: str) -> float:
+def tuning_error(out: Path, task: str, system: str, rate: float) -> float:
+    return float(min(measure(out, task, system, rate, TUNING_SEED)["validation"].values()))
+
+
+def try_rates(out: Path, system: str) -> dict[float, float]:
     """By whole trainings on MultiMNIST, since short ones favour rates that are too high."""
     errors: dict[float, float] = {}
     for rate in RATES:
-        run = measure(out, "multimnist", system, rate, TUNING_SEED)
-        errors[rate] = min(run["validation"].values())
+        errors[rate] = tuning_error(out, "multimnist", system, rate)
         if errors[rate] > min(errors.values()):
             break
-    return min(errors, key=errors.__getitem__)
+    return errors
 
 
-def differences(runs: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Of mean errors, with Welch's 95% interval over the seeds."""
-    errors: dict[str, dict[str, list[float]]] = {}
+def by_set(runs: list[dict[str, Any]]) -> Errors:
+    errors: Errors = {}
     for run in runs:
         for name, error in run["test"].items():
             errors.setdefault(name, {}).setdefault(run["system"], []).append(error)
+    return errors
+
+
+def differences(errors: Errors) -> list[dict[str, Any]]:
+    """Of mean errors, with Welch's 95% interval over the seeds."""
     found = []
     for name, (one, other) in itertools.product(errors, itertools.combinations(SYSTEMS, 2)):
         test = stats.ttest_ind(errors[name][one], errors[name][other], equal_var=False)
@@ -85,23 +97,34 @@ def differences(runs: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return found
 
 
-def main(out: Path) -> None:
-    rates = {system: best_rate(out, system) for system in SYSTEMS}
-    runs = [
-        measure(out, task, system, rates[system], seed)
-        for task, system, seed in itertools.product(TASKS, SYSTEMS, SEEDS)
-    ]
-    print(
-        json.dumps(
-            {"format_version": 1, "rates": rates, "differences": differences(runs)}, indent=1
-        )
+def study(out: Path) -> dict[str, Any]:
+    tried = {system: try_rates(out, system) for system in SYSTEMS}
+    rates = {system: min(errors, key=errors.__getitem__) for system, errors in tried.items()}
+    errors = by_set(
+        [
+            measure(out, task, system, rates[system], seed)
+            for task, system, seed in itertools.product(TESTED_TASKS, SYSTEMS, SEEDS)
+        ]
     )
+    return {
+        "format_version": 1,
+        "validation_by_rate": tried,
+        "validation_after_longer": {
+            system: tuning_error(out, "multimnist-longer", system, rates[system])
+            for system in ("capsnet", "cnn")
+        },
+        "test": {
+            name: {system: {"mean": mean(seeds), "seeds": seeds} for system, seeds in one.items()}
+            for name, one in errors.items()
+        },
+        "differences": differences(errors),
+    }
 
 
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(f"usage: {sys.argv[0]} OUT")
     try:
-        main(Path(sys.argv[1]))
+        print(json.dumps(study(Path(sys.argv[1])), indent=1))
     except (UsageError, OSError) as error:
         sys.exit(f"error: {error}")

@@ -19,13 +19,14 @@ def test_the_rate_falls_until_the_error_rises(study, tmp_path):
     for rate, error in {0.01: 30, 0.003: 20, 0.001: 25, 0.0003: 10}.items():
         scores = {"validation": {1: 90, 2: error, 3: 50}}
         (tmp_path / f"multimnist-cnn-{rate}-seed1.json").write_text(json.dumps(scores))
-    assert study.best_rate(tmp_path, "cnn") == 0.003
+    assert study.try_rates(tmp_path, "cnn") == {0.01: 30, 0.003: 20, 0.001: 25}
 
 
 def test_a_difference_has_welchs_interval_over_the_seeds(study):
     errors = {"capsnet": (1, 2, 3), "one-round": (2, 3, 4), "cnn": (6, 7, 8)}
     runs = [{"system": name, "test": {"a": error}} for name in errors for error in errors[name]]
-    (found,) = [one for one in study.differences(runs) if one["of"] == "capsnet - cnn"]
+    differences = study.differences(study.by_set(runs))
+    (found,) = [one for one in differences if one["of"] == "capsnet - cnn"]
     half = 2.7764 * (2 / 3) ** 0.5  # Student's t with four degrees of freedom
     assert found["mean"] == pytest.approx(-5)
     assert found["interval"] == pytest.approx([-5 - half, -5 + half], abs=1e-3)
