@@ -41,3 +41,17 @@ def test_only_seeds_that_choose_nothing_are_tested(study, data, monkeypatch, tmp
     metrics = tmp_path / f"mnist-placed-one-round-0.01-seed{seed}/metrics.json"
     settings = json.loads(metrics.read_text())["settings"]
     assert (settings["lr"], settings["seed"], settings["network"]["iterations"]) == (0.01, seed, 1)
+
+
+def test_each_system_is_tested_at_its_own_best_rate(study, monkeypatch, tmp_path):
+    best = {"capsnet": 0.003, "one-round": 0.01, "cnn": 0.001}
+
+    def measure(out, task, system, rate, seed):
+        error = 1000 * abs(rate - best[system]) + seed
+        return {"system": system, "validation": {1: error}, "test": {task: error}}
+
+    monkeypatch.setattr(study, "measure", measure)
+    found = study.study(tmp_path)
+    assert found["validation_after_longer"] == {"capsnet": 1, "cnn": 1}
+    at_best = {system: {"mean": 3, "seeds": [2, 3, 4]} for system in best}
+    assert found["test"] == {"multimnist": at_best, "mnist-placed": at_best}
