@@ -108,6 +108,7 @@ def study(out: Path) -> dict[str, Any]:
     )
     return {
         "format_version": 1,
+        "rates": rates,
         "validation_by_rate": tried,
         "validation_after_longer": {
             system: tuning_error(out, "multimnist-longer", system, rates[system])

@@ -52,6 +52,7 @@ def test_each_system_is_tested_at_its_own_best_rate(study, monkeypatch, tmp_path
 
     monkeypatch.setattr(study, "measure", measure)
     found = study.study(tmp_path)
+    assert found["rates"] == best
     assert found["validation_after_longer"] == {"capsnet": 1, "cnn": 1}
     at_best = {system: {"mean": 3, "seeds": [2, 3, 4]} for system in best}
     assert found["test"] == {"multimnist": at_best, "mnist-placed": at_best}
