@@ -6,18 +6,18 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from fairseq import options, utils
+from fairseq import options, tasks, utils
 from fairseq.data import Dictionary, LanguagePairDataset
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.sequence_generator import SequenceGenerator
-from fairseq.tasks.translation import TranslationTask
 from fairseq.trainer import Trainer
 
 from fairseq_caps.bench.spec import LAYERS, Benchmark, Measurement
-from fairseq_caps.bench.timing import Stopwatch, interleave
+from fairseq_caps.bench.timing import Stopwatch, interleave, peak_cpu_bytes
 from fairseq_caps.errors import OptionError
 from fairseq_caps.models.recording import attention_at
 from fairseq_caps.routing.positions import Position, parse_positions
+from fairseq_caps.training.precision import cpu_has_bf16
 
 BEAM = 4
 EVERYWHERE = " at all"  # ends the name of a system with a block at every attention
@@ -39,17 +39,36 @@ STOCK_FLAGS = {
 
 def measure_training(spec: Benchmark) -> list[Measurement]:
     """Whole updates: forward, loss, backward and Adam."""
+    return _time_updates(spec, "training", _merger_flags(spec))
+
+
+def measure_fast_update(spec: Benchmark) -> list[Measurement]:
+    """The stock model's updates: plain fairseq against `--task fast_translation`, and Muon."""
+    kinds = {"fast": "--cpu-precision fp32"}
+    if spec.device == "cpu" and cpu_has_bf16():
+        kinds["fast, bf16"] = "--cpu-precision bf16"
+    systems = {"stock": STOCK_FLAGS[spec.size]}
+    for name, precision in kinds.items():
+        systems[name] = f"{systems['stock']} --task fast_translation {precision}"
+        systems[f"{name}, Muon"] = f"{systems[name]} --optimizer muon"
+    return _time_updates(spec, "the fast update", systems, cpu_memory=True)
+
+
+def _time_updates(
+    spec: Benchmark, title: str, systems: dict[str, str], *, cpu_memory: bool = False
+) -> list[Measurement]:
     dictionary = _dictionary(spec.vocab_size)
-    trainers = {
-        name: Trainer(cfg, task, model, task.build_criterion(cfg.criterion))
-        for name, cfg, task, model in _systems(spec, dictionary)
+    steps = {
+        name: Trainer(cfg, task, model, task.build_criterion(cfg.criterion)).train_step
+        for name, cfg, task, model in _built(spec, systems, dictionary)
     }
-    return interleave(
-        f"training, batches of about {spec.tokens:,} tokens",
-        {name: trainer.train_step for name, trainer in trainers.items()},
-        [[_batch(dictionary, spec.tokens // length, length)] for length in _lengths(spec)],
-        device=spec.device,
-    )
+    batches = [[_batch(dictionary, spec.tokens // length, length)] for length in _lengths(spec)]
+    title += f", batches of about {spec.tokens:,} tokens"
+    table = interleave(title, steps, batches, device=spec.device)
+    if cpu_memory and spec.device == "cpu":
+        for row in table:
+            row.peak_bytes = peak_cpu_bytes(functools.partial(steps[row.system], batches[0]))
+    return table
 
 
 def measure_decoding(spec: Benchmark) -> list[Measurement]:
@@ -66,7 +85,7 @@ def measure_decoding(spec: Benchmark) -> list[Measurement]:
         search.generate([model], utils.move_to_cuda(batch) if spec.device == "cuda" else batch)
 
     decoders, watches = {}, {}
-    for name, cfg, _, model in _systems(spec, dictionary):
+    for name, cfg, _, model in _built(spec, _merger_flags(spec), dictionary):
         places = positions(spec, name)
         model.to(spec.device, torch.float16 if spec.fp16 else torch.float32)
         model.prepare_for_inference_(cfg)
@@ -95,8 +114,7 @@ def positions(spec: Benchmark, system: str = "stock") -> list[Position]:
     raise OptionError("--positions", spec.positions, "every system would be stock")
 
 
-def _systems(spec: Benchmark, dictionary: Dictionary) -> Iterator[tuple[str, Any, Any, Any]]:
-    """The name, configuration, task and model of each system, from a real command line."""
+def _merger_flags(spec: Benchmark) -> dict[str, str]:
     systems = {"stock": STOCK_FLAGS[spec.size]}
     asked = spec.systems()
     if spec.positions == Benchmark.positions:
@@ -105,12 +123,19 @@ def _systems(spec: Benchmark, dictionary: Dictionary) -> Iterator[tuple[str, Any
         places = ",".join(map(str, positions(spec, name)))
         systems[name] = f"--arch caps_transformer_{spec.size} --caps-positions {places}"
         systems[name] += f" --caps-routing {routing} --caps-backend {backend}"
+    return systems
+
+
+def _built(
+    spec: Benchmark, systems: dict[str, str], dictionary: Dictionary
+) -> Iterator[tuple[str, Any, Any, Any]]:
+    """The name, configuration, task and model of each system, from a real command line."""
     device = ["--cpu"] if spec.device == "cpu" else ["--fp16"] if spec.fp16 else []
     for name, flags in systems.items():
-        command = ["no-data", *flags.split(), *SHARED_FLAGS.split(), *device]
+        command = ["no-data", *SHARED_FLAGS.split(), *flags.split(), *device]
         args = options.parse_args_and_arch(options.get_training_parser(), command)
         cfg = convert_namespace_to_omegaconf(args)
-        task = TranslationTask(cfg.task, dictionary, dictionary)
+        task = tasks.get_task(args.task)(cfg.task, dictionary, dictionary)
         yield name, cfg, task, task.build_model(cfg.model)
 
 

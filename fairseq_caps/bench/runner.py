@@ -75,6 +75,8 @@ def measure(spec: Benchmark) -> Iterator[list[Measurement]]:
         yield from block.measure(spec)
     if "train" in spec.part:
         yield model.measure_training(spec)
+    if "update" in spec.part:
+        yield model.measure_fast_update(spec)
     if "decode" in spec.part:
         yield model.measure_decoding(spec)
     if "capsnet" in spec.part:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-PARTS = ("routing", "train", "decode", "capsnet")
+PARTS = ("routing", "train", "update", "decode", "capsnet")
 BACKENDS = ("reference", "tuned", "eager", "compiled", "triton")
-FAIRSEQ_PARTS = frozenset({"train", "decode"})
+FAIRSEQ_PARTS = frozenset({"train", "update", "decode"})
 # Width and heads of each architecture, for the part that runs without fairseq.
 SIZES = {"base": (512, 8), "big": (1024, 16), "tiny": (128, 4)}
 LAYERS = {"base": 6, "big": 6, "tiny": 4}
@@ -47,7 +47,7 @@ class Measurement:
     mean_seconds: float
     speed: float  # stock's total time over this system's
     speed_error: float  # its standard error, from the rounds, paired
-    warmup_seconds: float  # the untimed first batch, which includes any compiling
+    warmup_seconds: float  # the first batch, with any compiling; on a GPU, each shape once too
     kept_bytes: int | None = None  # held for the backward pass, parameters aside
     block_share: float | None = None  # of the time, spent in the blocks or stock's projections
-    peak_bytes: int | None = None  # on a GPU: the most that a batch added to what was held
+    peak_bytes: int | None = None  # the most that a batch added to what was held

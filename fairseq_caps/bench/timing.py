@@ -1,11 +1,12 @@
 """Time several systems on the same batches, in turn, so that the machine's drift hits all alike."""
 
+import itertools
 import math
 import statistics
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -31,6 +32,12 @@ def interleave(
     names = list(systems)
     seconds: dict[str, list[float]] = {name: [] for name in names}
     peaks: dict[str, int] = {}
+    warmups = dict.fromkeys(names, 0.0)
+    if device == "cuda":  # its libraries choose and load kernels anew for each shape
+        for name, batch in itertools.product(names, batches):
+            start = clock()
+            systems[name](batch)
+            warmups[name] += clock() - start
     for index, batch in enumerate(batches):
         stage = f"round {index} of {len(batches) - 1}" if index else "warming up"
         print(f"{task}: {stage}", file=sys.stderr)  # display.progress would need rich
@@ -54,11 +61,20 @@ def interleave(
             timed,
             statistics.fmean(timed),
             *speed_ratio(seconds["stock"][1:], timed),
-            warmup_seconds=warmup,
+            warmup_seconds=warmups[name] + warmup,
             peak_bytes=peaks.get(name),
         )
         for name, (warmup, *timed) in seconds.items()
     ]
+
+
+def peak_cpu_bytes(work: Callable[[], object]) -> int:
+    """The most that torch's tensors add, at any moment of `work`, to what was held before it."""
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        work()
+    events: Any = profile.kineto_results
+    changes = sorted((e.start_ns(), e.nbytes()) for e in events.events() if e.name() == "[memory]")
+    return max(itertools.accumulate(size for _, size in changes))
 
 
 class Stopwatch:

@@ -36,7 +36,7 @@ def configure(parser: ArgumentParser) -> None:
         metavar="N",
         help="GPUs over all machines; 0 for the CPU (default: all visible)",
     )
-    add("--jobs", type=at_least(1), metavar="N", help="trainings side by side, on a share each")
+    add("--jobs", type=at_least(1), metavar="N", help="trainings side by side (default: the recipe's on a CPU; on GPUs, for a small model, as many as fit)")
     add(
         "--reuse",
         action="append",
@@ -72,6 +72,10 @@ def run(args: Namespace) -> None:
     file = recipe_files.locate(args.recipe)
     recipe, base = recipe_files.load(file), file.absolute().parent
     out = args.out or Path("runs", file.stem)
+    begun = Run.begun_in(out)
+    if begun and recipe_files.has_changed_since(begun, args.recipe):
+        say(f"note: {args.recipe} has changed since {out} was begun, which keeps its own version")
+        recipe, file = begun.recipe, out / "recipe.toml"
     originals = plugins.locate(recipe, base, out)
     world = World.from_environment()
     schedule = make_schedule(
@@ -85,6 +89,7 @@ def run(args: Namespace) -> None:
         jobs=args.jobs,
         world=world,
         pretend=args.dry_run,
+        begun=begun,
     )
     if world and not args.dry_run:
         world.connect()

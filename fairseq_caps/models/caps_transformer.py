@@ -95,6 +95,12 @@ class CapsTransformerModel(TransformerModel):
             logger.warning("%s has no effect with --caps-routing %s", flag, args.caps_routing)
         return model
 
+    def take_former_temperature(self, args: Namespace) -> None:
+        """Become the model that `args` would have built with `--caps-former-temperature`."""
+        args.caps_former_temperature = True
+        for position, merger in mergers_of(self).items():
+            merger.options = merger.Options(**dict(flags.read_spec(args, position.stack).options))
+
     def set_num_updates(self, num_updates: int) -> None:
         super().set_num_updates(num_updates)
         self._entropy_log.updates = num_updates

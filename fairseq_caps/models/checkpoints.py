@@ -32,7 +32,7 @@ from fairseq_caps.routing.registry import (
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _FOLDER = 0x10  # among the attributes of a zip file's member
 
 

@@ -31,6 +31,7 @@ _COMMON = [
     Option("disagreement_positions", str, "all", "where that loss is, with a merger or without"),
     Option("allow_change", bool, False, "start from a checkpoint whose merger's settings differ"),
     Option("freeze_base", bool, False, "train the mergers alone, and leave all other weights"),
+    Option("former_temperature", bool, False, "EM's temperature defaults to the capsule size"),
 ]
 
 Layout = dict[Position, MergerSpec]
@@ -125,12 +126,22 @@ def read_spec(args: Namespace, stack: str) -> MergerSpec:
         for name, value in kind.defaults_in_layer(pre_norm=pre_norm).items():
             options[name] = value if options.get(name) is None else options[name]
         width, heads = (getattr(args, name) for name in sizes.values())
-        return MergerSpec.of(kind, width, heads, options, args.caps_keep_out_proj)
+        spec = MergerSpec.of(kind, width, heads, options, args.caps_keep_out_proj)
+        if has_former_temperature(args) and options.get("em_temperature", 1) is None:
+            options["em_temperature"] = width // dict(spec.options).get("num_output", heads)
+            spec = MergerSpec.of(kind, width, heads, options, args.caps_keep_out_proj)
+        return spec
     except OptionError as error:
         if error.option in (BACKEND_VARIABLE, PLUGINS_VARIABLE):
             raise
         flag = "--" + sizes.get(error.option, f"caps_{error.option}").replace("_", "-")
         raise error.renamed(flag) from error.__cause__
+
+
+def has_former_temperature(args: Namespace) -> bool:
+    """In format 1, a stored temperature of None meant the capsule size."""
+    is_first_format = getattr(args, "caps_format_version", None) == 1
+    return is_first_format or getattr(args, "caps_former_temperature", False)
 
 
 def check_freezing(args: Namespace, layout: Layout) -> None:

@@ -17,6 +17,7 @@ from fairseq_caps.models.caps_transformer import CapsTransformerModel
 from fairseq_caps.models.checkpoints import stored_model_args
 from fairseq_caps.models.recording import mergers_of
 
+_TASKS = ("translation", "fast_translation")
 _STACKS = ("encoder", "decoder")
 _SIZES = ("layers", "embed_dim", "ffn_embed_dim", "attention_heads")
 # These made the weights what they are, and must not be applied to them again.
@@ -38,7 +39,7 @@ class Stock:
         try:
             state = _upgraded(path)
             cfg: Any = OmegaConf.to_container(state["cfg"], resolve=True, enum_to_str=True)
-            if (task := cfg["task"]) and (name := _name(task, "task")) != "translation":
+            if (task := cfg["task"]) and (name := _name(task, "task")) not in _TASKS:
                 raise UsageError(f"{path} was trained for the task {name}, and not translation")
             for name in _SPENT:
                 setattr(args, name, None)

@@ -23,6 +23,8 @@ def train(training: Training, slot: Slot, world: World | None = None, port: int 
     if (ceiling := validation_tokens(training)) != flags.count(own, "--max-tokens"):
         defaults["--max-tokens-valid"] = (str(ceiling),)
     defaults["--skip-invalid-size-inputs-valid-test"] = ()  # the report counts them
+    if updates and own.get("--lr-scheduler") == ("polynomial_decay",):
+        defaults["--total-num-update"] = (str(updates),)  # fairseq has no default that works
     if logdir := own.get("--tensorboard-logdir"):
         place = Path(*logdir, training.root.name, training.folder.relative_to(training.root))
         own = {**own, "--tensorboard-logdir": (str(place),)}

@@ -22,6 +22,7 @@ class Decoding:
     data: Prepared
     chosen: EvalSet
     slot: Slot
+    generator: process.Generator
     tick: Callable[[], None]
 
     def complete(self) -> None:
@@ -97,7 +98,7 @@ class Decoding:
         with progress.task(stage):
             given = given | fed.flags
             command = commands.generate(training, fed.split, self.slot, given, fed.data_bin)
-            process.run(command, log, stage, self.tick)
+            self.generator.run(command, log, stage, self.tick)
         return log.read_bytes().decode(errors="replace").split("\n")
 
 

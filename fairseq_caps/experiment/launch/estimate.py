@@ -107,11 +107,11 @@ def _seconds(training: Training, found: Trial, run: Run, data: Prepared) -> tupl
 
     winner = next((s for s in run.recipe.systems if scan.is_candidate(run.recipe, s)), None)
     tests = run.test_sets(data) * scan.is_tested(run.recipe, training.system, winner)  # any will do
-    decoding = 0.0
+    decoding = 0.0 if training.is_start else found.starting_to_translate
     for one in () if training.is_start else dict.fromkeys([data.valid, *tests]):
-        decoding += found.starting_to_translate + tokens(one) * found.translating
+        decoding += tokens(one) * found.translating
         if training.setup.is_loss_tested(one.name, data.valid.name):
-            decoding += found.starting_to_translate + pace.validating(tokens(one))
+            decoding += pace.validating(tokens(one))
     return training_time, decoding
 
 

@@ -16,6 +16,7 @@ class Slot:
     gpus: tuple[str, ...]  # on this machine, as CUDA_VISIBLE_DEVICES names them
     threads: int
     ranks: int  # over all machines
+    shares_gpu: bool = False  # with other trainings of the run
 
     def environment(self) -> dict[str, str]:
         # With none they are hidden, since fairseq's data loader takes one despite --cpu.
@@ -26,6 +27,8 @@ class Slot:
         return Slot(self.gpus[:1], self.threads, 1)
 
     def __str__(self) -> str:
+        if self.shares_gpu:
+            return "a share of a GPU"
         if self.gpus:
             return f"{self.ranks} GPU{'s' * (self.ranks > 1)}"
         threads = f"{self.threads} CPU thread{'s' * (self.threads > 1)}"
@@ -78,7 +81,8 @@ def share_out(gpus: list[str], jobs: int) -> list[Slot]:
     """Equal shares. With more jobs than GPUs, jobs share a GPU."""
     each = max(1, len(gpus) // jobs)
     threads = max(1, cores() // (jobs * each))
-    return [
-        Slot(tuple(gpus[(job * each + i) % len(gpus)] for i in range(each) if gpus), threads, each)
+    shares = [
+        tuple(gpus[(job * each + i) % len(gpus)] for i in range(each) if gpus)
         for job in range(jobs)
     ]
+    return [Slot(share, threads, each, bool(share) and shares.count(share) > 1) for share in shares]

@@ -1,11 +1,14 @@
 """Running a fairseq command so that nothing of it outlives us, and saying why it failed."""
 
+import contextlib
+import multiprocessing
 import os
 import re
 import shlex
 import shutil
 import signal
 import subprocess
+import sys
 import sysconfig
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,6 +28,8 @@ _NOT_INHERITED = (
 _CAUSE = re.compile(r"^(?:\[rank\d+\]: )?(?:(?:[\w-]+: )?error: |(?=[\w.]*(?:Error|Exception)\b))")
 _NOT_FOUND = 127  # the shell's status
 _NEARLY_FULL = 16 << 20  # bytes
+_TICK = 0.2  # seconds
+_GENERATING = Path(__file__).with_name("generating.py")
 
 
 @dataclass(frozen=True)
@@ -40,30 +45,74 @@ class Command:
 
 def run(command: Command, log: Path, stage: str, tick: Callable[[], None] = lambda: None) -> None:
     """Run to the end, adding all output to `log`. `tick` is called often, and may raise."""
+    start = _note_in_log(command, log)
+    with _start(command, log) as child:  # leaving closes the pipe, and waits
+        while True:
+            try:
+                child.wait(timeout=_TICK)
+                break
+            except subprocess.TimeoutExpired:
+                tick()
+    if child.returncode != 0:
+        raise _failure(stage, log, start, child.returncode)
+
+
+class Generator(contextlib.ExitStack):
+    """Runs `fairseq-generate` commands in turn in one process, which leaving the context ends.
+
+    The process starts with the first command, and keeps that one's environment.
+    """
+
+    _child: subprocess.Popen[bytes] | None = None
+
+    def run(self, command: Command, log: Path, stage: str, tick: Callable[[], None]) -> None:
+        start = _note_in_log(command, log)
+        if self._child is None:
+            self._connection, theirs = multiprocessing.Pipe()
+            self.enter_context(self._connection)
+            with theirs:
+                # With -m, files of the current folder could stand in for modules.
+                argv = [sys.executable, str(_GENERATING), str(theirs.fileno())]
+                server = Command(argv, command.environment)
+                self._child = self.enter_context(_start(server, log, theirs.fileno()))
+        try:
+            self._connection.send((command.argv, log))
+            while not self._connection.poll(_TICK) and self._child.poll() is None:
+                tick()
+            if self._connection.poll():
+                return self._connection.recv()
+        except (EOFError, ConnectionError):
+            pass
+        raise _failure(stage, log, start, self._child.wait())
+
+
+def _note_in_log(command: Command, log: Path) -> int:
+    """Write the command to the log, and give the place where it starts."""
+    with open(log, "ab") as output:
+        start = output.tell()
+        output.write(f"\n$ {command}\n".encode(errors="replace"))
+    return start
+
+
+def _start(command: Command, log: Path, *descriptors: int) -> subprocess.Popen[bytes]:
     inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
     environment = {**inherited, **command.environment}
     environment |= {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8", "LOGLEVEL": "INFO"}
-    with open(log, "ab", buffering=0) as output:
-        start = output.tell()
-        output.write(f"\n$ {command}\n".encode(errors="replace"))
-        child = subprocess.Popen(
+    with open(log, "ab") as output:
+        return subprocess.Popen(
             ["/bin/sh", "-c", _GUARD, "guard", _find(command.argv[0]), *command.argv[1:]],
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
             env=environment,
             cwd=command.folder,
+            pass_fds=descriptors,
             start_new_session=True,
         )
-    with child:  # leaving closes the pipe, and waits
-        while True:
-            try:
-                child.wait(timeout=0.2)
-                break
-            except subprocess.TimeoutExpired:
-                tick()
-    if child.returncode != 0:
-        raise UsageError(f"{stage} failed: {_cause(log, start, child.returncode)} (log: {log})")
+
+
+def _failure(stage: str, log: Path, start: int, status: int) -> UsageError:
+    return UsageError(f"{stage} failed: {_cause(log, start, status)} (log: {log})")
 
 
 def _find(program: str) -> str:

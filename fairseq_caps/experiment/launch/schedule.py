@@ -1,18 +1,20 @@
 """What is asked for, laid out on the hardware that there is."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fairseq_caps.errors import OptionError
-from fairseq_caps.experiment.launch import hardware
+from fairseq_caps.experiment.launch import filling, hardware
 from fairseq_caps.experiment.launch.hardware import Slot
 from fairseq_caps.experiment.launch.ranks import World
 from fairseq_caps.experiment.spec import flags
 from fairseq_caps.experiment.spec.batch import fit_batch
+from fairseq_caps.experiment.spec.flags import Flags
 from fairseq_caps.experiment.spec.recipe import Recipe
-from fairseq_caps.experiment.spec.setup import Plugins, Setup
+from fairseq_caps.experiment.spec.setup import DEFAULTS, Plugins, Setup
 from fairseq_caps.experiment.store.run import Run
+from fairseq_caps.training.precision import cpu_has_bf16
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,9 @@ def make_schedule(
     jobs: int | None,
     world: World | None,
     pretend: bool,
+    begun: Run | None = None,
 ) -> Schedule:
-    """With `pretend`, the GPUs need not exist."""
+    """With `pretend`, the GPUs need not exist. `begun` is what the folder has started, if any."""
     out = out.absolute()
     if ":" in str(out):
         raise OptionError("--out", out, "fairseq splits paths at colons; choose another folder")
@@ -50,13 +53,28 @@ def make_schedule(
         slots = [world.slot(gpus, jobs)]
     else:
         devices = hardware.choose_gpus(gpus, pretend=pretend)
-        # The recipe's count is advice for a CPU. On GPUs it would change the batches unasked.
-        jobs = jobs or (1 if devices else min(recipe.jobs, hardware.cores()))
+        if not jobs and devices:
+            jobs = _jobs_on_gpus(recipe, extra, devices, begun)
+        jobs = jobs or min(recipe.jobs, hardware.cores())
         slots = hardware.share_out(devices, min(jobs, len(chosen)))
         if idle := len(devices) - len({gpu for slot in slots for gpu in slot.gpus}):
             notes.append(f"{len(slots)} equal jobs leave {idle} of {len(devices)} GPUs idle")
     batch, on_batch = fit_batch(recipe.train, extra, slots[0].ranks, on_gpus=bool(slots[0].gpus))
-    setup = Setup(recipe, extra, batch, plugins)
+    if not slots[0].gpus:
+        # One run has one precision, on whichever processors it goes on.
+        own = "bf16" if cpu_has_bf16() else "fp32"
+        batch = replace(batch, cpu_precision=begun.setup.batch.cpu_precision if begun else own)
+    setup = Setup(recipe, extra, batch, plugins, begun.setup.defaults if begun else DEFAULTS)
     setup.check()
+    if setup.shared_flags().get(flags.CPU_PRECISION) == ("bf16",) and not cpu_has_bf16():
+        notes.append("the run's products are in bf16, which this processor only emulates, slowly")
     notes = [*setup.notes_on_extra_flags({system for system, _ in chosen}), *notes, *on_batch]
     return Schedule(Run(out, setup, chosen), slots, world, notes)
+
+
+def _jobs_on_gpus(recipe: Recipe, extra: Flags, gpus: list[str], begun: Run | None) -> int:
+    if begun and any(training.launch().ranks > 1 for training in begun.started()):
+        return 1  # on one GPU each, its trainings would get other batches
+    systems = [{**recipe.train.flags, **extra, **one.flags} for one in recipe.systems.values()]
+    vocabulary = recipe.data.get("vocab_size")
+    return filling.jobs_on_gpus(systems, vocabulary if type(vocabulary) is int else None, gpus)

@@ -9,7 +9,8 @@ from fairseq_caps.corpora import EvalSet, Prepared
 from fairseq_caps.display import progress
 from fairseq_caps.display.progress import say
 from fairseq_caps.errors import UsageError
-from fairseq_caps.experiment.launch import commands, decoding, process
+from fairseq_caps.experiment.launch import commands, process
+from fairseq_caps.experiment.launch.decoding import Decoding
 from fairseq_caps.experiment.launch.hardware import Slot
 from fairseq_caps.experiment.launch.outside import Scorer
 from fairseq_caps.experiment.launch.ranks import World, free_port
@@ -43,10 +44,15 @@ class Stages:
             self._average(training)
         if not training.afterwards:
             self._tidy(training)
+        self.decode(training, slot, sets)
         for one in sets:
-            decoding.Decoding(training, self.data, one, slot, self.check_interrupt).complete()
             if self.scorer and not training.is_scored(one.name):
                 self.scorer.score(training, one, slot, self.check_interrupt)
+
+    def decode(self, training: Training, slot: Slot, sets: Sequence[EvalSet]) -> None:
+        with process.Generator() as generator:
+            for one in sets:
+                Decoding(training, self.data, one, slot, generator, self.check_interrupt).complete()
 
     def _tidy(self, training: Training) -> None:
         training.grafted.unlink(missing_ok=True)
@@ -86,7 +92,8 @@ class Stages:
 
     def run_fairseq(self, training: Training, slot: Slot) -> None:
         command = commands.train(training, slot, self.world, free_port())
-        stage, watch = f"training {training}", Watch(training, self.world.size if self.world else 1)
+        stage = f"training {training}"
+        watch = Watch(training, self.world.size if self.world else 1, shares_gpu=slot.shares_gpu)
         if self.world:
             self.world.announce(command, training.log, stage)
             command = self.world.own_part(command)
@@ -144,6 +151,7 @@ def _record_launch(training: Training, slot: Slot, done: int) -> None:
         max_tokens=size,
         max_tokens_by_update=sizes if sizes and sizes[-1][1] == size else [*sizes, (done, size)],
         hardware=slot.with_gpu_name(),
+        precision=flags.precision(training.flags, on_gpus=bool(slot.gpus)),
         versions=versions if now in versions else [*versions, now],
         plugins=plugins.needed_by(training),
         control=mergers.control_of(training.flags, registered_mergers()),

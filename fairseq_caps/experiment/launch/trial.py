@@ -9,7 +9,6 @@ from pathlib import Path
 from fairseq_caps import files
 from fairseq_caps.corpora import EvalSet, Prepared
 from fairseq_caps.experiment.launch import commands, feed
-from fairseq_caps.experiment.launch.decoding import Decoding
 from fairseq_caps.experiment.launch.hardware import Slot
 from fairseq_caps.experiment.launch.stages import Stages
 from fairseq_caps.experiment.spec import flags
@@ -55,7 +54,7 @@ def carry_out(real: Training, root: Path, stages: Stages, slot: Slot) -> Trial:
 
     sample = _typical(data, sizes, training.folder / "sample")
     began = time.monotonic()
-    Decoding(training, data, sample, slot, stages.check_interrupt).complete()
+    stages.decode(training, slot, [sample])
     translating = sample.segments / (training.decoding(sample.name).sentences_per_second or 1e9)
     return Trial(
         pace,

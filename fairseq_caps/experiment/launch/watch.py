@@ -11,8 +11,8 @@ _MOST_LOST_STEPS = 20  # or one in a hundred; fewer are only reported
 class Watch:
     """Heeds what is logged from now on. Under torchrun, each of `ranks` has its own log."""
 
-    def __init__(self, training: Training, ranks: int) -> None:
-        self._training = training
+    def __init__(self, training: Training, ranks: int, *, shares_gpu: bool = False) -> None:
+        self._training, self._shares_gpu = training, shares_gpu
         self._logs = [TrainingLog(log_of_rank(training.log, rank)) for rank in range(ranks)]
         for log in self._logs:
             log.forget_attempt()
@@ -22,6 +22,12 @@ class Watch:
             log.catch_up()
             if log.ended_by_memory:
                 raise self._failure(log.ended_by_memory, log)
+            if log.lost_in_attempt and self._shares_gpu:
+                # fairseq drops the batch, and which training that befalls is a matter of chance.
+                raise UsageError(
+                    f"training {self._training} failed: the GPU that it shares ran out of memory; "
+                    f"to go on, give fewer --jobs (log: {log.path})"
+                )
             if log.lost_in_attempt > max(_MOST_LOST_STEPS, log.updates // 100):
                 raise self._failure(f"memory ran out in {log.lost_in_attempt} steps", log)
 

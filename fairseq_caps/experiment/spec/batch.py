@@ -18,6 +18,7 @@ class Batch:
     update_freq: int
     tokens_per_update: int  # as asked for; rounding may leave the product a little off
     fp16: bool
+    cpu_precision: str = "fp32"  # of the products, under --task fast_translation
 
     @property
     def flags(self) -> Flags:

@@ -14,6 +14,7 @@ PRECISIONS = {
     **dict.fromkeys(("--bf16", "--memory-efficient-bf16"), "bf16"),
     "--amp": "amp",
 }
+CPU_PRECISION = "--cpu-precision"
 
 _FLAG = re.compile(r"--?[A-Za-z]")  # not a negative number
 _ALIASES = {"-a": "--arch", "--learning-rate": "--lr", "--max-sentences": "--batch-size"}
@@ -104,6 +105,12 @@ def without(flags: Flags, names: Collection[str]) -> Flags:
 
 def precisions(flags: Flags) -> set[str]:
     return {PRECISIONS[name] for name in flags if name in PRECISIONS}
+
+
+def precision(flags: Flags, *, on_gpus: bool) -> str:
+    """What a training with these flags computes in, for the report."""
+    has_bf16_products = not on_gpus and flags.get(CPU_PRECISION) == ("bf16",)
+    return min(precisions(flags), default="fp32 with bf16 products" if has_bf16_products else "fp32")
 
 
 def layered(*layers: Flags) -> Flags:

@@ -7,6 +7,7 @@ from fairseq_caps.experiment.spec.flags import Flags, value
 STOCK: Flags = {"--caps-positions": ("none",)}  # a model without mergers
 GRAFTED: Flags = {"--caps-keep-out-proj": ()}  # added to each system that is grafted
 OF_PLACEMENT = (*STOCK, *GRAFTED)
+FORMER_TEMPERATURE = "--caps-former-temperature"
 
 _PREFIX = "--caps-"
 _OF_TRAINING = {"--caps-freeze-base", "--caps-disagreement-weight", "--caps-disagreement-positions"}
@@ -23,6 +24,12 @@ def has_merger(flags: Flags) -> bool:
     is_ours = any(name.startswith(_PREFIX) for name in flags)
     is_ours |= value(flags, "--arch", "").startswith("caps_")
     return is_ours and value(flags, "--caps-positions", "").strip().lower() != "none"
+
+
+def may_use_default_temperature(flags: Flags, has_plugins: bool) -> bool:
+    """A plugin's merger may be built on EM's block."""
+    may_be_em = has_merger(flags) and (has_plugins or name_in(flags) == "em")
+    return may_be_em and "--caps-em-temperature" not in flags
 
 
 def control_of(flags: Flags, known: Mapping[str, type]) -> str | None:

@@ -11,6 +11,9 @@ from fairseq_caps.experiment.spec.recipe import Recipe
 
 Plugins = dict[str, str]  # the SHA-256 of each, by name
 
+# Counts the releases that changed a default on which trainings depend, or a shipped recipe.
+DEFAULTS = 2
+
 
 def is_user_dir(plugin: str) -> bool:
     return plugin.endswith("/")
@@ -24,6 +27,7 @@ class Setup:
     extra_flags: Flags  # those after `--`
     batch: Batch
     plugins: Plugins = field(default_factory=dict)
+    defaults: int = DEFAULTS  # those under which the run was begun
 
     def shared_flags(self, *, start: bool = False) -> Flags:
         """With `start`, those of the training that a graft starts from."""
@@ -34,13 +38,25 @@ class Setup:
         given = flags.layered(given, self.extra_flags, self.batch.flags)
         if self.batch.fp16 and flags.precisions(given) <= {"fp16"}:
             given["--fp16"] = ()
-        return given
+        return self._with_cpu_precision(given)
 
     def flags_of(self, system: str, *, start: bool = False) -> Flags:
         added = mergers.GRAFTED if self.is_grafted(system) else {}
         ema: Flags = {"--store-ema": ()} if self.recipe.train.weights == "ema" else {}
         own = self.recipe.systems[system].flags
-        return flags.layered(self.shared_flags(start=start), own, added, ema)
+        given = flags.layered(self.shared_flags(start=start), own, added, ema)
+        if self.defaults == 1 and mergers.may_use_default_temperature(given, bool(self.plugins)):
+            given[mergers.FORMER_TEMPERATURE] = ()
+        return self._with_cpu_precision(given)
+
+    def _with_cpu_precision(self, given: Flags) -> Flags:
+        """The run chooses, or each training would follow the processor that it happened to get."""
+        if given.get("--task") != ("fast_translation",):
+            is_ours = flags.CPU_PRECISION not in {**self.recipe.train.flags, **self.extra_flags}
+            return flags.without(given, [flags.CPU_PRECISION] * is_ours)
+        if flags.value(given, flags.CPU_PRECISION, "auto") != "auto":
+            return given
+        return {**given, flags.CPU_PRECISION: (self.batch.cpu_precision,)}
 
     def is_grafted(self, system: str) -> bool:
         return self.recipe.graft is not None and system != self.recipe.baseline

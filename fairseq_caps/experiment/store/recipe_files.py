@@ -5,6 +5,8 @@ from pathlib import Path
 
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.spec.recipe import Recipe
+from fairseq_caps.experiment.spec.setup import DEFAULTS
+from fairseq_caps.experiment.store.run import Run
 from fairseq_caps.text.lines import read_lines
 
 if sys.version_info >= (3, 11):
@@ -30,7 +32,20 @@ def locate(given: str) -> Path:
     return Path(given)
 
 
+def has_changed_since(begun: Run, given: str) -> bool:
+    """Whether `given` names a shipped recipe, of which the run has an earlier release's version."""
+    is_earlier = begun.setup.defaults < DEFAULTS and begun.recipe.name == given
+    return is_earlier and given in shipped() and begun.recipe.table != load(locate(given)).table
+
+
 def read_text(path: Path) -> str:
+    """A shipped recipe is a template, so that those which differ little can share their text."""
+    if path.parent == _SHIPPED:
+        import jinja2
+
+        loader = jinja2.FileSystemLoader(_SHIPPED)
+        templates = jinja2.Environment(loader=loader, trim_blocks=True, keep_trailing_newline=True)
+        return templates.get_template(path.name).render()
     return "".join(f"{line}\n" for line in read_lines(path))
 
 

@@ -63,6 +63,7 @@ class RunRecord(Versioned):
     plugins: Plugins = {}
     text_rules: int = 1
     extensions: list[Extension] = []
+    defaults: int = 1
 
 
 class Launch(Record):
@@ -72,6 +73,7 @@ class Launch(Record):
     max_tokens: int  # the latest
     max_tokens_by_update: list[tuple[int, int]] = []  # each, with the updates made before it
     hardware: str
+    precision: str | None = None
     versions: list[Versions]  # several, if it was resumed under others
     plugins: Plugins = {}
     control: str | None = None  # that its merger names; a report never imports a plugin to ask

@@ -44,10 +44,16 @@ class Run:
         stored = records.RunRecord.read(path)
         recipe = Recipe.from_table(stored.recipe, stored.recipe_name, str(path))
         extra = flags.parse(stored.extra_flags, str(path), {})
-        setup = Setup(recipe, extra, stored.batch, stored.plugins)
+        setup = Setup(recipe, extra, stored.batch, stored.plugins, stored.defaults)
         trainings = [(one.system, one.seed) for one in stored.trainings]
         data = stored.data_fingerprint, stored.valid, stored.text_rules
         return cls(root.absolute(), setup, trainings, *data, tuple(stored.extensions))
+
+    @classmethod
+    def begun_in(cls, root: Path) -> "Run | None":
+        """The folder's run, if it has a checkpoint, and so settings that it must keep."""
+        run = cls.open(root) if (root / RECORD).is_file() else None
+        return run if run and run.started() else None
 
     def save(self) -> None:
         records.RunRecord(
@@ -63,6 +69,7 @@ class Run:
             plugins=self.setup.plugins,
             text_rules=self.text_rules,
             extensions=list(self.extensions),
+            defaults=self.setup.defaults,
         ).write(self.root / RECORD)
 
     @property

@@ -3,4 +3,13 @@
 They hold for stock architectures too, so that a baseline is run on the same terms.
 """
 
-from fairseq_caps.models.repairs import batches, bfloat16, commands, loading, ranks  # noqa: F401
+from fairseq_caps.models.repairs import (  # noqa: F401
+    attention,
+    batches,
+    bfloat16,
+    commands,
+    loading,
+    optimizers,
+    ranks,
+    saving,
+)

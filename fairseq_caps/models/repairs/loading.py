@@ -13,7 +13,9 @@ from fairseq.file_io import PathManager
 from fairseq.logging import meters
 from fairseq.trainer import Trainer
 
-from fairseq_caps.models import checkpoints, pruning
+from fairseq_caps.models import checkpoints, flags, pruning
+from fairseq_caps.models.caps_transformer import CapsTransformerModel
+from fairseq_caps.models.fast_task import FastTranslationTask
 from fairseq_caps.models.repairs.patching import around
 
 
@@ -33,8 +35,21 @@ def check_before_resuming(
     """
     if PathManager.isfile(filename):
         path = PathManager.get_local_path(filename)
+        _keep_stored_defaults(trainer, path, resumes=not reset_optimizer)
         checkpoints.check_resume(path, trainer.cfg.model, keeps_optimizer=not reset_optimizer)
     return original(trainer, filename, reset_optimizer, *args, **kwargs)
+
+
+def _keep_stored_defaults(trainer: Any, path: str, *, resumes: bool) -> None:
+    """What the command leaves open stays as it was, under another release or processor too."""
+    model = trainer.get_model()
+    if isinstance(model, CapsTransformerModel):
+        if flags.has_former_temperature(checkpoints.stored_model_args(path)):
+            model.take_former_temperature(trainer.cfg.model)
+    if resumes and isinstance(trainer.task, FastTranslationTask):
+        stored = (checkpoints.without_weights(path).get("cfg") or {}).get("task") or {}
+        if trainer.task.cfg.cpu_precision == "auto":
+            trainer.task.cfg.cpu_precision = stored.get("cpu_precision", "auto")
 
 
 @around(Trainer, "load_checkpoint")

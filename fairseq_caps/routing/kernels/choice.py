@@ -3,7 +3,11 @@
 import functools
 import importlib.util
 import logging
+import os
+import shutil
+import sysconfig
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -84,6 +88,16 @@ def _compiled(job: Job) -> Passes:
         return NativeKernel(job.kernel, job.sizes, job.device)
     if not importlib.util.find_spec("triton"):
         raise UnavailableError("Triton is not installed")
+    if job.device.type == "cuda":
+        _check_tools_of_triton()
     from fairseq_caps.routing.kernels.fused import FusedKernel
 
     return FusedKernel(job.kernel, job.sizes, job.device)
+
+
+def _check_tools_of_triton() -> None:
+    """At run time, Triton compiles each kernel's launcher as a Python extension."""
+    if not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
+        raise UnavailableError("Triton needs a C compiler, and there is none; CC can name one")
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        raise UnavailableError("Triton needs Python.h, from Python's development files")

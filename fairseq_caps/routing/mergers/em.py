@@ -15,19 +15,25 @@ from fairseq_caps.routing.numerics import MASS_EPS, VARIANCE_FLOOR, check_votes,
 from fairseq_caps.routing.registry import register_merger
 
 
+def default_temperature(capsule_size: int) -> float:
+    """Between the flat couplings of `T = D` and the frozen ones of 1; see docs/method.md."""
+    return math.sqrt(capsule_size)
+
+
 @register_merger("em")
 class EMBlock(CapsuleBlock):
     @dataclass(frozen=True)
     class Options(IteratedOptions):
         em_temperature: float | None = field(
             default=None,
-            metadata={"help": "divides the E step's log-likelihood; by default the capsule size"},
+            metadata={"help": "divides the E step's log-likelihood; by default √(capsule size)"},
         )
 
         def completed(self, embed_dim: int, num_heads: int) -> Any:
             options = super().completed(embed_dim, num_heads)
             if self.em_temperature is None:
-                return replace(options, em_temperature=float(embed_dim // options.num_output))
+                size = embed_dim // options.num_output
+                return replace(options, em_temperature=default_temperature(size))
             if self.em_temperature <= 0:
                 raise OptionError("em_temperature", self.em_temperature, "must be above 0")
             return options
@@ -66,7 +72,7 @@ def em_steps(
     check_votes(votes, iterations)
     outputs, size = votes.shape[-2:]
     if temperature is None:
-        temperature = size
+        temperature = default_temperature(size)
     if not 0 < temperature < math.inf:
         raise ValueError(f"temperature={temperature}: must be a finite number above 0")
     wide, used = widen(votes), []
