@@ -36,7 +36,12 @@ def configure(parser: ArgumentParser) -> None:
         metavar="N",
         help="GPUs over all machines; 0 for the CPU (default: all visible)",
     )
-    add("--jobs", type=at_least(1), metavar="N", help="trainings side by side (default: the recipe's on a CPU; on GPUs, for a small model, as many as fit)")
+    add(
+        "--jobs",
+        type=at_least(1),
+        metavar="N",
+        help="trainings side by side (default: the recipe's on a CPU; on GPUs, for a small model, as many as fit)",
+    )
     add(
         "--reuse",
         action="append",

@@ -15,7 +15,14 @@ _MOST_ITERATIONS = 1000  # far past any use, so that only a slip is refused
 # Settings of every merger, which share the `--caps-` flags or the constructor with its options.
 _TAKEN = {
     *("routing", "positions", "backend", "keep_out_proj", "loss_weight", "allow_change"),
-    *("freeze_base", "former_temperature", "format_version", "embed_dim", "num_heads", "projection"),
+    *(
+        "freeze_base",
+        "former_temperature",
+        "format_version",
+        "embed_dim",
+        "num_heads",
+        "projection",
+    ),
 }
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from fairseq_caps.routing.numerics import widen
 
 # Tokens at a time. A CPU wants their logits in its cache, and a GPU wants few launches.
-_CPU_CHUNK, _GPU_CHUNK = 256, 2048
+_CPU_CHUNK, _GPU_CHUNK = 512, 2048
 
 
 def smoothed_output_loss(
@@ -54,15 +54,17 @@ class _SmoothedOutputLoss(torch.autograd.Function):
             grad_weight = (-share * feature_sum).repeat(words, 1)
         target_logits, log_sums = wide.new_empty(2, len(features), 1)
         size = _GPU_CHUNK if features.is_cuda else _CPU_CHUNK
+        buffer = inputs.new_empty(min(size, len(features)), words)
         for start in range(0, len(features), size):
             rows = slice(start, start + size)
             chunk, columns = inputs[rows], targets[rows, None]
-            logits = chunk @ matrix.T  # (size, V)
+            logits = torch.mm(chunk, matrix.T, out=buffer[: len(chunk)])
             target_logits[rows] = logits.gather(1, columns)
-            slopes = logits.softmax(1, dtype=wide.dtype)
             # From the likeliest word, whose probability cannot underflow as the target's can.
-            log_sums[rows] = logits.amax(1, keepdim=True) - slopes.amax(1, keepdim=True).log()
-            slopes = slopes.scatter_(1, columns, slopes.gather(1, columns) - confidence).to(dtype)
+            log_sums[rows] = logits.amax(1, keepdim=True)
+            slopes = torch.softmax(logits, 1, out=logits)
+            log_sums[rows] -= widen(slopes.amax(1, keepdim=True)).log()
+            slopes.scatter_(1, columns, (widen(slopes.gather(1, columns)) - confidence).to(dtype))
             grad_features[rows] = slopes @ matrix
             if grad_weight is not None and grad_weight.dtype == dtype:
                 grad_weight.addmm_(slopes.T, chunk)

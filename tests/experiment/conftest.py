@@ -96,6 +96,7 @@ class Lab:
         self.commands = []
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(process, "run", self._fork)
+            patch.setattr(process.Generator, "run", lambda _, *args: self._fork(*args))
             main(argv)
         return self.commands
 

@@ -4,11 +4,11 @@ import itertools
 from collections.abc import Iterable, Iterator
 from statistics import fmean
 
+from fairseq_caps.experiment.report import routing
 from fairseq_caps.experiment.report.results import Results, TrainingResult
 
 _OVERFITTED = 0.05  # bits a token above the lowest validation loss
 _FALLING = 0.02  # bits a token, over the last quarter of training
-_FLAT, _FROZEN = 0.95, 0.05  # the couplings' entropy, where 1 is uniform
 
 
 def collect(results: Results, baseline: str, further: list[str]) -> list[str]:
@@ -119,20 +119,13 @@ def _of_tests(results: Results) -> Iterator[str]:
 
 
 def _of_routing(trainings: list[TrainingResult]) -> Iterator[str]:
-    ends: dict[str, list[float]] = {}
-    for one in trainings:
-        for position, curve in one.entropy_curves.items():
-            ends.setdefault(f"{one.system} at {position}", []).append(curve[-1][1])
-    if flat := [name for name, seeds in ends.items() if fmean(seeds) >= _FLAT]:
-        yield (
-            f"Routing ended flat in {', '.join(flat)}: the couplings' entropy is {_FLAT} of "
-            "uniform's or more."
-        )
-    if frozen := [name for name, seeds in ends.items() if max(seeds) < _FROZEN]:
-        yield (
-            f"Routing ended frozen in {', '.join(frozen)}: the couplings' entropy is below "
-            f"{_FROZEN} of uniform's, so each head goes wholly one way."
-        )
+    meanings = {
+        "flat": f"{routing.FLAT} of uniform's or more",
+        "frozen": f"below {routing.FROZEN} of uniform's, so each head goes wholly one way",
+    }
+    for state, systems in routing.idle_places(trainings).items():
+        places = ", ".join(f"{name} at {at}" for name in systems for at in systems[name])
+        yield f"Routing ended {state} in {places}: the couplings' entropy is {meanings[state]}."
 
 
 def _of_trainings(trainings: list[TrainingResult], average: int, prefix: str = "") -> Iterator[str]:

@@ -48,9 +48,11 @@ def weights(results: Results) -> str:
         return "the checkpoint that was best on the validation set"
     if settings.weights == "ema":
         return "the exponential moving average at the end of training"
-    if settings.average == 1:
+    # A short training may have saved fewer than the recipe asks for.
+    counts = sorted({len(one.averaged_updates) for one in results.trainings} or {settings.average})
+    if counts == [1]:
         return "the last checkpoint"
-    return f"the mean of the last {settings.average} checkpoints"
+    return f"the mean of the last {' or '.join(map(str, counts))} checkpoints"
 
 
 def versions(title: str, used: Iterable[Versions]) -> Lines:
@@ -78,6 +80,9 @@ def of_run(results: Results) -> Lines:
     if reused := sum(one.reused for one in every):
         yield "Reused", f"{reused} training(s), from a run with the same data, flags and seed"
     yield "Tokens an update", f"{settings.tokens_per_update:,}, padding included"
+    for precision in sorted({one.precision for one in every if one.precision}):
+        users = dict.fromkeys(one.system for one in every if one.precision == precision)
+        yield "Precision", f"{precision}, for {', '.join(users)}"
     yield "Weights", weights(results)
     yield "Decoding flags", settings.decode_flags or "none"
     if settings.length_penalties:

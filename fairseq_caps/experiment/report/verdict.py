@@ -1,7 +1,8 @@
 """The answer in plain sentences. It rests on the recipe's endpoint, and on nothing else."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from fairseq_caps.experiment.report import routing
 from fairseq_caps.experiment.report.results import Results, SetComparison
 from fairseq_caps.scoring import SystemResult, metrics
 from fairseq_caps.scoring.measure import Measure
@@ -19,6 +20,22 @@ def set_label(sets: Sequence[str]) -> str:
 
 
 def headline(results: Results) -> str:
+    return " ".join([_outcome(results), *_conditions(results)])
+
+
+def _conditions(results: Results) -> Iterator[str]:
+    """What makes the endpoint's comparison another one than it seems to be."""
+    endpoint = results.comparison("endpoint")
+    compared = {row.name for row in endpoint.scores.systems} if endpoint else set()
+    trainings = [one for one in results.trainings if one.system in compared]
+    for state, systems in routing.idle_places(trainings).items():
+        places = [f"{name} at {listed(positions)}" for name, positions in systems.items()]
+        yield f"Routing ended {state} in {', and in '.join(places)}."
+    if len(precisions := sorted({one.precision for one in trainings if one.precision})) > 1:
+        yield f"The trainings differ in precision: {'; '.join(precisions)}."
+
+
+def _outcome(results: Results) -> str:
     done = results.planned - len(results.unfinished)
     progress = f"{done} of {results.planned} trainings finished"
     endpoint = results.comparison("endpoint")

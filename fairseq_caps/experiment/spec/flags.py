@@ -110,7 +110,9 @@ def precisions(flags: Flags) -> set[str]:
 def precision(flags: Flags, *, on_gpus: bool) -> str:
     """What a training with these flags computes in, for the report."""
     has_bf16_products = not on_gpus and flags.get(CPU_PRECISION) == ("bf16",)
-    return min(precisions(flags), default="fp32 with bf16 products" if has_bf16_products else "fp32")
+    return min(
+        precisions(flags), default="fp32 with bf16 products" if has_bf16_products else "fp32"
+    )
 
 
 def layered(*layers: Flags) -> Flags:

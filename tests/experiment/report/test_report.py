@@ -244,6 +244,34 @@ def test_a_falling_loss_and_flat_routing_are_warned_of(staged, curve, entropy, w
     assert ("was still falling, by up to 0.05" in warnings) == ("ended flat" in warnings) == warned
 
 
+@pytest.mark.parametrize(
+    ("entropy", "said"),
+    [
+        (0.5, ""),
+        (0.97, " Routing ended flat in em at ED1."),
+        (0.01, " Routing ended frozen in em at ED1."),
+    ],
+)
+def test_the_verdict_says_when_routing_ended_flat_or_frozen(staged, entropy, said):
+    run = staged({"stock": 0.2, "em": 0.2}, seeds=[1])
+    for name, curves in (("stock", {}), ("em", {"ED1": [[4, entropy]], "Dec1": [[4, 0.5]]})):
+        summary = run.summary(name) | {"entropy_curves": curves}
+        (run.training(name) / "training.json").write_text(json.dumps(summary))
+    assert run.report()["verdict"].endswith(f"is not counted.{said}")
+
+
+def test_the_verdict_says_when_precisions_differ_and_the_method_what_was_averaged(staged):
+    run = staged({"stock": 0.2, "em": 0.2}, seeds=[1])
+    assert "precision" not in run.report()["verdict"]
+    launch = run.training("em") / "launch.json"
+    launch.write_text(json.dumps(json.loads(launch.read_text()) | {"precision": "fp16"}))
+    for name in ("stock", "em"):
+        summary = run.summary(name) | {"averaged_updates": [87, 94]}
+        (run.training(name) / "training.json").write_text(json.dumps(summary))
+    assert run.report()["verdict"].endswith("The trainings differ in precision: fp16; fp32.")
+    assert set(re.findall(r"mean of the last (\d)", (run.out / "report.md").read_text())) == {"2"}
+
+
 def test_a_warning_cites_a_path_in_the_run_however_that_is_named(staged, monkeypatch):
     run = staged({"stock": 0.2, "em": 0.2}, seeds=[1])
     for name, end in (("stock", "@@ a"), ("em", " .")):

@@ -91,3 +91,13 @@ def test_the_best_is_put_back_from_its_twin_or_missed(folder):
     torch.save(state, last)
     with pytest.raises(UsageError, match=r"checkpoint_best\.pt is lost"):
         checkpoints.restore_last(folder, needs_best=True)
+
+
+@pytest.mark.slow
+def test_a_save_at_an_epochs_end_is_averaged(lab, cases):
+    """An epoch is 10 updates, and a save is due after every 30."""
+    lab.recipe = cases / "09-save-at-epoch-end" / "r.toml"
+    lab.run("--keep-checkpoints")
+    assert lab.summary("em")["averaged_updates"] == [60, 90]
+    kept = {path.name for path in (lab.training("em") / "checkpoints").glob("checkpoint_?_*")}
+    assert kept == {"checkpoint_6_60.pt", "checkpoint_9_90.pt"}

@@ -111,8 +111,9 @@ def test_in_a_batch_job_a_lone_command_starts_its_own_ranks(fairseq, data_bin, t
     assert "training on 2 devices" in done.stdout + done.stderr
 
 
+@pytest.mark.parametrize("optimizer", ["", "--optimizer muon --task fast_translation --bf16"])
 def test_two_ranks_train_resume_and_end_with_equal_weights(
-    fairseq, data_bin, tmp_path, caps, bleu, weights, logged
+    fairseq, data_bin, tmp_path, caps, bleu, weights, logged, optimizer
 ):
     # Only rank 0 writes checkpoints, so each rank also saves what it holds when it stops.
     code = """
@@ -132,7 +133,7 @@ cli_main()
         def rank(number):
             flags = fairseq.flags(
                 *(data_bin, caps, fairseq.small, fairseq.training, bleu, f"--max-epoch {epochs}"),
-                f"{ranks} --distributed-no-spawn --distributed-rank {number}",
+                f"{ranks} --distributed-no-spawn --distributed-rank {number} {optimizer}",
             )
             return fairseq.python(code, f"rank{number}.pt", *flags, cwd=tmp_path, env=env).stdout
 
