@@ -25,6 +25,8 @@ _NOT_INHERITED = (
     "TORCHELASTIC_USE_AGENT_STORE",  # a training would look for torchrun's store at its own address
     PLUGINS_VARIABLE,  # a command gets the run folder's copies
 )
+# Left alone, glibc hands each step's memory back to the system, and the next step pays for it anew.
+_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 _CAUSE = re.compile(r"^(?:\[rank\d+\]: )?(?:(?:[\w-]+: )?error: |(?=[\w.]*(?:Error|Exception)\b))")
 _NOT_FOUND = 127  # the shell's status
 _NEARLY_FULL = 16 << 20  # bytes
@@ -96,7 +98,7 @@ def _note_in_log(command: Command, log: Path) -> int:
 
 def _start(command: Command, log: Path, *descriptors: int) -> subprocess.Popen[bytes]:
     inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
-    environment = {**inherited, **command.environment}
+    environment = {**_ALLOCATOR, **inherited, **command.environment}
     environment |= {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8", "LOGLEVEL": "INFO"}
     with open(log, "ab") as output:
         return subprocess.Popen(
