@@ -34,6 +34,17 @@ CHECKSUMS = {
     "fairseq.utils:import_user_module": "1ef74979",
     "fairseq.modules:MultiheadAttention.forward": "4a2e7460",
     "fairseq.modules.checkpoint_activations:checkpoint_wrapper": "b203b82c",
+    "fairseq.optim:FP16Optimizer.state_dict": "5da060f6",
+    "fairseq.optim:FP16Optimizer.load_state_dict": "04a88bf4",
+    "fairseq.optim:AMPOptimizer.state_dict": "fc8e18f8",
+    "fairseq.optim:AMPOptimizer.load_state_dict": "c898c7b2",
+    "fairseq.trainer:Trainer._build_optimizer": "a49af54c",
+    "fairseq.checkpoint_utils:save_checkpoint": "61513534",
+    "fairseq.modules:FairseqDropout.forward": "6f346772",
+    "fairseq.criterions.label_smoothed_cross_entropy:LabelSmoothedCrossEntropyCriterion": (
+        "99f47f5d"
+    ),
+    "fairseq.tasks:FairseqTask.inference_step": "23b553e9",
     "sacremoses:MosesTokenizer": "5154f74c",
     "sacremoses.util:is_cjk": "fa7c65a4",
     "sacremoses:MosesPunctNormalizer": "e0c9b7cc",

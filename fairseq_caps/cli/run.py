@@ -40,7 +40,8 @@ def configure(parser: ArgumentParser) -> None:
         "--jobs",
         type=at_least(1),
         metavar="N",
-        help="trainings side by side (default: the recipe's on a CPU; on GPUs, for a small model, as many as fit)",
+        help="trainings side by side (default: the recipe's on a CPU; on GPUs, as many as fit if "
+        "the model is small, and else 1)",
     )
     add(
         "--reuse",
@@ -85,6 +86,7 @@ def run(args: Namespace) -> None:
     world = World.from_environment()
     schedule = make_schedule(
         recipe,
+        base,
         out,
         systems=[name for names in args.systems or () for name in names],
         seeds=[seed for seeds in args.seeds or () for seed in seeds],

@@ -7,7 +7,6 @@ from typing import Any
 
 from fairseq.dataclass import FairseqDataclass
 from fairseq.optim import FairseqOptimizer, register_optimizer
-from omegaconf import II
 from torch import Tensor, nn
 
 from fairseq_caps.errors import OptionError, UsageError
@@ -22,7 +21,7 @@ class MuonConfig(FairseqDataclass):
     weight_decay: float = field(default=0.0, metadata={"help": "of matrices and embeddings"})
     adam_betas: Any = field(default=(0.9, 0.98), metadata={"help": "for the other weights"})
     adam_eps: float = field(default=1e-8, metadata={"help": "for the other weights"})
-    lr: Any = II("optimization.lr")
+    lr: Any = "${optimization.lr}"
 
 
 @register_optimizer(NAME, dataclass=MuonConfig)

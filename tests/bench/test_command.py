@@ -82,3 +82,14 @@ def test_tuned_blocks_are_also_timed_at_every_attention(bench):
     flags = "--part decode --routing em --backend tuned"
     assert bench(flags) == ["stock", "em tuned", "em compiled", "em tuned at all"]
     assert bench(f"{flags} --positions Enc1") == ["stock", "em tuned", "em compiled"]
+
+
+def test_the_fast_update_is_timed_in_each_precision_that_the_processor_has(bench, monkeypatch):
+    monkeypatch.setattr("fairseq_caps.bench.model.cpu_has_bf16", lambda: True)
+    assert bench("--part update") == [
+        "stock",
+        "fast",
+        "fast, Muon",
+        "fast, bf16",
+        "fast, bf16, Muon",
+    ]

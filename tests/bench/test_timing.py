@@ -3,7 +3,7 @@ import statistics
 import pytest
 import torch
 
-from fairseq_caps.bench.timing import Stopwatch, interleave, speed_ratio
+from fairseq_caps.bench.timing import Stopwatch, interleave, peak_cpu_bytes, speed_ratio
 
 
 def test_every_system_gets_every_batch_and_none_always_leads():
@@ -32,3 +32,27 @@ def test_the_stopwatch_counts_only_time_inside_its_modules(monkeypatch):
         assert [module(7) for _ in range(calls)] == [7] * calls
     monkeypatch.undo()
     assert watch.laps == [3, 5]
+
+
+def test_on_a_gpu_no_timed_round_brings_a_new_shape(monkeypatch):
+    for name in ("synchronize", "reset_peak_memory_stats", "memory_allocated"):
+        monkeypatch.setattr(torch.cuda, name, lambda: 0)
+    monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda: 0)
+    now, seen = [0], set()
+    monkeypatch.setattr("time.perf_counter", lambda: now[0])
+
+    def run(shape):  # whichever system meets a shape first pays for it
+        now[0] += 1 if shape in seen else 100
+        seen.add(shape)
+
+    table = interleave("", {"stock": run, "em": run}, range(6), device="cuda")
+    assert [row.seconds for row in table] == [[1] * 5] * 2
+
+
+def test_peak_memory_counts_what_is_held_at_once():
+    def work():
+        for _ in range(3):
+            held = [torch.empty(250_000) for _ in range(2)]
+            del held
+
+    assert peak_cpu_bytes(work) == 2_000_000

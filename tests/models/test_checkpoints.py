@@ -74,10 +74,10 @@ def test_weights_that_cannot_fit_are_refused_by_flag(resume, stored, wanted, nam
 
 
 def test_a_later_format_is_refused(resume):
-    with pytest.raises(ValueError, match=r"format version 2.*upgrade"):
-        resume(CAPS, CAPS, caps_format_version=2)
-    with pytest.raises(ValueError, match=r"format version 2.*upgrade"):
-        CapsTransformerModel.from_pretrained(str(FIXTURE), caps_format_version=2)
+    with pytest.raises(ValueError, match=r"format version 3.*upgrade"):
+        resume(CAPS, CAPS, caps_format_version=3)
+    with pytest.raises(ValueError, match=r"format version 3.*upgrade"):
+        CapsTransformerModel.from_pretrained(str(FIXTURE), caps_format_version=3)
 
 
 @pytest.mark.parametrize("keep", [0, 3, 5000])

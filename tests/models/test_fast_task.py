@@ -195,3 +195,23 @@ def test_new_flags_and_edited_weights_win_over_the_stored_optimiser(trainer, sam
 def test_what_muon_cannot_do_is_named(trainer, sample, flags, cause):
     with pytest.raises(ValueError, match=cause):
         trainer(flags).train_step([sample])
+
+
+def test_a_checkpoint_of_format_1_resumes_with_its_temperature_again_and_again(
+    trainer, sample, tmp_path
+):
+    """There the default was the capsule size, 6 in this model."""
+    first, path = trainer("--caps-em-temperature 6"), str(tmp_path / "c.pt")
+    first.train_step([sample])
+    save(first, path)
+    state = torch.load(path)
+    vars(state["cfg"]["model"]).update(caps_format_version=1, caps_em_temperature=None)
+    del state["cfg"]["model"].caps_former_temperature
+    torch.save(state, path)
+    for _ in range(2):
+        resumed = trainer("")
+        resumed.load_checkpoint(path)
+        assert torch.equal(step(resumed, sample)[1], step(first, sample)[1])
+        save(resumed, path)
+    with pytest.raises(ValueError, match=r"--caps-em-temperature 6\.0, not 2\.0"):
+        trainer("--caps-em-temperature 2").load_checkpoint(path)

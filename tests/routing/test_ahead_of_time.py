@@ -4,6 +4,10 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
+
+from fairseq_caps.routing.kernels import UnavailableError, choice
+from fairseq_caps.routing.kernels.dynamic import DynamicKernel
 
 pytest.importorskip("triton")
 pytestmark = pytest.mark.slow
@@ -35,3 +39,14 @@ def test_ragged_sizes_compile_and_a_spill_is_found(compile_kernels):
     assert {row["sizes"] for row in rows if int(row["spilled_bytes"]) > 64} == {"32x16x64"}
     assert "spill registers" in done.stderr
     assert done.returncode == 1
+
+
+@pytest.mark.parametrize("lacking", ["a C compiler", "Python.h"])
+def test_triton_without_its_tools_counts_as_unavailable(monkeypatch, tmp_path, lacking):
+    """So `check` says skipped, and not failed."""
+    monkeypatch.setenv("CC", "" if lacking == "a C compiler" else "cc")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr("sysconfig.get_path", lambda _: str(tmp_path))
+    job = choice.Job(DynamicKernel(3), "tuned", (4, 4, 8), torch.float32, (), torch.device("cuda"))
+    with pytest.raises(UnavailableError, match=f"Triton needs {lacking}"):
+        choice.checked_pass(job, "forward")

@@ -3,6 +3,8 @@
 import os
 import subprocess
 from argparse import Namespace
+from pathlib import Path
+from typing import Any
 
 from fairseq_caps.experiment.launch import hardware
 from fairseq_caps.experiment.spec import flags
@@ -16,14 +18,23 @@ _HOST_BYTES_A_PROCESS = 3 << 30
 _STACKS = ("encoder", "decoder")
 
 
-def jobs_on_gpus(systems: list[Flags], vocabulary: int | None, gpus: list[str]) -> int:
+def jobs_on_gpus(systems: list[Flags], vocabulary: int, gpus: list[str]) -> int:
     """As many as the cores and both kinds of memory allow; 1 unless every system is small."""
-    needs = [bytes_of_training(given, vocabulary or _UNKNOWN_VOCABULARY) for given in systems]
+    needs = [bytes_of_training(given, vocabulary) for given in systems]
     if None in needs:
         return 1
     each = max(1, min(map(shareable_bytes, gpus)) // max(filter(None, needs)))
     most = max(1, min(hardware.cores(), _host_bytes() // _HOST_BYTES_A_PROCESS))
     return min(each * len(gpus), most)
+
+
+def vocabulary_size(data: dict[str, Any], base: Path) -> int:
+    """That of a recipe's `[data]`, as far as it can be told before the corpus is prepared."""
+    if type(size := data.get("vocab_size")) is int:
+        return size
+    folder = base / Path(str(data.get("prepared"))).expanduser() / "data-bin"
+    sizes = [path.read_bytes().count(b"\n") for path in folder.glob("dict.*.txt")]
+    return max(sizes, default=_UNKNOWN_VOCABULARY)
 
 
 def bytes_of_training(given: Flags, vocabulary: int) -> int | None:
@@ -56,7 +67,8 @@ def shareable_bytes(gpu: str) -> int:
     """The GPU's free memory; 0 if it takes only one process, or if that cannot be told."""
     import torch
 
-    if gpu not in (visible := hardware.visible_gpus()):  # as in a dry run
+    visible = hardware.visible_gpus() if torch.cuda.is_available() else []
+    if gpu not in visible:  # as in a dry run
         return 0
     identity = f"--id=GPU-{torch.cuda.get_device_properties(visible.index(gpu)).uuid}"
     query = ["--query-gpu=memory.free,compute_mode", "--format=csv,noheader,nounits"]

@@ -30,6 +30,7 @@ class Schedule:
 
 def make_schedule(
     recipe: Recipe,
+    base: Path,
     out: Path,
     *,
     systems: list[str],
@@ -42,7 +43,10 @@ def make_schedule(
     pretend: bool,
     begun: Run | None = None,
 ) -> Schedule:
-    """With `pretend`, the GPUs need not exist. `begun` is what the folder has started, if any."""
+    """`base` is the recipe's folder, and `begun` the run that `out` has started, if any.
+
+    With `pretend`, the GPUs need not exist.
+    """
     out = out.absolute()
     if ":" in str(out):
         raise OptionError("--out", out, "fairseq splits paths at colons; choose another folder")
@@ -54,7 +58,7 @@ def make_schedule(
     else:
         devices = hardware.choose_gpus(gpus, pretend=pretend)
         if not jobs and devices:
-            jobs = _jobs_on_gpus(recipe, extra, devices, begun)
+            jobs = _jobs_on_gpus(recipe, base, extra, devices, begun)
         jobs = jobs or min(recipe.jobs, hardware.cores())
         slots = hardware.share_out(devices, min(jobs, len(chosen)))
         if idle := len(devices) - len({gpu for slot in slots for gpu in slot.gpus}):
@@ -72,9 +76,10 @@ def make_schedule(
     return Schedule(Run(out, setup, chosen), slots, world, notes)
 
 
-def _jobs_on_gpus(recipe: Recipe, extra: Flags, gpus: list[str], begun: Run | None) -> int:
+def _jobs_on_gpus(
+    recipe: Recipe, base: Path, extra: Flags, gpus: list[str], begun: Run | None
+) -> int:
     if begun and any(training.launch().ranks > 1 for training in begun.started()):
         return 1  # on one GPU each, its trainings would get other batches
     systems = [{**recipe.train.flags, **extra, **one.flags} for one in recipe.systems.values()]
-    vocabulary = recipe.data.get("vocab_size")
-    return filling.jobs_on_gpus(systems, vocabulary if type(vocabulary) is int else None, gpus)
+    return filling.jobs_on_gpus(systems, filling.vocabulary_size(recipe.data, base), gpus)

@@ -42,10 +42,9 @@ def check_before_resuming(
 
 def _keep_stored_defaults(trainer: Any, path: str, *, resumes: bool) -> None:
     """What the command leaves open stays as it was, under another release or processor too."""
-    model = trainer.get_model()
-    if isinstance(model, CapsTransformerModel):
-        if flags.has_former_temperature(checkpoints.stored_model_args(path)):
-            model.take_former_temperature(trainer.cfg.model)
+    model, stored_model = trainer.get_model(), checkpoints.stored_model_args(path)
+    if isinstance(model, CapsTransformerModel) and flags.has_former_temperature(stored_model):
+        model.take_former_temperature(trainer.cfg.model)
     if resumes and isinstance(trainer.task, FastTranslationTask):
         stored = (checkpoints.without_weights(path).get("cfg") or {}).get("task") or {}
         if trainer.task.cfg.cpu_precision == "auto":

@@ -63,6 +63,7 @@ def test_a_gpu_that_takes_one_process_is_not_shared(monkeypatch, tmp_path, answe
     (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n{answer}\n")
     (tmp_path / "nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
     monkeypatch.setattr(hardware, "visible_gpus", lambda: ["0"])
     monkeypatch.setattr("torch.cuda.get_device_properties", lambda _: type("P", (), {"uuid": "a"}))
     assert filling.shareable_bytes("0") == free * GB
@@ -76,3 +77,9 @@ def test_on_a_shared_gpu_the_first_dropped_batch_stops_the_training(finished):
     alone.check_memory()
     with pytest.raises(UsageError, match="give fewer --jobs"):
         sharing.check_memory()
+
+
+def test_the_vocabulary_of_prepared_data_is_counted(original):
+    words = len((original.out / "data/data-bin/dict.de.txt").read_text("utf-8").splitlines())
+    assert filling.vocabulary_size({"prepared": "data"}, original.out) == words
+    assert filling.vocabulary_size({"corpus": "custom"}, original.out) == 64_000
