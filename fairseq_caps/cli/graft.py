@@ -17,7 +17,7 @@ _BLOCK = {
     "num-output": ("N", "output capsules (default: the number of heads)"),
     "iterations": ("N", "rounds of routing (default: 3)"),
     "ffn-dim": ("N", "inner width of a block's feed-forward net (default: the model width)"),
-    "em-temperature": ("T", "divides the log-likelihood in the E step (default: the capsule size)"),
+    "em-temperature": ("T", "divides the log-likelihood in the E step (default: √capsule size)"),
 }
 
 

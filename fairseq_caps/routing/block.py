@@ -71,7 +71,8 @@ class CapsuleBlock(IteratedMerger):
         ffn_dim: the FFN's inner width; by default `embed_dim`.
         keep_out_proj: pass the result through a linear `projection`, and start the FFN's last
             layer at zero, so that the block starts as that projection alone.
-        em_temperature: divides the log-likelihood in the E step; by default the capsule size.
+        em_temperature: divides the log-likelihood in the E step; by default the square root of
+            the capsule size.
         reconstruction_weight: above 0, the block has a decoder from its capsules to the heads.
         backend: `tuned`, `reference`, `eager`, `compiled` or `triton`. `FAIRSEQ_CAPS_BACKEND`
             overrides it.

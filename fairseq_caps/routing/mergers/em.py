@@ -60,7 +60,7 @@ def em_routing(
     """Route votes `(..., h, l, D)` to capsules `(..., l, D)` (Hinton et al. 2018).
 
     `beta_a` and `beta_u`, both `(l,)`, are the learned costs. `temperature` divides the
-    log-likelihood in the E step; it defaults to `D`, and 1 is the published equation.
+    log-likelihood in the E step; it defaults to `√D`, and 1 is the published equation.
     """
     return em_steps(votes, beta_a, beta_u, iterations, temperature)[0]
 

@@ -14,9 +14,10 @@ from fairseq_caps.routing.kernels import Kernel, UnavailableError
 from fairseq_caps.routing.kernels.fused import dynamic, em
 
 PROGRAMS = {"dynamic": dynamic, "em": em}
-# Votes for each thread. The backward pass holds them and their gradient in 255 registers.
+# Votes for each thread. The backward pass holds them and their gradient in its registers.
 _PER_THREAD = 64
 _WARP = 32
+# A program has 65,536 registers: 255 a thread up to 8 warps, and 128 at 16, where some spill.
 _MOST_WARPS = 16
 
 
