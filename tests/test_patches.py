@@ -45,6 +45,8 @@ CHECKSUMS = {
         "99f47f5d"
     ),
     "fairseq.tasks:FairseqTask.inference_step": "23b553e9",
+    "fairseq.optim:AMPOptimizer.step": "2b8a6f80",
+    "fairseq.trainer:Trainer.state_dict": "926c314f",
     "sacremoses:MosesTokenizer": "5154f74c",
     "sacremoses.util:is_cjk": "fa7c65a4",
     "sacremoses:MosesPunctNormalizer": "e0c9b7cc",

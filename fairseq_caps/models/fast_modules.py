@@ -83,9 +83,14 @@ class FusedCriterion(LabelSmoothedCrossEntropyCriterion):
         decoder = getattr(model, "decoder", None)
         return (
             self.training
+            and not hasattr(model, "alignment_heads")  # `transformer_align` gives no features
             and type(decoder) in (TransformerDecoder, TransformerDecoderBase)
             and type(getattr(decoder, "output_projection", None)) is nn.Linear
             # These two kinds of data parallel must see each weight used inside the model.
             and not getattr(model, "find_unused_parameters", False)
             and not hasattr(model, "flatten_parameters")
         )
+
+
+# fairseq resumes only with a criterion of the stored name, and this one computes the same.
+FusedCriterion.__name__ = LabelSmoothedCrossEntropyCriterion.__name__

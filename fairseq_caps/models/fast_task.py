@@ -60,6 +60,6 @@ class FastTranslationTask(TranslationTask):
         weight = next(model.parameters())
         applies = weight.device.type == "cpu" and weight.dtype == torch.float32
         if applies and self.cfg.cpu_precision == "auto":
-            self.cfg.cpu_precision = "bf16" if cpu_has_bf16() else "fp32"  # checkpoints store it
+            self.cfg.cpu_precision = "bf16" if cpu_has_bf16() else "fp32"
             logger.info("matrix products are in %s on this processor", self.cfg.cpu_precision)
         return torch.autocast("cpu", enabled=applies and self.cfg.cpu_precision == "bf16")

@@ -7,14 +7,14 @@ from typing import Any
 from fairseq_caps.models.stock import Stock
 
 _COPIED = {
-    "task": ("source_lang", "target_lang"),
+    "task": ("_name", "source_lang", "target_lang"),
     "criterion": ("_name", "label_smoothing"),
-    "optimizer": ("_name", "adam_betas", "adam_eps", "weight_decay"),
+    "optimizer": ("_name", "adam_betas", "adam_eps", "muon_momentum", "weight_decay"),
     "optimization": ("clip_norm",),
     "dataset": ("max_tokens", "batch_size", "valid_subset", "ignore_unused_valid_subsets"),
     "common": ("fp16", "bf16"),
 }
-_USUAL = {"valid_subset": "valid"}
+_USUAL = {"task": "translation", "valid_subset": "valid"}
 
 
 def training_flags(stock: Stock, devices: int) -> list[str]:

@@ -1,5 +1,8 @@
 """`--task fast_translation` and `--optimizer muon`, in fairseq's trainer."""
 
+import copy
+import functools
+
 import pytest
 import torch
 from fairseq import tasks
@@ -42,7 +45,7 @@ def trainer(parse, fairseq, dictionary):
     def build(flags):
         args = parse(f"{SHARED} {fairseq.small} --optimizer muon {flags}")
         cfg = convert_namespace_to_omegaconf(args)
-        task = tasks.get_task(args.task)(cfg.task, dictionary, dictionary)
+        task = tasks.get_task(args.task)(copy.deepcopy(cfg.task), dictionary, dictionary)
         torch.manual_seed(0)
         return Trainer(cfg, task, task.build_model(cfg.model), task.build_criterion(cfg.criterion))
 
@@ -215,3 +218,24 @@ def test_a_checkpoint_of_format_1_resumes_with_its_temperature_again_and_again(
         save(resumed, path)
     with pytest.raises(ValueError, match=r"--caps-em-temperature 6\.0, not 2\.0"):
         trainer("--caps-em-temperature 2").load_checkpoint(path)
+
+
+def test_a_training_resumes_under_the_other_task(trainer, sample, tmp_path):
+    plain, fast, path = trainer(""), trainer(FAST), str(tmp_path / "c.pt")
+    plain.train_step([sample])
+    save(plain, path)
+    fast.load_checkpoint(path)
+    torch.testing.assert_close(step(fast, sample), step(plain, sample), rtol=1e-4, atol=2e-6)
+
+
+def test_under_amp_muon_gets_the_true_gradients_and_resumes_with_its_scale(
+    trainer, sample, tmp_path, monkeypatch
+):
+    """A GPU's scaler is off here, so a CPU's stands in."""
+    scaler = functools.partial(torch.amp.GradScaler, "cpu", growth_interval=1)
+    monkeypatch.setattr(torch.cuda.amp, "GradScaler", scaler)
+    amp, resumed, path = trainer("--amp"), trainer("--amp"), str(tmp_path / "c.pt")
+    torch.testing.assert_close(step(amp, sample), step(trainer(""), sample))
+    save(amp, path)
+    resumed.load_checkpoint(path)
+    assert resumed.optimizer.scaler.get_scale() == 256

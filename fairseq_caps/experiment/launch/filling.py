@@ -18,11 +18,11 @@ _HOST_BYTES_A_PROCESS = 3 << 30
 _STACKS = ("encoder", "decoder")
 
 
-def jobs_on_gpus(systems: list[Flags], vocabulary: int, gpus: list[str]) -> int:
-    """As many as the cores and both kinds of memory allow; 1 unless every system is small."""
+def jobs_on_gpus(systems: list[Flags], vocabulary: int, gpus: list[str]) -> int | None:
+    """As many as the cores and both kinds of memory allow; None unless every system is small."""
     needs = [bytes_of_training(given, vocabulary) for given in systems]
     if None in needs:
-        return 1
+        return None
     each = max(1, min(map(shareable_bytes, gpus)) // max(filter(None, needs)))
     most = max(1, min(hardware.cores(), _host_bytes() // _HOST_BYTES_A_PROCESS))
     return min(each * len(gpus), most)
@@ -50,6 +50,7 @@ def bytes_of_training(given: Flags, vocabulary: int) -> int | None:
     names = [f"{s}_{size}" for s in _STACKS for size in ("layers", "embed_dim", "ffn_embed_dim")]
     counts = {name: flags.count(given, f"--{name.replace('_', '-')}") for name in names}
     sizes = Namespace(**{name: count for name, count in counts.items() if count})
+    sizes.encoder_attention_heads = sizes.decoder_attention_heads = 1  # which divides any width
     ARCH_CONFIG_REGISTRY[arch](sizes)
     layers = sizes.encoder_layers + sizes.decoder_layers
     width = max(sizes.encoder_embed_dim, sizes.decoder_embed_dim)

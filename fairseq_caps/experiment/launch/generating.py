@@ -3,9 +3,11 @@
 Importing fairseq and starting CUDA take longer than a small model needs for a test set.
 """
 
+import gc
 import os
 import sys
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 
@@ -23,6 +25,7 @@ def serve(connection: Connection) -> None:
             for stream in (sys.stdout, sys.stderr):
                 os.dup2(output.fileno(), stream.fileno())
         generate.cli_main()
+        gc.collect()  # or the next command's data loader, a fork, could free CUDA's memory
         connection.send(None)
 
 
@@ -43,6 +46,9 @@ def _with_results_on_cpu(
 
 
 if __name__ == "__main__":
-    if sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
-        del sys.path[0]  # its neighbours are no top-level modules
+    # The package must be this very copy, and this file's neighbours are no top-level modules.
+    own = Path(__file__)
+    sys.path = [place for place in sys.path if place != str(own.resolve().parent)]
+    if str(own.parents[3]) not in sys.path:
+        sys.path.insert(0, str(own.parents[3]))
     serve(Connection(int(sys.argv[1])))

@@ -57,10 +57,11 @@ def make_schedule(
         slots = [world.slot(gpus, jobs)]
     else:
         devices = hardware.choose_gpus(gpus, pretend=pretend)
-        if not jobs and devices:
-            jobs = _jobs_on_gpus(recipe, base, extra, devices, begun)
-        jobs = jobs or min(recipe.jobs, hardware.cores())
-        slots = hardware.share_out(devices, min(jobs, len(chosen)))
+        jobs, used = jobs or (None if devices else min(recipe.jobs, hardware.cores())), devices
+        if jobs is None:
+            jobs, ranks = _jobs_on_gpus(recipe, base, extra, devices, begun)
+            used = devices[: ranks * min(jobs, len(chosen))]
+        slots = hardware.share_out(used, min(jobs, len(chosen)))
         if idle := len(devices) - len({gpu for slot in slots for gpu in slot.gpus}):
             notes.append(f"{len(slots)} equal jobs leave {idle} of {len(devices)} GPUs idle")
     batch, on_batch = fit_batch(recipe.train, extra, slots[0].ranks, on_gpus=bool(slots[0].gpus))
@@ -78,8 +79,12 @@ def make_schedule(
 
 def _jobs_on_gpus(
     recipe: Recipe, base: Path, extra: Flags, gpus: list[str], begun: Run | None
-) -> int:
-    if begun and any(training.launch().ranks > 1 for training in begun.started()):
-        return 1  # on one GPU each, its trainings would get other batches
+) -> tuple[int, int]:
+    """The default number of jobs, and the GPUs of each."""
     systems = [{**recipe.train.flags, **extra, **one.flags} for one in recipe.systems.values()]
-    return filling.jobs_on_gpus(systems, filling.vocabulary_size(recipe.data, base), gpus)
+    jobs = filling.jobs_on_gpus(systems, filling.vocabulary_size(recipe.data, base), gpus)
+    if jobs is None:
+        return 1, len(gpus)
+    # On another number of GPUs, a training would get other batches than the rest of its seed.
+    ranks = max(training.launch().ranks for training in begun.started()) if begun else 1
+    return (jobs if ranks == 1 else max(1, len(gpus) // ranks)), ranks

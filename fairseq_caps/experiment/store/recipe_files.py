@@ -40,7 +40,7 @@ def has_changed_since(begun: Run, given: str) -> bool:
 
 def read_text(path: Path) -> str:
     """A shipped recipe is a template, so that those which differ little can share their text."""
-    if path.parent == _SHIPPED:
+    if path.resolve().parent == _SHIPPED.resolve():
         import jinja2
 
         loader = jinja2.FileSystemLoader(_SHIPPED)

@@ -51,6 +51,15 @@ def _keep_stored_defaults(trainer: Any, path: str, *, resumes: bool) -> None:
             trainer.task.cfg.cpu_precision = stored.get("cpu_precision", "auto")
 
 
+@around(Trainer, "state_dict")
+def store_cpu_precision(original: Any, trainer: Any) -> Any:
+    """The task settles `auto` in a copy of the settings, which fairseq does not store."""
+    state = original(trainer)
+    if isinstance(trainer.task, FastTranslationTask):
+        state["cfg"]["task"]["cpu_precision"] = str(trainer.task.cfg.cpu_precision)
+    return state
+
+
 @around(Trainer, "load_checkpoint")
 def keep_beat_of_moving_average(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
     """fairseq does not store how many updates have passed since the EMA's last."""

@@ -54,3 +54,15 @@ def restore_amp_scale(original: Any, wrapper: Any, state: Any, *args: Any, **kwa
     wrapper.fp32_optimizer.load_state_dict(state, *args, **kwargs)  # Muon's flags win there
     if state.get("grad_scaler"):
         wrapper.scaler.load_state_dict(state["grad_scaler"])
+
+
+@around(AMPOptimizer, "step")
+def unscale_once(original: Any, wrapper: Any) -> None:
+    """fairseq shows torch's scaler two objects for one optimiser, so it unscales for each.
+
+    Other optimisers are left so, since their stored moments are of those smaller gradients.
+    """
+    if not isinstance(wrapper.fp32_optimizer, optimizer.FairseqMuon):
+        return original(wrapper)
+    wrapper.scaler.step(wrapper.optimizer)
+    wrapper.scaler.update()

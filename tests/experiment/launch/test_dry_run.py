@@ -93,7 +93,7 @@ def test_jobs_get_their_own_gpus_and_ports(dry_run):
 def test_the_default_is_every_visible_gpu_by_its_own_name(dry_run, monkeypatch):
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,GPU-8a")
-    (args,), _ = dry_run("multi30k", "--systems em --seeds 1")
+    (args,), _ = dry_run("nist-zh-en", "--systems em --seeds 1")
     assert args.environment["CUDA_VISIBLE_DEVICES"] == "5,GPU-8a"
     assert args.distributed_world_size == 2
 

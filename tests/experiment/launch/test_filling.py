@@ -38,6 +38,7 @@ def plan(capsys, *argv):
         ("multi30k --gpus 2", {"free": 11}, "4 at a time, on a share of a GPU"),
         ("multi30k --gpus 2", {"free": 0}, "2 at a time, on 1 GPU"),
         ("multi30k --gpus 2 --jobs 1", {}, "1 at a time, on 2 GPUs"),
+        ("multi30k --gpus 8 --seeds 1", {}, "3 at a time, on 1 GPU"),
         ("wmt14-en-de-base --gpus 8", {}, "1 at a time, on 8 GPUs"),
     ],
 )
@@ -53,6 +54,7 @@ def test_a_run_that_was_begun_on_several_gpus_keeps_them(machine, finished, caps
     launch = finished.training("em") / "launch.json"
     launch.write_text(launch.read_text().replace('"ranks": 1', '"ranks": 2'))
     assert plan(capsys, *argv) == "1 at a time, on 2 GPUs"
+    assert plan(capsys, *finished.argv("--gpus", "8")) == "2 at a time, on 2 GPUs"
 
 
 @pytest.mark.parametrize(
