@@ -1,6 +1,8 @@
 #!/usr/bin/env python3
 """EM's entropy through a short training, and its validation loss, by width and temperature.
 
+A training is stopped, and has no loss, once the entropy has been outside 0.1 to 0.9.
+
 fairseq-caps prepare multi30k --raw --vocab-size 4000 --out data
 study/em_temperature.py data/data-bin logs > study/scores/em-temperature.json
 """
@@ -8,6 +10,7 @@ study/em_temperature.py data/data-bin logs > study/scores/em-temperature.json
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import fairseq_caps
@@ -24,15 +27,35 @@ PRE_NORM = "--encoder-normalize-before --decoder-normalize-before"
 # take Adam, as in the WMT14 recipes.
 MODELS = [
     (512, 8, 1, (8, 11.3, 16), "--optimizer adam --lr 7e-4 --max-tokens 512 --max-update 301"),
-    (1024, 16, 1, (8, 11.3, 16), "--optimizer adam --lr 5e-4 --max-tokens 256 --max-update 201"),
+    (1024, 16, 1, (8, 11.3), "--optimizer adam --lr 5e-4 --max-tokens 256 --max-update 201"),
     (
         128,
         4,
         2,
-        (5.66, 8),
+        (5.66, 8, 32),
         f"{PRE_NORM} --optimizer muon --lr 0.01 --max-tokens 1536 --max-update 601",
     ),
 ]
+
+
+def is_settled(log: TrainingLog) -> bool:
+    log.catch_up()
+    readings = [reading for curve in log.entropy.values() for reading in curve.values()]
+    return log.finished or not all(0.1 <= reading <= 0.9 for reading in readings)
+
+
+def train(data_bin: str, flags: str, path: Path) -> None:
+    command = ["fairseq-train", data_bin, "--user-dir", fairseq_caps.__path__[0], *flags.split()]
+    with (
+        open(path, "w") as output,
+        subprocess.Popen(command, stdout=output, stderr=output) as child,
+    ):
+        log = TrainingLog(path)
+        while child.poll() is None and not is_settled(log):
+            time.sleep(1)
+        child.terminate()
+    if not is_settled(log):
+        sys.exit(f"error: the training failed; see {path}")
 
 
 def main(data_bin: str, logs: Path) -> None:
@@ -44,17 +67,15 @@ def main(data_bin: str, logs: Path) -> None:
             sizes += f" --{stack}-layers {layers} --{stack}-attention-heads {heads}"
         for temperature in temperatures:
             path = logs / f"width{width}-T{temperature}.log"
-            if not TrainingLog(path).finished:
-                flags = f"{SHARED} {sizes} {training} --caps-em-temperature {temperature}".split()
-                command = ["fairseq-train", data_bin, "--user-dir", fairseq_caps.__path__[0]]
-                with open(path, "w") as output:
-                    subprocess.run([*command, *flags], stdout=output, stderr=output, check=True)
+            flags = f"{SHARED} {sizes} {training} --caps-em-temperature {temperature}"
+            if not is_settled(TrainingLog(path)):
+                train(data_bin, flags, path)
             log = TrainingLog(path)
             entropy = {position: [*curve.values()] for position, curve in log.entropy.items()}
             row = {
                 "width": width,
                 "temperature": temperature,
-                "valid_loss": log.valid[max(log.valid)],
+                "valid_loss": log.valid[max(log.valid)] if log.finished else None,
             }
             rows.append(json.dumps(row | {"entropy": entropy}))
     print("[\n  " + ",\n  ".join(rows) + "\n]")

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
@@ -51,7 +53,7 @@ def test_sizes(build, size, layers, width, ffn, heads, dropout):
         assert block.vote_weight.shape == (heads, width // heads, heads, width // heads)
         settings = block.settings
         assert (settings.routing, settings.iterations, settings.ffn_dim) == ("em", 3, width)
-        assert (settings.em_temperature, block.backend) == (width // heads, "tuned")
+        assert (settings.em_temperature, block.backend) == (math.sqrt(width / heads), "tuned")
 
 
 def test_parameter_counts(build):

@@ -29,7 +29,7 @@ def resume(parse, tmp_path):
 @pytest.mark.parametrize(
     ("stored", "wanted"),
     [
-        (CAPS, f"{CAPS} --caps-positions dec6,ed6 --caps-num-output 8 --caps-em-temperature 64"),
+        (CAPS, f"{CAPS} --caps-positions dec6,ed6 --caps-num-output 8 --caps-em-temperature 8"),
         (CAPS, f"{CAPS} --caps-backend reference"),
         (f"{CAPS} --caps-routing uniform", f"{CAPS} --caps-routing uniform --caps-iterations 9"),
         ("--arch transformer", f"{CAPS} --caps-positions none"),
@@ -46,7 +46,7 @@ def test_the_same_model_in_other_words_resumes(resume, stored, wanted, caplog):
     ("stored", "wanted", "named"),
     [
         ("--caps-iterations 5", "", "--caps-iterations 5, not 3"),
-        ("", "--caps-em-temperature 1", "--caps-em-temperature 64.0, not 1.0"),
+        ("", "--caps-em-temperature 1", "--caps-em-temperature 8.0, not 1.0"),
         ("--caps-routing uniform", "--caps-routing dynamic", "--caps-routing uniform, not dynamic"),
     ],
 )
@@ -97,11 +97,13 @@ def test_safe_loading_stays_on(tmp_path):
 
 
 @pytest.mark.parametrize("backend", ["tuned", "reference"])
-def test_a_format_1_checkpoint_gives_the_scores_that_it_gave(backend, monkeypatch):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_checkpoint_gives_the_scores_that_it_gave(version, backend, monkeypatch):
+    folder = FIXTURE.with_name(f"format{version}")
     monkeypatch.setenv("FAIRSEQ_CAPS_BACKEND", backend)
-    expected = json.loads((FIXTURE / "expected.json").read_text())
-    (model,) = CapsTransformerModel.from_pretrained(str(FIXTURE)).models
-    assert (model.args.caps_format_version, model.args.caps_backend) == (1, "eager")
+    expected = json.loads((folder / "expected.json").read_text())
+    (model,) = CapsTransformerModel.from_pretrained(str(folder)).models
+    assert (model.args.caps_format_version, model.args.caps_backend) == (version, "eager")
     assert model.decoder.layers[0].self_attn.out_proj.backend == backend
     with torch.no_grad():
         logits = model(torch.tensor(expected["source"]), None, torch.tensor(expected["target"]))[0]

@@ -113,3 +113,10 @@ def test_the_parameters_keep_the_order_that_stored_optimisers_rely_on():
         f"{one}.{part}" for one in ("fc1", "fc2", "projection") for part in ("weight", "bias")
     ]
     assert names == ["vote_weight", "beta_a", "beta_u", *layers]
+
+
+@pytest.mark.parametrize(("width", "heads"), [(128, 4), (512, 8), (1024, 16)])
+def test_by_default_em_starts_neither_flat_nor_frozen(width, heads):
+    torch.manual_seed(0)
+    entropy = CapsuleBlock(width, heads).trace(torch.randn(32, width)).entropy()[-1].mean()
+    assert 0.5 < entropy < 0.85

@@ -63,7 +63,7 @@ def test_dynamic_routing(iterations):
 
 
 @pytest.mark.parametrize("iterations", [1, 2, 4])
-@pytest.mark.parametrize(("given", "temperature"), [(None, 6), (1.0, 1), (2.5, 2.5)])
+@pytest.mark.parametrize(("given", "temperature"), [(None, 6**0.5), (1.0, 1), (2.5, 2.5)])
 def test_em_routing(iterations, given, temperature):
     votes = torch.randn(7, 3, 5, 6, dtype=torch.float64)
     betas = torch.randn(2, 5, dtype=torch.float64)
@@ -89,7 +89,7 @@ def test_block(routing, keep, backend):
             for i in HEADS
         ]
         if routing == "em":
-            v = em_loops(votes, block.beta_a.tolist(), block.beta_u.tolist(), 3, 6)
+            v = em_loops(votes, block.beta_a.tolist(), block.beta_u.tolist(), 3, 6**0.5)
         else:
             v = dynamic_loops(votes, 3 if routing == "dynamic" else 1)
         hidden = (block.fc1.weight @ u.new_tensor(v).flatten() + block.fc1.bias).clamp(min=0)

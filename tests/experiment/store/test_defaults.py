@@ -40,7 +40,7 @@ def test_an_earlier_run_keeps_its_version_of_a_shipped_recipe(finished, capsys):
     before = (finished.out / "recipe.toml").read_text()
     assert finished.run("--seeds", "2", "--systems", "stock")[0] == "training stock seed 2"
     assert "demo has changed since" in capsys.readouterr().err
-    assert "--optimizer adam" in (finished.training("stock", 2) / "train.log").read_text()
+    assert "optimizer='adam'" in (finished.training("stock", 2) / "train.log").read_text()
     assert (finished.out / "recipe.toml").read_text() == before
 
 
@@ -52,7 +52,7 @@ def test_a_run_has_one_precision_on_any_processor(lab, monkeypatch, capsys):
         lab.run("--systems", "em", "--seeds", str(seed))
         assert ("only emulates" in capsys.readouterr().err) != has_bf16
         log = (lab.training("em", seed) / "train.log").read_text()
-        assert "--cpu-precision bf16" in log
+        assert "cpu_precision='bf16'" in log
     # The schedule needs no length but --max-update.
     assert re.findall(r'train_inner.*"lr": "(.*?)"', log) == ["0.0075", "0.005", "0.0025", "0"]
     assert {one["precision"] for one in lab.report()["trainings"]} == {"fp32 with bf16 products"}
