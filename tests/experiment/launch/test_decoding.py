@@ -24,11 +24,11 @@ def test_the_penalty_is_the_best_of_what_fairseq_gives_with_each(finished, tmp_p
     finished.edit("--beam 2 --max-len-b 8", "--beam 4 --max-len-b 60")
     forget_translations(finished)
     finished.edit('endpoint = ["news"]', 'endpoint = ["dev"]')
-    recipe, folder = finished.recipe.read_text(), finished.training("em") / "translations"
+    recipe, folder = finished.recipe.read_text(), finished.training("stock") / "translations"
     direct, references = {}, lines(finished.root / "text/dev.de")
     for penalty in (-3, 6):
         finished.edit("--beam 4", f"--beam 4 --lenpen {penalty}")
-        finished.run("--systems", "em")
+        finished.run("--systems", "stock")
         direct[penalty] = lines(folder / "dev.txt")
         finished.recipe.write_text(recipe)
         forget_translations(finished)
@@ -38,14 +38,15 @@ def test_the_penalty_is_the_best_of_what_fairseq_gives_with_each(finished, tmp_p
 
     finished.edit('endpoint = ["dev"]', 'endpoint = ["news"]')
     finished.edit("[decode]", "[decode]\nlength_penalties = [6, -3]")
-    finished.run("--systems", "em")
+    finished.run("--systems", "stock")
     record = json.loads((folder / "dev.json").read_text())
     assert dict(record["bleu_by_length_penalty"]) == pytest.approx(bleu)
     assert (record["length_penalty"], lines(folder / "dev.txt")) == (best, direct[best])
     assert f"'lenpen': {best:.1f}" in (folder / "news.log").read_text("utf-8")
     source = lines(finished.root / "text/news.en")
-    assert Translator(finished.out, system="em").translate(source) == lines(folder / "news.txt")
-    assert finished.report()["trainings"][1]["length_penalty"] == best
+    translator = Translator(finished.out, system="stock")
+    assert translator.translate(source) == lines(folder / "news.txt")
+    assert finished.report()["trainings"][0]["length_penalty"] == best
 
     finished.edit("[6, -3]", "[6, -3, 1]")
     assert "length_penalties was [-3.0, 6.0]" in finished.refused()
