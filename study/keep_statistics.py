@@ -21,6 +21,8 @@ from fairseq_caps.experiment.spec import flags
 from fairseq_caps.experiment.store.run import Run
 from fairseq_caps.experiment.store.scores import score_set
 from fairseq_caps.experiment.store.training import Training
+from fairseq_caps.inspection import stored
+from fairseq_caps.text import scripts
 from fairseq_caps.text.lines import read_lines
 
 FORMAT_VERSION = 1
@@ -32,7 +34,7 @@ def set_statistics(run: Run, data: Prepared, training: Training, one: EvalSet) -
     counts = scores._statistics(training.system)
     return {
         "length_penalty": training.decoding(one.name).length_penalty,
-        "source_words": [len(line.split()) for line in read_lines(one.source)],
+        "source_words": scripts.lengths(read_lines(one.source))[1],
         "bits_and_tokens": training.losses(one.name) if training.has_losses(one.name) else None,
         **{metric.title: seeds[0].tolist() for metric, seeds in counts.items()},
     }
@@ -40,7 +42,7 @@ def set_statistics(run: Run, data: Prepared, training: Training, one: EvalSet) -
 
 def statistics(run: Run, data: Prepared, training: Training) -> dict[str, Any]:
     translated = [one for one in (data.valid, *data.tests) if training.has_translated(one.name)]
-    inspection = training.inspection / "inspection.json"
+    inspection = training.inspection / stored.RECORD
     return {
         "format_version": FORMAT_VERSION,
         "recipe": run.recipe.name,
