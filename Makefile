@@ -24,6 +24,6 @@ lint: install
 	$(BIN)/ruff format --check .
 	@# mypy cannot follow setup.py's package_dir, so it gets the tree as it is installed.
 	rm -rf build/typed && mkdir -p build/typed
-	cp -R fairseq_caps build/typed && cp -R vision build/typed/fairseq_caps
+	cp -R fairseq_caps hydra_plugins build/typed && cp -R vision build/typed/fairseq_caps
 	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml \
-	  --cache-dir ../../.mypy_cache fairseq_caps
+	  --cache-dir ../../.mypy_cache --explicit-package-bases fairseq_caps hydra_plugins

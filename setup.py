@@ -2,11 +2,17 @@
 
 from setuptools import find_packages, setup
 
+own = find_packages(include=["fairseq_caps", "fairseq_caps.*"])
 vision = ["fairseq_caps.vision", *(f"fairseq_caps.vision.{sub}" for sub in find_packages("vision"))]
 
 setup(
-    packages=find_packages(include=["fairseq_caps", "fairseq_caps.*"]) + vision,
-    package_dir={"fairseq_caps": "fairseq_caps", "fairseq_caps.vision": "vision"},
+    # Hydra's plugins share one namespace package, which must have no __init__.py.
+    packages=[*own, *vision, "hydra_plugins"],
+    package_dir={
+        "fairseq_caps": "fairseq_caps",
+        "fairseq_caps.vision": "vision",
+        "hydra_plugins": "hydra_plugins",
+    },
     package_data={
         "fairseq_caps": ["py.typed"],
         "fairseq_caps.routing.kernels.native": ["*.cpp", "*.h"],

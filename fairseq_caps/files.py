@@ -62,13 +62,16 @@ def refuse_file(folder: Path, option: str) -> None:
 
 
 @contextlib.contextmanager
-def exclusive(folder: Path) -> Iterator[None]:
-    """Hold `folder` against other processes. The system lets go when this one dies, however."""
+def exclusive(folder: Path, name: str = ".lock", *, patience: float = 0) -> Iterator[None]:
+    """Hold `folder` against other processes, after waiting for up to `patience` seconds.
+
+    The system lets go when this process dies, in whatever way.
+    """
     import filelock
 
-    lock = filelock.FileLock(folder / ".lock")
+    lock = filelock.FileLock(folder / name)
     try:
-        lock.acquire(blocking=False)
+        lock.acquire(timeout=patience)
     except filelock.Timeout:
         # On a file system without locks, filelock goes by the file, which a kill leaves behind.
         raise UsageError(

@@ -14,6 +14,7 @@ def configure(parser: ArgumentParser) -> None:
     add("--last", type=at_least(1), metavar="N", help="with a folder: how many of its latest")
     add("--out", type=Path, required=True, metavar="FILE", help="the checkpoint to write")
     add("--ema", action="store_true", help="take the weights that --store-ema stored")
+    add("--overwrite", action="store_true", help="replace that file if it exists")
     parser.set_defaults(run=run)
 
 
@@ -23,6 +24,8 @@ def run(args: Namespace) -> None:
         raise UsageError(f"{args.inputs[0]} is a folder; say how many checkpoints with --last N")
     if args.last and not is_folder:
         raise UsageError(f"--last takes one folder of checkpoints, which {args.inputs[-1]} is not")
+    if args.out.exists() and not args.overwrite:
+        raise UsageError(f"{args.out} exists; name another file, or add --overwrite")
 
     from fairseq_caps.experiment.store import averaging, checkpoints
 

@@ -39,13 +39,15 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
         {"nargs": "*", "action": "extend", "metavar": "LANG"},
     ),
     "pretokenized_train": (
-        "likewise, but only in the training text; the validation and test sets are raw",
+        "likewise, but only in the training text; Moses tokenises the other sets to match",
         {"nargs": "*", "action": "extend", "metavar": "LANG"},
     ),
     "raw": (
-        "sentencepiece straight on the text, with no Moses: any text comes back as it was",
+        "sentencepiece straight on the text, so that any text comes back as it was (the default, "
+        "but for WMT14 and NIST)",
         _SWITCH,
     ),
+    "moses": ("tokenise by Moses' rules, and then learn BPE, as most papers do", _SWITCH),
     "lowercase": ("lower-case the text; references stay as they are", {}),
     "max_words": (
         "drop training pairs with a longer side; with --raw, in pieces, and by default 250",
@@ -56,7 +58,8 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
         {"type": float, "metavar": "X"},
     ),
     "subword": (
-        "subword-nmt's BPE, or sentencepiece's; with --raw, unigram unless bpe is given",
+        "on raw text, unigram (the default) or bpe; with Moses, subword-nmt's bpe (the default) or "
+        "sentencepiece's",
         {"choices": ("bpe", "sentencepiece", "unigram")},
     ),
     "subword_model": ("your own sentencepiece model; implies --raw", {"metavar": "FILE"}),
@@ -95,7 +98,7 @@ def _add_corpora(parser: ArgumentParser) -> None:
             if name == "lowercase":
                 options = {"action": BooleanOptionalAction}
                 default = "yes" if default else "no"
-            if default:
+            if default and name not in ("moses", "subword"):
                 text += f" (default: {default})"
             command.add_argument(flag(name), default=SUPPRESS, help=text, **options)
         command.set_defaults(run=run, corpus=corpus)

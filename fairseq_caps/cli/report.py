@@ -13,4 +13,4 @@ def run(args: Namespace) -> None:
     from fairseq_caps.experiment import report
     from fairseq_caps.experiment.store.run import Run
 
-    print(report.write(Run.open(args.folder)))
+    print(report.write(Run.open(args.folder), reopen=True))

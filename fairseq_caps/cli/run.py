@@ -82,6 +82,12 @@ def run(args: Namespace) -> None:
     if begun and recipe_files.has_changed_since(begun, args.recipe):
         say(f"note: {args.recipe} has changed since {out} was begun, which keeps its own version")
         recipe, file = begun.recipe, out / "recipe.toml"
+    others = [Run.open(path.absolute()) for path in args.reuse or ()]
+    if begun:
+        recipe = recipe.with_defaults_of(begun.recipe)
+    elif others:  # whose data must come out again
+        moses = others[0].recipe.data.get("moses") is True
+        recipe = recipe.with_defaults(moses=moses, paired_seeds=True)
     originals = plugins.locate(recipe, base, out)
     world = World.from_environment()
     schedule = make_schedule(
@@ -104,7 +110,6 @@ def run(args: Namespace) -> None:
         return None if args.dry_run else world.follow()
     asked, slot = schedule.asked, schedule.slots[0]
     source = source_of(asked.setup, base, asked.root, args.data_dir)
-    others = [Run.open(path.absolute()) for path in args.reuse or ()]
 
     from fairseq_caps.experiment import runner
     from fairseq_caps.experiment.launch import dry_run, preflight

@@ -32,10 +32,15 @@ class Ceiling:
         return cls(*(entry[name] for name in names))
 
 
-def scoring_language(settings: Settings, protocol: Protocol) -> str | None:
-    """Runs on a folder of the first rules were scored without MeCab, and stay comparable."""
+def for_target(protocol: Protocol, settings: Settings) -> Protocol:
+    """With the target's language. Folders of the first rules had no MeCab, and stay comparable."""
     has_mecab = languages.of(settings.target_lang) in ("ja", "ko") and not protocol.uses_moses
-    return None if settings.rules == 1 and has_mecab else settings.target_lang
+    if settings.rules > 1 or not has_mecab:
+        return dataclasses.replace(protocol, target_lang=settings.target_lang)
+    is_korean = languages.of(settings.target_lang) == "ko"
+    return dataclasses.replace(
+        protocol, tokenize=protocol.tokenize or ("13a" if is_korean else None)
+    )
 
 
 def measure(
@@ -51,8 +56,7 @@ def measure(
     """
     rows = scores.by_sentence(references)
     first = [row[0] for row in rows]
-    asked = protocol or Protocol(lowercase=settings.lowercase)
-    asked = dataclasses.replace(asked, target_lang=scoring_language(settings, asked))
+    asked = for_target(protocol or Protocol(lowercase=settings.lowercase), settings)
     try:
         filled, _ = asked.for_references(first, None)
     except UnsplitError:

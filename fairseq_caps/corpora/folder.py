@@ -9,7 +9,7 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -137,16 +137,20 @@ def publish(out: Path, built: Path, manifest: Mapping[str, Any]) -> None:
     for name in manifest["files"]:
         with open(built / name, "rb") as file:
             os.fsync(file.fileno())
-    # File by file, for users keep checkpoints and outputs in these folders too.
-    outdated = _listed(out) - set(manifest["files"])
-    for path in [path for name in PUBLISHED for path in (out / name).glob("*")]:
-        if path.relative_to(out).as_posix() in outdated:
-            path.unlink()
-    (out / MANIFEST).unlink(missing_ok=True)
+    remove_listed(out, but=manifest["files"])
     for name in manifest["files"]:
         (out / name).parent.mkdir(exist_ok=True)
         os.replace(built / name, out / name)
     files.write_json(out / MANIFEST, manifest)
+
+
+def remove_listed(out: Path, but: Collection[str] = ()) -> None:
+    """Remove the manifest and its files, one by one, for users keep checkpoints here too."""
+    outdated = _listed(out) - set(but)
+    for path in [path for name in PUBLISHED for path in (out / name).glob("*")]:
+        if path.relative_to(out).as_posix() in outdated:
+            path.unlink()
+    (out / MANIFEST).unlink(missing_ok=True)
 
 
 def foreign_splits(out: Path, built: Path) -> list[Path]:

@@ -10,6 +10,7 @@ from fairseq_caps.corpora.reading import locating, mismatches, reader
 from fairseq_caps.corpora.reading.corpus import Segments
 from fairseq_caps.corpora.steps import eval_sets
 from fairseq_caps.errors import OptionError
+from fairseq_caps.text.lines import read_lines
 
 
 def read(
@@ -33,7 +34,8 @@ def read(
         name: reader.read_segments(locating.set_files(job.places[name], job), job)
         for name in job.tests
     }
-    mismatches.check_sets(sets, job)
+    valid = Segments(read_lines(data.valid.source), [read_lines(data.valid.references[0])])
+    mismatches.check_sets({data.valid.name: valid, **sets}, job)
     sources = {name: list(map(data.encode, one.source)) for name, one in sets.items()}
     seen = set().union(*sources.values()).intersection(training_lines(data, 0) or ())
     for name, segments in sets.items():

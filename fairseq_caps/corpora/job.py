@@ -23,13 +23,15 @@ class PrepareJob:
     cores: int
     overwrite: bool
     quiet: bool
+    is_new: bool = True  # or else it makes again what a model may have been trained on
     warnings: list[str] = field(default_factory=list)  # so far; the manifest keeps them
 
-    def by_rules(self, rules: int) -> "PrepareJob":
-        """With the rules of an earlier folder. --raw is younger than those that differ."""
-        if self.settings.raw:
-            return self
-        return replace(self, settings=self.settings.model_copy(update={"rules": rules}))
+    def remaking(self, rules: int) -> "PrepareJob":
+        """The job that makes an earlier folder again: by its rules, and with no new refusal."""
+        settings = self.settings
+        if not settings.raw:  # which is younger than the rules that differ
+            settings = settings.model_copy(update={"rules": rules})
+        return replace(self, settings=settings, is_new=False)
 
     def say(self, text: str) -> None:
         if not self.quiet:

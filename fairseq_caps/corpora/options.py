@@ -15,9 +15,12 @@ from fairseq_caps.corpora.settings import OWN_MODEL, Settings, flag
 from fairseq_caps.errors import OptionError, UsageError
 from fairseq_caps.validation import Count, expecting, unknown_option, validate
 
+# The options that choose between raw text and Moses.
+PATH_OPTIONS = ("raw", "moses", "subword_model")
+
 _COMMON = (
-    "raw subword subword_model vocab vocab_size lowercase max_words max_ratio workers overwrite "
-    "quiet"
+    "raw moses subword subword_model vocab vocab_size lowercase max_words max_ratio workers "
+    "overwrite quiet"
 )
 
 
@@ -44,6 +47,7 @@ class _Options(Settings):
     test: Annotated[Sequence[str], PlainValidator(_paths)] = ()
     data_dir: Annotated[_Path, expecting("a folder")] = ""
     subword_model: Annotated[_Path | None, expecting("a file")] = None
+    moses: bool = False
     workers: Count | None = None
     overwrite: bool = False
     quiet: bool = False
@@ -82,7 +86,8 @@ def _checked(definition: known.Definition, options: dict[str, Any]) -> _Options:
     allowed = defaults(definition)
     given = {name: value for name, value in options.items() if value is not None}
     values = {name: value for name, value in allowed.items() if value is not None} | given
-    values |= _implied_by_raw(given)
+    values["raw"] = _is_raw(definition, given)
+    values |= _implied_by_raw(given, values["raw"])
     for name in values:
         if name not in allowed:
             hint = unknown_option(name, list(allowed)).hint
@@ -94,12 +99,23 @@ def _checked(definition: known.Definition, options: dict[str, Any]) -> _Options:
     return validate(_Options, values, lambda keys: flag(keys[0]))
 
 
-def _implied_by_raw(given: dict[str, Any]) -> dict[str, Any]:
+def _is_raw(definition: known.Definition, given: dict[str, Any]) -> Any:
+    """A value that is not true or false is passed on, for the check of types to refuse."""
+    if given.get("raw") is given.get("moses") is not None:
+        raise UsageError("give one of --raw and --moses, not both")
+    if "raw" in given:
+        return given["raw"]
+    # Only Moses can tokenise the sets as the training text was.
+    is_usual = definition.options.get("moses") or given.get("pretokenized_train")
+    return not given.get("moses", is_usual)
+
+
+def _implied_by_raw(given: dict[str, Any], raw: bool) -> dict[str, Any]:
     subword = given.get("subword")
     if "subword_model" in given:
         if not given["subword_model"]:
             raise UsageError("--subword-model is empty; name a sentencepiece model")
-        needs = {"raw": True, "vocab": "joint", "subword": None, "vocab_size": None}
+        needs = {"raw": True, "moses": False, "vocab": "joint", "subword": None, "vocab_size": None}
         for name, value in needs.items():
             if given.get(name, value) != value:
                 reason = "it cannot go with --subword-model, which splits raw text on both sides"
@@ -107,7 +123,7 @@ def _implied_by_raw(given: dict[str, Any]) -> dict[str, Any]:
         implied = {"raw": True, "vocab": "joint", "subword": OWN_MODEL}
     elif subword == OWN_MODEL:
         raise UsageError("name your own model with --subword-model")
-    elif given.get("raw") is True:
+    elif raw is True:
         implied = {"subword": "unigram" if subword in (None, "sentencepiece") else subword}
     else:
         return {}

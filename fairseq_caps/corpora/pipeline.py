@@ -12,7 +12,7 @@ from typing import Any
 import fairseq_caps
 from fairseq_caps.corpora import ceiling, folder, known, training_text
 from fairseq_caps.corpora.job import PrepareJob
-from fairseq_caps.corpora.options import resolve
+from fairseq_caps.corpora.options import PATH_OPTIONS, resolve
 from fairseq_caps.corpora.prepared import FORMAT_VERSION, Prepared, ceilings_of, read_manifest
 from fairseq_caps.corpora.reading import mismatches
 from fairseq_caps.corpora.reading.corpus import Corpus, Input, Segments
@@ -33,7 +33,13 @@ def prepare(corpus: str, out: str | os.PathLike[str], **options: Any) -> Prepare
     job = resolve(corpus, **options)
     if not os.fspath(out):
         raise UsageError("--out is empty; name a folder")
-    data = carry_out(job, Path(out).expanduser())
+    place = Path(out).expanduser()
+    if all(options.get(name) is None for name in PATH_OPTIONS):
+        with contextlib.suppress(UsageError):  # no folder yet, or a fault that is told later
+            if job.settings.raw and not read_manifest(place)["settings"]["raw"]:
+                job = resolve(corpus, **{**options, "moses": True})
+                job.say(f"{place} was prepared with Moses, and stays so unless --raw is given")
+    data = carry_out(job, place)
     if warning := ceiling.warning(ceilings_of(data), job.settings):
         job.warn(warning)
     return data
@@ -45,11 +51,12 @@ def carry_out(job: PrepareJob, out: Path) -> Prepared:
     found = _locate(job)
     with contextlib.suppress(UsageError):  # no folder yet, or a fault that is told below
         manifest = read_manifest(out)
-        as_made = job.by_rules(manifest["settings"]["rules"])
-        if as_made.settings != job.settings and not _change(manifest, as_made, found):
-            job, found = as_made, _locate(as_made)
+        as_made = job.remaking(manifest["settings"]["rules"])
+        if not _change(manifest, as_made, found):
+            job = as_made
     # Asked first without the lock, so that a finished folder may be shared, or read-only.
     if not _is_finished(out, found, job):
+        found = found if job.is_new else _locate(job)
         _check_inputs_are_outside(out, found)
         sets = {name: found.read_set(name) for name in found.set_inputs}
         mismatches.check_sets(sets, job)
@@ -104,7 +111,9 @@ def _change(manifest: dict[str, Any], job: PrepareJob, corpus: Corpus) -> str | 
     if manifest["corpus"] != job.corpus:
         return f"from the corpus {manifest['corpus']}, not {job.corpus}"
     asked = job.settings.model_dump(mode="json", exclude={"rules"})
-    for name in ("raw", *asked):  # first, since others follow from it
+    if manifest["settings"]["raw"] != asked["raw"]:  # first, since other settings follow from it
+        return "with --moses, not --raw" if asked["raw"] else "with --raw, not --moses"
+    for name in asked:
         if (was := manifest["settings"][name]) != (value := asked[name]):
             return f"with {flag(name)} {json.dumps(was)}, not {json.dumps(value)}"
     names = [entry["name"] for entry in manifest["sets"]]
@@ -131,7 +140,7 @@ def _tools(settings: Settings) -> dict[str, str]:
 
 def _build(out: Path, corpus: Corpus, sets: dict[str, Segments], job: PrepareJob) -> None:
     settings, tools = job.settings, _tools(job.settings)
-    text = training_text.build(out, corpus, tools, job)
+    text = training_text.build(out, corpus, sets, tools, job)
     with folder.scratch(out, "result") as built:
         for name in folder.PUBLISHED:
             (built / name).mkdir()
@@ -143,7 +152,9 @@ def _build(out: Path, corpus: Corpus, sets: dict[str, Segments], job: PrepareJob
         codecs = {lang: Codec.of(built, lang, settings) for lang in settings.langs}
         entries = eval_sets.write_sets(sets, codecs, text.cleaned, built, job)
         if stale := folder.foreign_splits(out, built):
-            job.warn(f"{stale[0]} was binarised with the old dictionary; make it again")
+            job.warn(
+                f"{stale[0].relative_to(out)} was binarised with the old dictionary; make it again"
+            )
         manifest: dict[str, Any] = {
             "format": folder.FORMAT,
             "format_version": FORMAT_VERSION,

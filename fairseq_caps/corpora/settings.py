@@ -71,7 +71,7 @@ class Settings(Options):
     max_ratio: Annotated[float, AfterValidator(_ratio)] = 9.0
     subword: Annotated[
         Literal["bpe", "sentencepiece", "unigram", "own"],
-        expecting("bpe or sentencepiece, or with --raw unigram"),
+        expecting("unigram or bpe, or with --moses bpe or sentencepiece"),
     ] = "bpe"
     vocab: Annotated[Literal["joint", "separate"], expecting("joint or separate")] = "joint"
     vocab_size: Count = 10_000
@@ -94,7 +94,7 @@ class Settings(Options):
                 "give one or the other"
             )
         if not self.raw and self.subword not in ("bpe", "sentencepiece"):
-            raise UsageError(f"--subword {self.subword} needs --raw")
+            raise UsageError(f"--subword {self.subword} needs --raw, and cannot go with Moses")
         return self
 
     @property

@@ -11,7 +11,7 @@ from typing import Any
 from fairseq_caps.corpora import folder
 from fairseq_caps.corpora.job import PrepareJob
 from fairseq_caps.corpora.reading import mismatches
-from fairseq_caps.corpora.reading.corpus import Bitext, Corpus
+from fairseq_caps.corpora.reading.corpus import Bitext, Corpus, Segments
 from fairseq_caps.corpora.steps import cleaning, subword_learning, subwords
 from fairseq_caps.corpora.steps.pieces import Pieces
 from fairseq_caps.corpora.steps.words import Words
@@ -30,7 +30,9 @@ class TrainingText:
     counts: dict[str, Any]  # the manifest's `train`
 
 
-def build(out: Path, corpus: Corpus, tools: dict[str, str], job: PrepareJob) -> TrainingText:
+def build(
+    out: Path, corpus: Corpus, sets: dict[str, Segments], tools: dict[str, str], job: PrepareJob
+) -> TrainingText:
     """The corpus is read, or downloaded, only if a stage needs it."""
     with contextlib.ExitStack() as unpacked:
 
@@ -38,7 +40,7 @@ def build(out: Path, corpus: Corpus, tools: dict[str, str], job: PrepareJob) -> 
         def read() -> list[Bitext]:
             bitexts = corpus.read_train(unpacked.enter_context(folder.scratch(out, "unpacked")))
             for bitext in bitexts:
-                mismatches.check_training(bitext, job)
+                mismatches.check_training(bitext, sets, job)
             return bitexts
 
         inputs = [one.checksum for one in (*corpus.train_inputs, *corpus.model_inputs)]

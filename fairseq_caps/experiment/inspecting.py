@@ -39,7 +39,7 @@ def of_run(run: Run, chosen: list[Training], sentence: str | None, cpu: bool, tr
         inspection = _inspect(one.model, data.folder, one.inspection, sentence, cpu, str(one))
         found.setdefault(one.system, []).append(inspection)
         say(f"{one}: figures and JSON are in {one.inspection}")
-    report.write(run)
+    report.write(run, reopen=True)
     return f"{terminal(tables.table(found))}\n\nReport: {run.root / 'report.html'}"
 
 

@@ -62,8 +62,7 @@ def execute(
     slots = [slot.alone() for slot in hardware.share_out(devices, min(at_once, len(trainings)))]
     preflight.check_decoding(trainings[0], slots[0], "after --", is_trusted=trusted)
     preflight.check_cuda(slots[0])
-    command = run.recipe.score.command
-    stages = Stages(data, None, "all", Scorer(command, Path.cwd()) if command else None)
+    stages = Stages(data, None, "all", _scorer(run))
     with files.exclusive(run.root):
         later.save(new_sets)
         sets = later.sets(data)
@@ -72,6 +71,18 @@ def execute(
             _take_length_penalties(run, trainings)
         jobs.complete(stages, slots, trainings, sets)
         return report.write(run, shown=later.name)
+
+
+def _scorer(run: Run) -> Scorer | None:
+    """The command starts where the run started it, if the run recorded that."""
+    if not (command := run.recipe.score.command):
+        return None
+    if not (home := run.command_folder or Path.cwd()).is_dir():
+        raise UsageError(
+            f"[score] command starts in {home}, which is gone; give the run command again, with "
+            "the recipe where it now is"
+        )
+    return Scorer(command, home)
 
 
 def _due(run: Run, later: Afterwards, data: Prepared, *, trusted: bool) -> list[Training]:
@@ -87,7 +98,7 @@ def _due(run: Run, later: Afterwards, data: Prepared, *, trusted: bool) -> list[
             f"{run.root} is scored by a command that it stores; if you trust that, add "
             "--trust-plugins"
         )
-    for training in due:
+    for training in (one for one in due if not one.diverged):
         if not training.model.is_file():
             raise UsageError(f"{training.model} is missing")
         plugins.import_for(training, trusted=trusted)

@@ -42,7 +42,8 @@ def execute(order: Order) -> str:
         stages = None
         if stored and extension.is_longer(stored, run.setup):
             # All that could refuse it comes before its results are set aside.
-            stages = _stages(order, run, prepare_or_check(run, order.source), will_train=True)
+            data = prepare_or_check(run, order.source)
+            stages = _stages(order, run, data, run.command_folder, will_train=True)
             run = extension.reopen(stored, run)
             schedule = dataclasses.replace(schedule, asked=run)  # every training alike
         if stored:
@@ -54,7 +55,7 @@ def execute(order: Order) -> str:
         sets = list(dict.fromkeys([data.valid, *([] if run.recipe.scan else run.test_sets(data))]))
         for other in order.others:
             reuse.take(run, other, schedule.asked.starts_and_trainings, [one.name for one in sets])
-        stages = stages or _stages(order, schedule.asked, data)
+        stages = stages or _stages(order, schedule.asked, data, run.command_folder)
         try:
             _train_and_translate(schedule, stages, sets)
             if run.recipe.scan:
@@ -64,7 +65,13 @@ def execute(order: Order) -> str:
                 report.write(run)
             raise
         say("scoring, and writing the report")
-        return report.write(run)
+        summary = report.write(run)
+        if all(one.diverged for one in run.trainings):
+            raise UsageError(
+                f"every training diverged; try a lower --lr, with another --out (log: "
+                f"{run.trainings[0].log})"
+            )
+        return summary
 
 
 def measure(order: Order) -> str:
@@ -78,7 +85,7 @@ def measure(order: Order) -> str:
             say("note: this counts the trainings that --reuse would save, too")
         is_longer = bool(stored and extension.is_longer(stored, run.setup))
         schedule = dataclasses.replace(order.schedule, asked=run) if is_longer else order.schedule
-        stages = _stages(order, schedule.asked, data)
+        stages = _stages(order, schedule.asked, data, run.command_folder)
         return estimate.for_recipe(schedule, stages, order.originals, is_longer=is_longer)
 
 
@@ -91,7 +98,14 @@ def _claimed(order: Order) -> Iterator[tuple[Run | None, Run]]:
     with files.exclusive(asked.root):
         stored = Run.open(asked.root) if (asked.root / RECORD).exists() else None
         ranks = order.schedule.slots[0].ranks
-        yield stored, changes.continued(stored, asked, ranks) if stored else asked
+        run = changes.continued(stored, asked, ranks) if stored else asked
+        home = order.recipe_file.resolve().parent
+        if stored and home == stored.root.resolve():  # the run's copy of a recipe from elsewhere
+            home = stored.command_folder or home
+        yield (
+            stored,
+            dataclasses.replace(run, command_folder=home if run.recipe.score.command else None),
+        )
 
 
 def _prepare(run: Run, order: Order) -> tuple[Run, Prepared]:
@@ -101,7 +115,7 @@ def _prepare(run: Run, order: Order) -> tuple[Run, Prepared]:
     if order.recipe_file.resolve() != (run.root / "recipe.toml").resolve():
         files.write_text(run.root / "recipe.toml", recipe_files.read_text(order.recipe_file))
     plugins.copy_into(run, order.originals)
-    data = prepare_or_check(run, order.source)
+    data = prepare_or_check(run, order.source, is_reused=bool(order.others))
     for warning in scores.ceilings(run.setup, data)[1]:
         say(f"warning: {warning}")
     rules = settings_of(data).rules
@@ -112,11 +126,13 @@ def _prepare(run: Run, order: Order) -> tuple[Run, Prepared]:
     return run, data
 
 
-def _stages(order: Order, asked: Run, data: Prepared, *, will_train: bool = False) -> Stages:
+def _stages(
+    order: Order, asked: Run, data: Prepared, home: Path | None, *, will_train: bool = False
+) -> Stages:
     """After the checks that need the data."""
     lengths.check(asked, data, dict.fromkeys([data.valid, *asked.test_sets(data)]))
     command = asked.recipe.score.command
-    scorer = Scorer(command, order.recipe_file.absolute().parent) if command else None
+    scorer = Scorer(command, home) if command and home else None
     if scorer and (will_train or not all(training.trained for training in asked.trainings)):
         scorer.try_out(data.valid, order.schedule.slots[0], asked.root / "scores.log")
     return Stages(data, order.schedule.world, order.keep, scorer)

@@ -44,6 +44,8 @@ class Translator:
             if system not in (None, self.system) or seed not in (None, self.seed):
                 raise UsageError(f"{root} has no such model; it has {self.system} seed {self.seed}")
             words, used, merger = record.decode_flags, record.plugins, record.merger
+            # Among the refused flags is --user-dir, which would import code.
+            flags.parse(words, str(root / exported.RECORD), flags.NOT_FOR_DECODING)
         elif (root / RECORD).is_file():
             run = Run.open(root)
             training = run.choose(system, seed)
@@ -67,7 +69,7 @@ class Translator:
         """One translation for each line.
 
         An empty line stays empty. One that is longer than the model allows is translated in pieces,
-        with a warning.
+        with a warning. A translation that reaches the limit of its length gets a warning too.
         """
         return [best for (best,) in self._translate(lines, 1)]
 
@@ -82,7 +84,7 @@ class Translator:
         if isinstance(lines, str | bytes):
             raise TypeError("translate takes a list of lines; for one, pass [line]")
         limit = self._decoder.longest
-        pieces = []
+        lines, pieces = list(lines), []
         for line in lines:
             subwords = self._data.encode(line).split()
             if len(subwords) > limit:
@@ -93,11 +95,18 @@ class Translator:
                 )
             pieces.append(cut_to_fit(subwords, limit) if subwords else [])
         outputs = iter(self._decoder([" ".join(piece) for line in pieces for piece in line], count))
-        beams = ([next(outputs) for _ in line] for line in pieces)
-        return [
-            [self._data.decode(" ".join(beam[rank] for beam in line)) for rank in range(count)]
-            for line in beams
-        ]
+        translations = []
+        for line, parts in zip(lines, pieces, strict=True):
+            beams = [next(outputs) for _ in parts]
+            if any(one.is_cut for beam in beams for one in beam):
+                warnings.warn(
+                    f"the translation of the line that starts {line[:30]!r} was cut at the limit "
+                    "of its length",
+                    stacklevel=3,
+                )
+            joined = (" ".join(beam[rank].subwords for beam in beams) for rank in range(count))
+            translations.append(list(map(self._data.decode, joined)))
+        return translations
 
 
 def _search_flags(beam: int | None, lenpen: float | None) -> list[str]:

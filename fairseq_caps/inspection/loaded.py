@@ -48,8 +48,6 @@ class LoadedModel:
             raise
         except Exception as error:  # fairseq takes it on trust that the two belong together
             cause = " ".join(str(error).split())[:300]
-            if "size mismatch" in cause:
-                cause = "their vocabularies differ in size"
             raise UsageError(f"{checkpoint} cannot be loaded with {data}: {cause}") from error
         self._cuda = torch.cuda.is_available() and not cpu
         self.model = (model.cuda() if self._cuda else model).float().eval()

@@ -1,6 +1,7 @@
 """fairseq's Transformer, with mergers in place of some output projections."""
 
 import logging
+import re
 from argparse import ArgumentParser, Namespace
 from contextlib import nullcontext
 from typing import Any
@@ -13,6 +14,7 @@ from fairseq.modules.transformer_layer import (
     TransformerDecoderLayerBase,
     TransformerEncoderLayerBase,
 )
+from fairseq.tasks import TASK_REGISTRY
 from torch import Tensor
 
 from fairseq_caps.errors import OptionError, UsageError
@@ -37,6 +39,7 @@ def complete_args(args: Namespace, **sizes: object) -> None:
     base_architecture(args)
     flags.complete_flags(args)
     if not is_stored:
+        _check_task(TASK_REGISTRY.get(getattr(args, "task", None)))
         args.merger_is_built_in = args.caps_routing in built_in_mergers()
     layout = stored_layout(args, "the checkpoint") if is_stored else flags.read_layout(args)
     if not layout and not is_stored:
@@ -46,6 +49,15 @@ def complete_args(args: Namespace, **sizes: object) -> None:
     for spec in layout.values():
         if spec.kind not in built_in_mergers().values() and (fault := find_fault(spec)):
             raise OptionError("--caps-routing", args.caps_routing, fault)
+
+
+def _check_task(kind: type | None) -> None:
+    """Of fairseq's own tasks, only some map text to text. A user's task is taken on trust."""
+    package, _, name = kind.__module__.rpartition(".") if kind else ("", "", "")
+    if package == "fairseq.tasks" and not re.search("translation|denoising|dummy_mt", name):
+        raise OptionError(
+            "--task", name, "this model has an encoder and a decoder, for translation"
+        )
 
 
 @register_model("caps_transformer")
@@ -68,6 +80,7 @@ class CapsTransformerModel(TransformerModel):
 
     @classmethod
     def build_model(cls, args: Namespace, task: Any) -> "CapsTransformerModel":
+        _check_task(type(task))
         complete_args(args)
         layout = flags.read_layout(args)
         # Mergers come last, so that one seed gives all other weights the stock model's values.
@@ -129,11 +142,6 @@ def _expose_heads(model: Any, position: Position, flag: str) -> Any:
         raise UsageError(
             f"{flag} {position}: --ddp-backend fully_sharded has sharded that layer; "
             "use another --ddp-backend"
-        )
-    if hasattr(layer, "can_use_fastpath"):
-        raise UsageError(
-            f"{flag} {position}: fairseq 0.12.2 decodes with a fused encoder that "
-            "would skip the block; use Dec and ED positions, or fairseq 0.12.3"
         )
     attention = attention_at(model, position)
     # Otherwise fairseq hands `out_proj.weight` to torch's attention and never calls the

@@ -7,7 +7,7 @@ import torch
 from fairseq import options
 
 from fairseq_caps.errors import OptionError, UsageError
-from fairseq_caps.models import checkpoints
+from fairseq_caps.models import checkpoints, dictionaries
 from fairseq_caps.models.flags import read_layout
 from fairseq_caps.models.parsing import parse
 from fairseq_caps.models.recording import mergers_of
@@ -52,6 +52,8 @@ def graft(stock: Stock, out: Path, block_flags: list[str], *, seed: int) -> list
         "optimizer_history": stock.state["optimizer_history"],
         "extra_state": {"train_iterator": stock.state["extra_state"]["train_iterator"]},
     }
+    if own := dictionaries.of_checkpoint(stock.state, stock.path):
+        state[dictionaries.KEY] = own[0]
     if "ema" in stock.state["extra_state"]:  # under --store-ema, fairseq cannot start without it
         state["extra_state"]["ema"] = state["model"]
     checkpoints.save(state, out)

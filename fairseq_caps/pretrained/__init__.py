@@ -5,6 +5,6 @@ Nothing here imports fairseq.
 
 from fairseq_caps.pretrained.attaching import attach, switched_off
 from fairseq_caps.pretrained.inspecting import inspect, record_couplings
-from fairseq_caps.pretrained.stored import load, save
+from fairseq_caps.pretrained.stored import from_pretrained, load, save
 
-__all__ = ["attach", "inspect", "load", "record_couplings", "save", "switched_off"]
+__all__ = ["attach", "from_pretrained", "inspect", "load", "record_couplings", "save", "switched_off"]

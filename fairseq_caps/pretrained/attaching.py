@@ -1,7 +1,6 @@
 """Adding mergers to a model, and switching them off."""
 
 import contextlib
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -10,7 +9,7 @@ import torch
 from torch import nn
 
 from fairseq_caps.errors import OptionError, UsageError
-from fairseq_caps.pretrained import hooks
+from fairseq_caps.pretrained import base_weights, checkpoints, hooks
 from fairseq_caps.pretrained.families import Place, Targets, find_places, is_named
 from fairseq_caps.routing.attach import MergerSpec
 from fairseq_caps.routing.merger import Merger
@@ -19,7 +18,7 @@ from fairseq_caps.routing.registry import DEFAULT_MERGER, built_in_mergers, merg
 from fairseq_caps.routing.trial import find_fault, starts_as_stock
 
 Model = TypeVar("Model", bound=nn.Module)
-_CHOICES = "caps_choices"
+_CHOICES, _START = "caps_choices", "caps_start"
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ def attach(
         positions: as `--caps-positions`. By default `EDtop,Dectop`, or else the top layer.
         freeze_base: train only the mergers and `modules_to_save`.
         target_modules: the output projections, for a model of no known family.
-        modules_to_save: other modules to train and save, such as a new classifier.
+        modules_to_save: other modules to train under `freeze_base`, such as a new classifier.
         backend: as `--caps-backend`.
         options: the merger's own, such as `iterations=2` for `--caps-iterations 2`.
     """
@@ -56,12 +55,6 @@ def attach(
     kind = merger_named(routing)
     specs = {at: spec_at(places[at], kind, options) for at in _chosen(places, positions)}
     mergers = {position: hooks.build(spec, backend) for position, spec in specs.items()}
-    if is_peft(model):
-        warnings.warn(
-            "PEFT's checkpoints, and so Trainer's, will lack these mergers; to have them there, "
-            f"attach first, and list {hooks.MERGER} in PEFT's modules_to_save",
-            stacklevel=2,
-        )
     choices = Choices(target_modules, _whole_names(base_of(model), modules_to_save))
     install(model, places, specs, mergers, choices, freeze_base=freeze_base)
     return model
@@ -80,6 +73,8 @@ def install(
     base = base_of(model)
     if had := hooks.attentions_of(base):
         raise UsageError(f"the model has mergers already, at {','.join(map(str, had))}")
+    devices = {position: _device_of(places[position], position) for position in mergers}
+    setattr(base, _START, base_weights.Start.of(base))
     if freeze_base and not is_peft(model):  # PEFT has frozen all but its own weights
         base.requires_grad_(False)
     for name in choices.modules_to_save:
@@ -87,10 +82,23 @@ def install(
     for position, merger in mergers.items():
         place = places[position]
         weight = next(place.projection.parameters())
-        # At least fp32, since in 16 bits a small update is lost to rounding.
-        merger.to(weight.device, torch.promote_types(weight.dtype, torch.float32))
         hooks.install(place.attention, hooks.Site(position, specs[position], place.path), merger)
+        # At least fp32, since in 16 bits a small update is lost to rounding.
+        merger.to(devices[position], torch.promote_types(weight.dtype, torch.float32))
     setattr(base, _CHOICES, choices)
+    checkpoints.guard(_uncompiled(model), base)
+
+
+def _device_of(place: Place, position: Position) -> torch.device:
+    """Where the projection computes. An offloaded one has its weights there only meanwhile."""
+    if not (weight := next(place.projection.parameters())).is_meta:
+        return weight.device
+    for part in place.projection.modules():
+        hook = getattr(part, "_hf_hook", None)  # accelerate's
+        for one in getattr(hook, "hooks", [hook]):
+            if (device := getattr(one, "execution_device", None)) is not None:
+                return torch.device(device)
+    raise UsageError(f"{position}: {place.name} is on the meta device; load its weights first")
 
 
 @contextlib.contextmanager
@@ -138,13 +146,22 @@ def choices_of(model: nn.Module) -> Choices:
     return getattr(base, _CHOICES)
 
 
+def start_of(model: nn.Module) -> base_weights.Start:
+    return getattr(base_of(model), _START)
+
+
 def is_peft(model: nn.Module) -> bool:
     return hasattr(model, "peft_config")
 
 
 def base_of(model: Any) -> Any:
-    """Without PEFT's wrapper, which lengthens each name."""
-    return model.get_base_model() if hasattr(model, "get_base_model") else model
+    """Without the wrappers of torch.compile and PEFT, which lengthen each name."""
+    model = _uncompiled(model)
+    return _uncompiled(model.get_base_model()) if hasattr(model, "get_base_model") else model
+
+
+def _uncompiled(model: nn.Module) -> nn.Module:
+    return dict(model.named_children()).get("_orig_mod", model)
 
 
 def _chosen(places: Mapping[Position, Place], text: str | None) -> list[Position]:

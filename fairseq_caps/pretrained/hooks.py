@@ -2,11 +2,13 @@
 
 Other tools go by those names: `save_pretrained` stores them, and PEFT wraps the projection, before
 or after us. So the merger is a new child of the attention, and a hook on whichever module is the
-projection at the time swaps that module's output for the merger's. The hooks hold no module, so
+projection swaps that module's output for the merger's. The hooks hold no module, so
 they work in a copy of the model too.
 """
 
 import contextlib
+import functools
+import importlib
 import threading
 import warnings
 from collections.abc import Iterator
@@ -22,7 +24,7 @@ from fairseq_caps.routing.merger import Merger
 from fairseq_caps.routing.positions import Position
 
 MERGER = "caps_merger"  # the attention's new child
-_SITE = "caps_site"
+_SITE, _TYPE = "caps_site", "caps_type"
 
 
 @dataclass
@@ -73,10 +75,31 @@ def build(spec: MergerSpec, backend: str = "tuned") -> Merger:
 
 
 def install(attention: nn.Module, site: Site, merger: Merger) -> None:
+    # A replica under DataParallel has no parameters, but its buffers still tell the type.
+    merger.register_buffer(_TYPE, torch.zeros(1), persistent=False)
     attention.add_module(MERGER, merger.train(attention.training))
     setattr(attention, _SITE, site)
     attention.register_forward_pre_hook(_begin, with_kwargs=True)
     attention.register_forward_hook(_end)
+    attention.get_submodule(site.path).register_forward_hook(_merge)
+    _watch_models()
+
+
+@functools.cache
+def _watch_models() -> None:
+    torch.nn.modules.module.register_module_module_registration_hook(_follow_projection)
+    # Otherwise torch.compile would run a layer that has hooks with the code of one that has none.
+    importlib.import_module("torch._dynamo").config.skip_nnmodule_hook_guards = False
+    torch.compiler.reset()
+
+
+def _follow_projection(parent: nn.Module, name: str, new: nn.Module | None) -> None:
+    """When a module takes the place of a projection, as PEFT's do, it takes over the hook."""
+    old = parent._modules.get(name)
+    if old is not None and new is not None:
+        for key in [key for key, hook in old._forward_hooks.items() if hook is _merge]:
+            del old._forward_hooks[key]
+            new.register_forward_hook(_merge)
 
 
 def site_of(attention: nn.Module) -> Site:
@@ -105,8 +128,6 @@ def _begin(attention: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     if not site.is_on:
         return
     projection = attention.get_submodule(site.path)
-    if _merge not in projection._forward_hooks.values():
-        projection.register_forward_hook(_merge)
     given = (*args[:1], kwargs.get("hidden_states"), *kwargs.values())
     query = next(one for one in given if isinstance(one, Tensor))
     _now.waiting = _Call(attention, projection, query)
@@ -121,13 +142,19 @@ def _merge(projection: nn.Module, args: tuple[Tensor, ...], output: Tensor) -> T
     if heads is call.query:
         raise UsageError(f"{site.position}: {site.path} reads the attention's input, not its heads")
     weights = list(merger.parameters())
-    if merger.training and weights and not any(one.requires_grad for one in weights):
+    if any(one.is_meta for one in weights):
+        raise UsageError(
+            f"{site.position}: the merger was offloaded with its layer; offload the model first, "
+            "and then call attach or load"
+        )
+    is_frozen = merger.training and weights and not any(one.requires_grad for one in weights)
+    if is_frozen and not torch.compiler.is_compiling():
         warnings.warn(
             f"the mergers are frozen, and will not learn; with PEFT, list {MERGER} in its "
             "modules_to_save",
             stacklevel=1,
         )
-    dtype = weights[0].dtype if weights else heads.dtype
+    dtype = (weights[0] if weights else getattr(merger, _TYPE)).dtype
     with projecting(projection, heads.dtype):
         return merger(heads.to(dtype), call.query.to(dtype)).to(output.dtype)
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 from sacrebleu.significance import _compute_p_value
+from scipy.special import stdtr
 
 from fairseq_caps.display import tables
 from fairseq_caps.scoring import significance
@@ -27,6 +28,7 @@ _CORRELATED = 0.8
 _HEADINGS = {
     "bootstrap": "Default test",
     "paired": "Paired seeds",
+    "welch": "Welch's t",
     "randomization": "Randomisation",
     "plain": "Plain bootstrap over seeds",
     "sacrebleu": "sacrebleu's bootstrap",
@@ -37,6 +39,13 @@ def sacrebleu_p(delta: float, resampled: Array) -> float:
     """The formula of `sacrebleu --paired-bs`, which centres the differences' absolute values."""
     sizes = np.abs(resampled)
     return _compute_p_value(sizes - sizes.mean(), abs(delta))
+
+
+def welch_p(delta: float, parts: Sequence[tuple[float, int]]) -> float:
+    """Welch's t on the same variances as the default test's, to show what its caution costs."""
+    variance = sum(part for part, _ in parts)
+    freedom = variance**2 / sum(part**2 / degrees for part, degrees in parts)
+    return 2 * float(stdtr(freedom, -abs(delta) / math.sqrt(variance)))
 
 
 class Simulator:
@@ -121,10 +130,12 @@ class Simulator:
         for _, scores, draws in self._pairs(pairs, seeds, spread, gain, correlation, lopsided):
             base, other = np.split(scores, [seeds[0]])
             before, after = np.split(draws, [seeds[0]])
-            delta, _, p = significance.seed_test(base, other, after.mean(0) - before.mean(0))
+            resampled = after.mean(0) - before.mean(0)
+            delta, _, p = significance.seed_test(base, other, resampled)
+            welch = welch_p(delta, significance.variance_parts(base, other, resampled))
             plain = sentence_test(delta, self._over_seeds(after) - self._over_seeds(before)).p
             theirs = sacrebleu_p(other[0] - base[0], after[0] - before[0])
-            found.append({"bootstrap": p, "plain": plain, "sacrebleu": theirs})
+            found.append({"bootstrap": p, "welch": welch, "plain": plain, "sacrebleu": theirs})
             if len(base) == len(other):
                 paired = significance.paired_seed_test(other - base, (after - before).T)
                 found[-1]["paired"] = paired.p
@@ -153,12 +164,12 @@ def table(simulator: Simulator, pairs: int, spreads: Sequence[float]) -> tables.
                 labels = [f"{seeds[0]} and {seeds[1]}", f"{correlation:g}", f"{spread:g}"]
                 null = simulator.seeded_runs(pairs, seeds, spread, 0, correlation)
                 rows.append(row(labels, "none", null))
-                if seeds == (5, 5):
+                if seeds == (5, 5) or (seeds[0] == seeds[1] and spread == max(spreads)):
                     gain = 3 * null["error"]
                     real = simulator.seeded_runs(pairs, seeds, spread, gain, correlation)
                     truth = f"{real['delta']:.2f} BLEU, {real['delta'] / real['error']:.1f} SE"
                     powers.append(row(labels, truth, real))
-    for seeds in ((2, 2), (2, 5), (3, 5)):
+    for seeds in ((2, 2), (2, 3), (2, 5), (3, 3), (3, 5), (5, 5)):
         null = simulator.seeded_runs(pairs, seeds, max(spreads), lopsided=True)
         rows.append(
             row([f"{seeds[0]} and {seeds[1]}", "0", f"{max(spreads):g} and 0"], "none", null)

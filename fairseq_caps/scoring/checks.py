@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from unicodedata import is_normalized
 
 from fairseq_caps.scoring.inputs import Document, Inputs
 from fairseq_caps.scoring.protocols import Protocol
@@ -12,7 +11,7 @@ from fairseq_caps.text.scripts import has_loose_stops
 UNDERSTATED = "so its spread over seeds may be understated"
 
 _SUBWORD_MARK = re.compile(r"@@(?= |$)|\u2581|</w>")
-_MOSES_ESCAPE = re.compile(r"&(?:apos|quot|amp|lt|gt|#91|#93|#124);|@-@|##AT##")
+MOSES_ESCAPE = re.compile(r"&(?:apos|quot|amp|lt|gt|#91|#93|#124);|@-@|##AT##")
 
 
 def check(
@@ -35,7 +34,7 @@ def check(
             if found := _leftovers(run, references, _SUBWORD_MARK, "subword marks"):
                 advice = "join the pieces first (fairseq-generate --post-process)"
                 yield advise("subwords", found, advice)
-            if found := _leftovers(run, references, _MOSES_ESCAPE, "Moses escapes"):
+            if found := _leftovers(run, references, MOSES_ESCAPE, "Moses escapes"):
                 yield Notice("escapes", f"{found}; detokenise and unescape it first")
             # `--ref mt03.ref*` makes systems of all the references but the first.
             if any(_differ_in_number(run.name, ref.name) for ref in inputs.references):
@@ -47,13 +46,6 @@ def check(
             if cased and _share_changed(run, str.lower) < 0.02 < _share_changed(run, str.upper):
                 found = f"{run.name} is in lower case but the references are not"
                 yield advise("case", found, "--lowercase ignores case")
-            if (count := _unlike_accents(run, references)) > 0.02 * len(references):
-                yield Notice(
-                    "accents",
-                    f"{run.name} and the references encode accents differently on "
-                    f"{_lines(count)}, so words that look alike do not match; bring both to "
-                    "Unicode's form NFC",
-                )
             if twin := next((other for other in runs[:index] if other.lines == run.lines), None):
                 yield Notice(
                     "same-seeds",
@@ -78,13 +70,6 @@ def _leftovers(
 def _differ_in_number(first: str, second: str) -> bool:
     number = re.compile(r"\d+|(?<=\.)[A-Z](?=\.|$)")  # ref0, or WMT's ref.A.de
     return first != second and number.sub("#", first) == number.sub("#", second)
-
-
-def _unlike_accents(run: Document, references: Sequence[Sequence[str]]) -> int:
-    return sum(
-        is_normalized("NFC", line) != all(is_normalized("NFC", ref) for ref in refs)
-        for line, refs in zip(run.lines, references, strict=True)
-    )
 
 
 def _tokenized(document: Document) -> Notice:

@@ -9,16 +9,16 @@ from statistics import fmean
 import numpy as np
 
 from fairseq_caps.errors import UsageError
-from fairseq_caps.scoring import differences, inputs, metrics, options, word_accuracy
+from fairseq_caps.scoring import differences, forms, inputs, metrics, options, word_accuracy
 from fairseq_caps.scoring.differences import System
 from fairseq_caps.scoring.formats import Comparison
 from fairseq_caps.scoring.inputs import Systems, Text, Texts
 from fairseq_caps.scoring.metrics.bleu import Bleu
 from fairseq_caps.scoring.protocols import Protocol
-from fairseq_caps.scoring.results import FrequencyBucket, LengthBucket, advise
+from fairseq_caps.scoring.results import FrequencyBucket, LengthBucket, Notice, advise
 from fairseq_caps.scoring.scores import Scores, of_numbers, of_text
 from fairseq_caps.text import scripts
-from fairseq_caps.text.lines import MAX_LINE_BYTES, iter_lines
+from fairseq_caps.text.lines import iter_unicode_first
 
 
 def compare(
@@ -64,6 +64,7 @@ def compare(
         if references is None:
             raise UsageError("give a reference with --ref, or files of numbers with --scores")
         given = inputs.load(systems, references, source, encoding, target_lang)
+        forms.put_right(given)
         found = of_text(given, chosen, metric)
         if train is not None:
             by_frequency = _by_frequency(given, found, train, encoding)
@@ -85,13 +86,19 @@ def _by_frequency(
 ) -> list[FrequencyBucket]:
     assert scores._protocol
     split = word_accuracy.in_tokens(str.split, Bleu(scores._protocol).tokenize)
-    lines: Iterable[str]
-    if isinstance(train, str | os.PathLike):
-        lines = iter_lines(train, encoding=encoding, max_bytes=MAX_LINE_BYTES)
-    else:
-        lines = train
-    counts = word_accuracy.frequencies(lines, split)
     reference = given.references[0].lines
+    lines = iter_unicode_first(train, encoding) if isinstance(train, str | os.PathLike) else train
+    wanted, seen = set(map(str.strip, reference)) - {""}, set()
+
+    def training_lines() -> Iterator[str]:
+        for line in lines:
+            seen.update(wanted & {line.strip()})
+            yield line
+
+    counts = word_accuracy.frequencies(training_lines(), split)
+    if overlap := sum(line.strip() in seen for line in reference):
+        finding = f"{overlap:,} of the {len(reference):,} references occur in the training text"
+        scores._notices.append(Notice("overlap", f"{finding}, which flatters the scores"))
     seeds = {name: [run.lines for run in runs] for name, runs in given.systems.items()}
     found = word_accuracy.by_frequency(seeds, reference, counts, split)
     if sum(one.words for one in found if one.low) < sum(one.words for one in found) / 3:

@@ -9,7 +9,7 @@ import numpy as np
 from fairseq_caps.scoring import metrics, significance
 from fairseq_caps.scoring.measure import Measure
 from fairseq_caps.scoring.power import Noise, Seeds
-from fairseq_caps.scoring.results import POWER_FACTS, TEST_FACTS, Notice, SystemResult, advise
+from fairseq_caps.scoring.results import POWER_FACTS, TEST_FACTS, Notice, SystemResult
 from fairseq_caps.scoring.scores import Scores
 from fairseq_caps.scoring.significance import Array, Counts, Difference, Score
 
@@ -107,8 +107,10 @@ def against_first(
     found, noises = [], []
     for other, after, count in zip(others, afters, unlike, strict=True):
         (delta, ci, p), noise = _test(before, after, settings)
-        if settings.test == "randomization":
-            p = significance.two_sided_p(_shuffle(base, other, score, settings), delta)
+        if settings.test == "randomization" or 0 < count < _FEW_SENTENCES:
+            shuffled = significance.two_sided_p(_shuffle(base, other, score, settings), delta)
+            # On so few sentences, the bootstrap alone would not keep its level.
+            p = shuffled if settings.test == "randomization" else max(p, shuffled)
         # m differing sentences can be dealt to two systems in only 2^m ways, so no smaller p is
         # honest. The bootstrap does not know that: on one sentence it finds no variance at all.
         found.append(Difference(delta, ci, max(p, 0.5 ** max(0, count - 1))))
@@ -151,9 +153,8 @@ def _shuffle(base: Sets, other: Sets, score: Score, settings: Settings) -> Array
 def check_sizes(base: System, *others: System) -> Iterator[Notice]:
     for other in others:
         if 0 < (count := base.sentences_unlike(other)) < _FEW_SENTENCES:
-            yield advise(
+            yield Notice(
                 "few-sentences",
                 f"{other.name} and {base.name} differ on only {count} of the sentences, too few "
-                "for the bootstrap's interval and p to be exact",
-                "--test randomization gives a valid p at any size",
+                "for the bootstrap's interval to be exact",
             )

@@ -12,7 +12,7 @@ from fairseq_caps.errors import UsageError
 from fairseq_caps.scoring.results import Notice, advise
 from fairseq_caps.text import generated, markup
 from fairseq_caps.text.lines import StrPath, read_with_fallback
-from fairseq_caps.text.segments import SegmentSet, align
+from fairseq_caps.text.segments import SegmentSet, align, filled_length
 
 Text = StrPath | Sequence[str]  # a file, or its lines
 Texts = StrPath | Sequence[Text]
@@ -37,6 +37,10 @@ class Inputs:
     references: list[Document]
     source: Document | None
     notices: list[Notice]
+
+    @property
+    def runs(self) -> list[Document]:
+        return [run for seeds in self.systems.values() for run in seeds]
 
 
 def load(
@@ -76,8 +80,12 @@ def load(
     for ref in refs:
         if not any(line.strip() for line in ref.lines):
             raise UsageError(f"{ref.name} is empty, so it cannot be a reference")
-    for document in (*refs, *sources, *hypotheses):
-        _check_count(document, refs[0])
+    documents = [*refs, *sources, *hypotheses]
+    for document, other in itertools.combinations(documents, 2):
+        _check_count(other, document)
+    count = max(filled_length(document.lines) for document in documents)
+    for document in documents:
+        del document.lines[count:]
     return Inputs(runs, refs, sources[0] if sources else None, notices)
 
 
@@ -130,6 +138,8 @@ def _parse_system(word: StrPath) -> tuple[str, list[str]]:
     name, files = max(readings, key=lambda reading: sum(map(os.path.exists, reading[1])))
     if not all(files):
         raise UsageError(f"{word}: a file name is missing; write NAME=FILE,FILE with no spaces")
+    if len(set(map(os.path.realpath, files))) < len(files):
+        raise UsageError(f"{word}: a file is given twice, and would pass for two seeds")
     return name, files
 
 
@@ -214,16 +224,12 @@ def _single_text(document: Document, aligned: list[list[str]]) -> list[str]:
 
 
 def _check_count(document: Document, reference: Document) -> None:
+    """Blank lines at the end of the longer one do not count."""
     counts = len(document.lines), len(reference.lines)
-    if counts[0] == counts[1]:
-        return
-    longer = max(document, reference, key=lambda each: len(each.lines))
-    hint = ""
-    if set(counts) == {2737, 3003}:
-        hint = _WMT14_HINT
-    elif not any(line.strip() for line in longer.lines[min(counts) :]):
-        hint = f" (the extra lines at the end of {longer.name} are empty)"
-    raise UsageError(
-        f"{document.name} has {counts[0]:,} line{'s' * (counts[0] != 1)} but {reference.name} has "
-        f"{counts[1]:,}; they need the same number{hint}"
-    )
+    if any(line.strip() for one in (document, reference) for line in one.lines[min(counts) :]):
+        raise UsageError(
+            f"{document.name} has {counts[0]:,} line{'s' * (counts[0] != 1)} but {reference.name} "
+            f"has {counts[1]:,}; they need the same number"
+            + _WMT14_HINT
+            * (set(counts) == {2737, 3003})
+        )

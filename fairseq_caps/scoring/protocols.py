@@ -30,7 +30,7 @@ def _install(mecab: str) -> str:
 
 
 class UnsplitError(UsageError):
-    """The references have no spaces, and the tokeniser that the user left to us finds no words."""
+    """The tokeniser was left to us, and none that we have finds the references' words."""
 
     def __init__(self, fitting: str, needs_protocol: bool) -> None:
         super().__init__(fitting, needs_protocol)
@@ -45,6 +45,8 @@ class UnsplitError(UsageError):
 
     def explain(self, *spellings: str) -> str:
         cause = "the references are written without spaces, and BLEU's tokeniser cannot split them"
+        if self.fitting == "ko-mecab":
+            cause = "the references are Korean, and its usual tokeniser is not installed"
         return f"{cause}; {self.advice(*spellings)}"
 
     def __str__(self) -> str:
@@ -86,30 +88,31 @@ class Protocol:
         """Fill in the tokeniser or the language, where the user has left them to the text."""
         if self.uses_moses:
             language = languages.of(self.target_lang or language_hint or "")
-            usual = "de" if self.name == "compound-split" else "en"
-            filled = dataclasses.replace(self, target_lang=language or usual)
-            notices = list(self._check_moses_language(language, usual))
+            if not language and self.name == "tokenized":
+                raise UsageError(
+                    "protocol tokenized needs the language; name it with --target-lang"
+                )
+            filled = dataclasses.replace(self, target_lang=language or "de")
+            notices = list(self._check_moses_language(language))
         else:
-            tokenize, notices = (self.tokenize, []) if self.tokenize else self._usual(references)
+            tokenize, notices = self.tokenize or self._usual(references), []
             filled = dataclasses.replace(self, tokenize=tokenize, target_lang=None)
         if scripts.is_unsegmented(references):
             notices += self._check_splitting(filled, references)
         return filled, notices
 
-    def _usual(self, references: Sequence[str]) -> tuple[str, list[Notice]]:
-        """sacrebleu's tokeniser for the language. Text with spaces gets MeCab only by its code."""
+    def _usual(self, references: Sequence[str]) -> str:
+        """sacrebleu's tokeniser for the language, which the script tells if no code does."""
         script, language = scripts.script(references), languages.of(self.target_lang or "")
         if script == "japanese" and scripts.is_unsegmented(references):
             language = "ja"
-        if language != "ko" and scripts.is_korean(references):
-            finding = "the references are Korean, and are scored by 13a, not by the usual ko-mecab"
-            return "13a", [advise("tokenizer", finding, "give --target-lang ko, or --tokenize 13a")]
+        elif scripts.is_korean(references):
+            language = "ko"
         if language not in ("ja", "ko"):
-            return "zh" if script == "chinese" or language == "zh" else "13a", []
-        if _sacrebleu_tokenizer(mecab := f"{language}-mecab"):
-            return mecab, []
-        finding = f"{mecab}, the usual tokeniser for this language, is not installed; 13a is used"
-        return "13a", [advise("tokenizer", finding, _install(mecab))]
+            return "zh" if script == "chinese" or language == "zh" else "13a"
+        if not _sacrebleu_tokenizer(mecab := f"{language}-mecab"):
+            raise UnsplitError(mecab, needs_protocol=False)
+        return mecab
 
     def _check_splitting(self, filled: "Protocol", references: Sequence[str]) -> list[Notice]:
         """Unsplit, even a perfect translation into Japanese or Thai has a BLEU of zero."""
@@ -125,11 +128,11 @@ class Protocol:
         )
         return [advise("tokenizer", finding, error.advice("--tokenize {}"))]
 
-    def _check_moses_language(self, language: str, usual: str) -> Iterator[Notice]:
+    def _check_moses_language(self, language: str) -> Iterator[Notice]:
         from sacremoses.corpus import NonbreakingPrefixes
 
         if not language:
-            finding = f"the target language is not known, so Moses's rules for {usual!r} are used"
+            finding = "the target language is not known, so Moses's rules for 'de' are used"
             yield advise("language", finding, "name it with --target-lang")
         elif not re.fullmatch("[a-z]{2,3}", language):
             raise OptionError("--target-lang", self.target_lang, "give a code such as de or en")

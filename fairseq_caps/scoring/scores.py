@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fairseq_caps.errors import UsageError
-from fairseq_caps.scoring import checks, inputs, metrics, options, sentence_scores
+from fairseq_caps.scoring import checks, forms, inputs, metrics, options, sentence_scores
 from fairseq_caps.scoring.inputs import Systems, Text, Texts
 from fairseq_caps.scoring.measure import Measure
 from fairseq_caps.scoring.metrics._base import Metric
@@ -54,6 +54,7 @@ class Scores:
 
 
 def of_text(given: inputs.Inputs, protocol: Protocol, metric: str) -> Scores:
+    is_normalised = forms.unify_accents(given)
     references = by_sentence([document.lines for document in given.references])
     hint = languages.from_file_names(document.name for document in given.references)
     protocol, notices = protocol.for_references([refs[0] for refs in references], hint)
@@ -61,7 +62,7 @@ def of_text(given: inputs.Inputs, protocol: Protocol, metric: str) -> Scores:
     found._notices = [*given.notices, *notices, *checks.check(given, references, protocol)]
     found._source = given.source.lines if given.source else None
 
-    runs = [run.lines for seeds in given.systems.values() for run in seeds]
+    runs = [run.lines for run in given.runs]
     ends = np.cumsum(list(map(len, given.systems.values())))
     sizes = set(map(len, references))
     for kind in metrics.usual_and(metric):
@@ -69,7 +70,8 @@ def of_text(given: inputs.Inputs, protocol: Protocol, metric: str) -> Scores:
         parts = np.split(count(counter, runs, references), ends[:-1])
         for name, counts in zip(given.systems, parts, strict=True):
             found._counts[name][kind] = counts
-        found._signatures[kind] = counter.signature(min(sizes) if len(sizes) == 1 else None)
+        signature = counter.signature(min(sizes) if len(sizes) == 1 else None)
+        found._signatures[kind] = signature + "|unicode:NFC" * is_normalised
     return found
 
 
@@ -148,4 +150,6 @@ def score(
     """
     chosen = Protocol(protocol, lowercase, tokenize, target_lang, ref_length)
     options.check_choice("--metric", metric, metrics.names())
-    return of_text(inputs.load(systems, references, source, encoding, target_lang), chosen, metric)
+    given = inputs.load(systems, references, source, encoding, target_lang)
+    forms.put_right(given)
+    return of_text(given, chosen, metric)

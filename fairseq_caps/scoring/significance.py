@@ -93,25 +93,23 @@ def sentence_test(delta: float, resampled: Array) -> Difference:
 
 
 def seed_test(base: Array, other: Array, resampled: Array) -> Difference:
-    """Welch's t on the seeds' scores, with the sentence bootstrap's variance added.
+    """Banerjee's bound on t for the seeds' scores, with the sentence bootstrap's variance added.
 
     Noise that is peculiar to one seed on one sentence is in both variances, which errs on the side
     of caution. A bootstrap over so few seeds would err far the other way.
     """
-    from scipy.special import stdtr
-
-    delta = fmean(other) - fmean(base)
-    parts = [(float(side.var(ddof=1)) / len(side), len(side) - 1) for side in (base, other)]
-    parts.append((float(resampled.var(ddof=1)), len(resampled) - 1))
+    delta, parts = fmean(other) - fmean(base), variance_parts(base, other, resampled)
     if sum(part for part, _ in parts) < _TIE**2:
         return sentence_test(delta, resampled)
-    if needs_bound(len(base), len(other)):
-        p = _level_of(lambda alpha: unpaired_margin(parts, alpha), abs(delta))
-    else:
-        error, freedom = welch(parts)
-        p = 2 * float(stdtr(freedom, -abs(delta) / error))
+    p = _level_of(lambda alpha: unpaired_margin(parts, alpha), abs(delta))
     margin = float(unpaired_margin(parts, ALPHA))
     return Difference(delta, (delta - margin, delta + margin), p)
+
+
+def variance_parts(base: Array, other: Array, resampled: Array) -> list[tuple[float, int]]:
+    """What each side's seeds and the sentences add to the variance, with its degrees of freedom."""
+    parts = [(float(side.var(ddof=1)) / len(side), len(side) - 1) for side in (base, other)]
+    return [*parts, (float(resampled.var(ddof=1)), len(resampled) - 1)]
 
 
 def _level_of(margin: Callable[[float], float], size: float) -> float:
@@ -123,28 +121,15 @@ def _level_of(margin: Callable[[float], float], size: float) -> float:
     return 10 ** -crossing(lambda digits: margin(10**-digits) - size, 1.0)
 
 
-def needs_bound(seeds: float, other_seeds: float) -> bool:
-    """Two seeds that agree by luck would get the other side's degrees of freedom from Welch."""
-    return min(seeds, other_seeds) == 2 < max(seeds, other_seeds)
-
-
 def unpaired_margin(parts: Sequence[tuple[Any, float]], alpha: float) -> Any:
-    """The difference that is just significant. `parts` starts with the two sides' variances.
+    """The difference that is just significant, given variances and their degrees of freedom.
 
-    Banerjee's bound gives each variance its own t. It holds its level whatever their ratio is.
+    Banerjee's bound gives each variance its own t, and so holds its level whatever their ratio is.
+    Welch's t would trust a few seeds that agree by luck.
     """
     from scipy.special import stdtrit
 
-    if needs_bound(parts[0][1] + 1, parts[1][1] + 1):
-        return np.sqrt(sum(part * stdtrit(degrees, alpha / 2) ** 2 for part, degrees in parts))
-    error, freedom = welch(parts)
-    return error * stdtrit(freedom, 1 - alpha / 2)
-
-
-def welch(parts: Sequence[tuple[Any, float]]) -> tuple[Any, Any]:
-    """The standard error and degrees of freedom of a sum of variances, each with its own."""
-    variance = sum(part for part, _ in parts)
-    return np.sqrt(variance), variance**2 / sum(part**2 / degrees for part, degrees in parts)
+    return np.sqrt(sum(part * stdtrit(degrees, alpha / 2) ** 2 for part, degrees in parts))
 
 
 def paired_seed_test(differences: Array, resampled: Array) -> Difference:

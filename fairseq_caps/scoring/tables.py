@@ -11,7 +11,7 @@ from fairseq_caps.display.tables import Table
 from fairseq_caps.scoring.measure import Measure
 from fairseq_caps.scoring.power import POWER, TARGET
 from fairseq_caps.scoring.results import POWER_FACTS, ComparisonData, FrequencyBucket, SystemResult
-from fairseq_caps.scoring.significance import ALPHA, needs_bound
+from fairseq_caps.scoring.significance import ALPHA
 
 
 def score_table(
@@ -200,5 +200,4 @@ def _test_name(result: ComparisonData, system: SystemResult) -> str:
         return "paired bootstrap"
     if result.paired_seeds:
         return "a test of the differences (paired, seed by seed)"
-    is_bounded = needs_bound(result.systems[0].seed_count, system.seed_count)
-    return "Banerjee's bound on t" if is_bounded else "Welch's t"
+    return "Banerjee's bound on t"

@@ -5,6 +5,8 @@ as are U+2028 and U+0085.
 """
 
 import codecs
+import collections
+import contextlib
 import gzip
 import io
 import os
@@ -67,6 +69,15 @@ def iter_lines(
 
 def read_lines(path: StrPath) -> list[str]:
     return list(iter_lines(path))
+
+
+def iter_unicode_first(path: StrPath, encoding: str | None) -> Iterator[str]:
+    """Stream a file as Unicode if it is, and else by `encoding`. A pipe can only be the latter."""
+    if encodings.lookup(encoding) and os.path.isfile(path):
+        with contextlib.suppress(EncodingError):
+            collections.deque(iter_lines(path, max_bytes=MAX_LINE_BYTES), maxlen=0)
+            encoding = None
+    return iter_lines(path, encoding=encoding, max_bytes=MAX_LINE_BYTES)
 
 
 def held_whole(lines: Iterable[str], name: str) -> list[str]:

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+import regex
+
 _HAN = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003134f"
 _KANA = "\u3040-\u30ff\uff66-\uff9f"
 _SYLLABLES = _HAN + _KANA + "\ua000-\ua4cf"  # and Yi
@@ -12,6 +14,7 @@ UNSPACED = _SYLLABLES + _LETTERS  # for a character class
 
 _ONE = re.compile(f"[{UNSPACED}]")
 _UNIT = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
+_NOT_A_LETTER = regex.compile(r"[^\p{L}\p{M}]+")
 _FULL_STOP = re.compile(r"(?<!\.)(?<!\. )\.$")
 
 
@@ -55,6 +58,11 @@ def lengths(lines: Sequence[str]) -> tuple[str, list[int]]:
     """The unit, and each line's length. In characters, a run of Latin letters or digits is one."""
     unit, split = ("characters", _UNIT.findall) if is_unsegmented(lines) else ("words", str.split)
     return unit, [len(split(line)) for line in lines]
+
+
+def words_of(line: str) -> list[str]:
+    """Its runs of letters, with their accents. In an unspaced script, each character is one."""
+    return _UNIT.findall(_NOT_A_LETTER.sub(" ", line))
 
 
 def words_in(tokens: Sequence[str]) -> int:

@@ -1,6 +1,6 @@
-"""Text whose segments are known by document and id, as test sets in markup have it."""
+"""The segments of a test set: known by document and id in markup, or else by their lines."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from fairseq_caps.errors import UsageError
@@ -48,3 +48,19 @@ def describe(key: Key) -> str:
 
 def one_line(text: str) -> str:
     return " ".join(filter(None, (line.strip() for line in text.split("\n"))))
+
+
+def filled_length(lines: Iterable[str]) -> int:
+    """The number of lines, without the blank ones at the end."""
+    return max((number for number, line in enumerate(lines, 1) if line.strip()), default=0)
+
+
+def refuse_joined_references(lines: Sequence[str], name: str) -> None:
+    """A reference has a tab on few lines or none. More tabs divide it into columns."""
+    joined, filled = sum("\t" in line.strip() for line in lines), sum(map(bool, lines))
+    if joined > filled / 10 and joined >= min(2, filled):
+        raise UsageError(
+            f"{name} has a tab on {joined:,} of its {len(lines):,} lines, so it seems to hold "
+            "several columns; give each reference as a file of its own, as cut -f1 and cut -f2 "
+            "make them. If the tabs are text, change them to spaces"
+        )

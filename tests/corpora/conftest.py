@@ -56,11 +56,14 @@ class Small:
     def options(self, **changes):
         places = {"train": "train", "valid": "dev", "test": "news"}
         options = {name: self.folder / place for name, place in places.items()}
+        if not (changes.get("raw") or "subword_model" in changes):
+            options["moses"] = True  # so few words cannot fill a vocabulary that has every byte
         return {"source_lang": "en", "target_lang": "de", "vocab_size": 40, **options, **changes}
 
     def argv(self, out="out"):
-        flags = [f"--{name.replace('_', '-')}={value}" for name, value in self.options().items()]
-        return ["prepare", "custom", f"--out={self.folder / out}", *flags]
+        given = {name: value for name, value in self.options().items() if name != "moses"}
+        flags = [f"--{name.replace('_', '-')}={value}" for name, value in given.items()]
+        return ["prepare", "custom", f"--out={self.folder / out}", "--moses", *flags]
 
     def __call__(self, out="out", **changes):
         return prepare("custom", self.folder / out, **self.options(**changes))

@@ -23,6 +23,7 @@ target_lang = "de"
 train = "text/train"
 valid = "text/dev"
 test = ["text/news", "talks=text/other"]
+moses = true
 vocab_size = 60
 
 [train]

@@ -3,12 +3,13 @@ import re
 import warnings
 from pathlib import Path
 
+import accelerate
 import pytest
 import safetensors.torch
 import torch
 import transformers
 
-from fairseq_caps.pretrained import attach, load, save
+from fairseq_caps.pretrained import attach, from_pretrained, load, save
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "adapter1"
 
@@ -51,9 +52,112 @@ def test_only_the_mergers_and_the_named_modules_are_trained_and_stored(tiny, sav
     assert sum(weight.requires_grad for weight in fresh.parameters()) == len(keys)
 
 
-def test_saving_warns_of_trainable_weights_that_it_leaves_out(tiny, tmp_path):
-    with pytest.warns(UserWarning, match="not saved, such as classifier.bias"):
-        save(attach(tiny("bert")), tmp_path)
+@pytest.fixture
+def published(tiny, tmp_path):
+    """Gives a fresh copy of a model that was saved, as one from the hub is."""
+
+    def published(name, kind=None, **options):
+        if not (tmp_path / name).exists():
+            tiny(name).save_pretrained(tmp_path / name)
+        return (kind or type(tiny(name))).from_pretrained(tmp_path / name, **options)
+
+    return published
+
+
+def step(model, batch):
+    model(**batch).loss.backward()
+    torch.optim.SGD([one for one in model.parameters() if one.requires_grad], lr=0.1).step()
+    return model
+
+
+def of_base(folder):
+    keys = safetensors.torch.load_file(folder / "caps_model.safetensors")
+    return {key.removeprefix("base.") for key in keys if key.startswith("base.")}
+
+
+@pytest.mark.parametrize("name", ["t5", "bert", "vit"])
+def test_every_trained_weight_comes_back_with_the_defaults(tiny, published, tmp_path, name):
+    model = attach(published(name), backend="eager")
+    step(model, tiny.batch(model)).requires_grad_(False)
+    save(model, tmp_path / "first")
+    loaded = load(published(name), tmp_path / "first", backend="eager")
+    assert torch.equal(tiny.output(loaded), tiny.output(model))
+    save(loaded, tmp_path / "second")
+    assert of_base(tmp_path / "second") == of_base(tmp_path / "first") != set()
+    assert str(tmp_path) not in (tmp_path / "first" / "caps_config.json").read_text()
+
+
+def test_weights_that_nothing_changed_are_not_stored(tiny, published, tmp_path):
+    save(tiny.trained(attach(published("t5"))), tmp_path / "adapter")
+    assert of_base(tmp_path / "adapter") == set()
+    load(published("t5", dtype=torch.bfloat16), tmp_path / "adapter")
+
+
+def test_new_rows_and_new_heads_come_back_though_frozen(tiny, published, tmp_path):
+    def resized():
+        model = published("llama")
+        model.resize_token_embeddings(44, mean_resizing=False)
+        return model
+
+    def with_head():
+        return published("t5", transformers.T5ForTokenClassification)
+
+    ids = torch.tensor([[3, 5, 39]])
+    for fresh in (resized, with_head):
+        model = tiny.trained(attach(fresh(), freeze_base=True, backend="eager"))
+        save(model, tmp_path / "adapter")
+        torch.manual_seed(7)
+        loaded = load(fresh(), tmp_path / "adapter", backend="eager")
+        assert torch.equal(loaded(ids).logits, model(ids).logits)
+        assert len(of_base(tmp_path / "adapter")) == 2
+
+
+def test_a_base_model_with_other_weights_is_refused(tiny, saved):
+    other = tiny("bert")
+    torch.nn.init.normal_(other.bert.embeddings.word_embeddings.weight[-2:], std=0.02)
+    with pytest.raises(ValueError, match=r"beside another bert\.embeddings\.word_embeddings"):
+        load(other, saved)
+    load(other, saved, check_base=False)
+
+
+@pytest.mark.parametrize("freeze_base", [False, True])
+@pytest.mark.parametrize("name", ["t5", "vit"])
+def test_save_pretrained_never_gives_the_untrained_model(tiny, published, tmp_path, name, freeze_base):
+    model = tiny.trained(attach(published(name), freeze_base=freeze_base, backend="eager"))
+    step(model, tiny.batch(model)).save_pretrained(folder := tmp_path / "whole")
+    for kind in (type(model), transformers.AutoModel):
+        with pytest.raises(ValueError, match=r"fairseq_caps\.pretrained\.from_pretrained"):
+            kind.from_pretrained(folder)
+    opened = from_pretrained(folder, backend="eager")
+    assert torch.equal(tiny.output(opened), tiny.output(model))
+    loaded = load(published(name), folder, backend="eager")
+    assert torch.equal(tiny.output(loaded), tiny.output(model))
+    assert of_base(folder) == set()
+
+
+def test_an_offloaded_layer_takes_a_merger(tiny, published, tmp_path):
+    model = tiny.trained(attach(published("llama"), freeze_base=True, backend="eager"))
+    save(model, tmp_path / "adapter")
+    parts = ["model.embed_tokens", "model.rotary_emb", "model.layers.0", "model.norm", "lm_head"]
+    places = dict.fromkeys(parts, "cpu") | {"model.layers.1": "disk"}
+
+    def offloaded():
+        return published("llama", device_map=places, offload_folder=tmp_path / "disk")
+
+    loaded = load(offloaded(), tmp_path / "adapter", backend="eager")
+    assert torch.equal(tiny.output(loaded), tiny.output(model))
+    save(step(attach(published("llama")), tiny.batch(model)), tmp_path / "trained")
+    with pytest.raises(ValueError, match=r"layers\.1\..* is offloaded"):
+        load(offloaded(), tmp_path / "trained")
+    with pytest.raises(ValueError, match="Dec2: the merger was offloaded"):
+        tiny.output(accelerate.cpu_offload(model, "cpu"))
+
+
+def test_a_compiled_wrapper_saves_under_the_plain_names(tiny, tmp_path):
+    wrapper = torch.compile(tiny("bert"), backend="eager")
+    save(attach(wrapper, freeze_base=True, modules_to_save=["classifier"]), tmp_path)
+    assert "_orig_mod" not in (tmp_path / "caps_config.json").read_text()
+    load(tiny("bert"), tmp_path)
 
 
 def test_loading_warns_of_another_base_model(tiny, tmp_path):
@@ -85,7 +189,7 @@ def test_a_model_that_does_not_fit_is_left_alone(tiny, saved, name, changes, mes
     [
         ("caps_config.json", lambda old: old[:40], "is damaged"),
         ("caps_config.json", lambda old: old.replace(b"positions", b"places"), "is damaged"),
-        ("caps_config.json", lambda old: old.replace(b'n": 1,', b'n": 2,'), "upgrade fairseq-caps"),
+        ("caps_config.json", lambda old: old.replace(b'n": 2,', b'n": 3,'), "upgrade fairseq-caps"),
         ("caps_model.safetensors", lambda old: old[:-1] + b"?", "is damaged, or was not saved"),
     ],
 )
@@ -102,8 +206,10 @@ def test_nothing_to_save_or_to_load(tiny, tmp_path):
         load(tiny("bert"), tmp_path)
 
 
-def test_format_1_still_gives_its_outputs():
-    expected = json.loads((FIXTURE / "expected.json").read_text())
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_format_still_gives_its_outputs(version):
+    folder = FIXTURE.with_name(f"adapter{version}")
+    expected = json.loads((folder / "expected.json").read_text())
     base = transformers.AutoModelForSequenceClassification.from_pretrained(FIXTURE / "base")
-    logits = load(base, FIXTURE / "adapter", backend="eager")(torch.tensor(expected["ids"])).logits
+    logits = load(base, folder / "adapter", backend="eager")(torch.tensor(expected["ids"])).logits
     torch.testing.assert_close(logits, torch.tensor(expected["logits"]))

@@ -1,5 +1,7 @@
 """Mergers under transformers' Trainer, and beside PEFT's LoRA."""
 
+import importlib
+
 import peft
 import pytest
 import torch
@@ -35,9 +37,69 @@ def test_trainer_trains_the_mergers_alone_and_resumes(tiny, tmp_path, name):
         assert torch.equal(tiny.output(model), tiny.output(stock))
     resumed = train(fresh(), batch, tmp_path / "second", str(tmp_path / "first" / "checkpoint-2"))
     torch.testing.assert_close(tiny.output(resumed), tiny.output(model))
-    # The base weights keep their names, so a checkpoint also opens without this package.
-    base = type(stock).from_pretrained(tmp_path / "first" / "checkpoint-4")
-    assert torch.equal(tiny.output(base), tiny.output(stock))
+    loaded = load(tiny(name), tmp_path / "first" / "checkpoint-4", backend="eager")
+    assert torch.equal(tiny.output(loaded), tiny.output(model))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"routing": "uniform"}, "routing='dynamic' at Dec2, not 'uniform'"),
+        ({"iterations": 2}, "iterations=3 at Dec2, not 2"),
+        ({"positions": "Dec1"}, "mergers at Dec2, not Dec1"),
+    ],
+)
+@pytest.mark.parametrize("wrap", [lambda model: model, with_lora], ids=["alone", "lora"])
+def test_resuming_with_another_merger_is_refused(tiny, tmp_path, change, message, wrap):
+    def fresh(**changes):
+        return attach(wrap(tiny("llama")), **{"routing": "dynamic", **changes}, backend="eager")
+
+    batch, half = tiny.batch(tiny("llama")), str(tmp_path / "first" / "checkpoint-2")
+    model = train(fresh(), batch, tmp_path / "first")
+    with pytest.raises(ValueError, match=message):
+        train(fresh(**change), batch, tmp_path / "second", half)
+    resumed = train(fresh(), batch, tmp_path / "second", half)
+    torch.testing.assert_close(tiny.output(resumed), tiny.output(model))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "routing"), [("llama", "em"), ("t5", "gate")])
+def test_compiled_mergers_train_and_decode(tiny, name, routing):
+    stock = tiny(name)
+    batch = tiny.batch(stock)
+    torch.compile(stock, backend="aot_eager")(**batch)  # whose code must not serve the next model
+    plain, model = (tiny.trained(attach(tiny(name), routing, backend="eager")) for _ in range(2))
+    torch.compile(model, backend="aot_eager", fullgraph=True)(**batch).loss.backward()
+    plain(**batch).loss.backward()
+    for (key, weight), expected in zip(model.named_parameters(), plain.parameters(), strict=True):
+        if "caps_merger" in key:
+            assert weight.grad.any()
+            torch.testing.assert_close(weight.grad, expected.grad, atol=1e-5, rtol=1e-3)
+    model.forward = torch.compile(model.forward, backend="eager")
+    given = {"input_ids": batch["input_ids"][:1], "max_new_tokens": 2, "do_sample": False}
+    given |= {"output_logits": True, "return_dict_in_generate": True}
+    logits = [one.generate(**given).logits for one in (model, plain)]
+    torch.testing.assert_close(*logits, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.slow
+def test_layers_that_are_compiled_one_by_one_keep_their_mergers(tiny):
+    plain, model = (tiny.trained(attach(tiny("llama"), "gate")) for _ in range(2))
+    for layer in model.model.layers:
+        layer.compile(backend="eager")
+    torch.testing.assert_close(tiny.output(model), tiny.output(plain))
+
+
+def test_a_replica_of_a_16_bit_model_finds_its_mergers_type(tiny, monkeypatch):
+    replicating = importlib.import_module("torch.nn.parallel.replicate")
+    monkeypatch.setattr(
+        replicating, "_broadcast_coalesced_reshape", lambda ts, *_, **__: [[t.clone() for t in ts]]
+    )
+    model = tiny.trained(attach(tiny("bert").bfloat16(), backend="eager"))
+    (replica,) = replicating.replicate(model, [0])
+    assert not list(replica.parameters())
+    batch = tiny.batch(model)
+    assert torch.equal(replica(**batch).logits, model(**batch).logits)
 
 
 def test_trainer_trains_and_resumes_a_lora_with_the_mergers(tiny, tmp_path):
@@ -64,8 +126,7 @@ def test_trainer_trains_and_resumes_a_lora_with_the_mergers(tiny, tmp_path):
 
 def test_the_order_of_a_lora_and_the_mergers_makes_no_difference(tiny):
     mergers_first = with_lora(tiny.trained(attach(tiny("llama"), "feedback"))).eval()
-    with pytest.warns(UserWarning, match="PEFT's checkpoints, and so Trainer's, will lack"):
-        lora_first = tiny.trained(attach(with_lora(tiny("llama")), "feedback", freeze_base=True))
+    lora_first = tiny.trained(attach(with_lora(tiny("llama")), "feedback", freeze_base=True))
     expected = tiny.output(mergers_first)
     assert torch.equal(tiny.output(lora_first.eval()), expected)
     for name, weight in lora_first.named_parameters():

@@ -57,7 +57,7 @@ def locate(job: PrepareJob) -> Corpus:
             return Input(f"{ADDRESS}{name}.gz", packed)
         found = Input.of(path)
         if found.checksum not in (packed, plain):
-            job.warn(f"{path} is not the published file; scores may not be comparable")
+            job.warn(f"{path.name} is not the published file; scores may not be comparable")
         return found
 
     def fetch(name: str) -> Path:

@@ -59,7 +59,7 @@ def locate(job: PrepareJob) -> Corpus:
     if len(sets) == 1:
         raise UsageError(f"no test set was found: {_expected(job.tests[0], where)}")
     for name in missing:
-        job.warn(f"{name} is missing and is left out: {_expected(name, where)}")
+        job.warn(f"{name} is missing and is left out: {_expected(name, 'in --data-dir')}")
 
     def read_set(name: str) -> Segments:
         segments = reader.read_segments(sets[name], job)
@@ -101,6 +101,7 @@ DEFINITION = Definition(
     options={
         **OWN_FILES,
         "data_dir": None,
+        "moses": True,
         "vocab": "separate",
         "vocab_size": 32_000,
         "lowercase": True,

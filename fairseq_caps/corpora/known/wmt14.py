@@ -104,7 +104,7 @@ class _ArchiveFiles:
         download.extract(self._packed, targets)
         if not self.published:
             self._job.warn(
-                f"{self._packed} is whole, but its checksum is not the published archive's"
+                f"{self._packed.name} is whole, but its checksum is not the published archive's"
             )
         return list(targets.values())
 
@@ -135,7 +135,8 @@ def locate(job: PrepareJob) -> Corpus:
                 "papers report on the 3,003 of test-full.tgz"
             )
         if count != SETS[name].segments:
-            job.warn(f"{origin} has {count:,} segments; {name} has {SETS[name].segments:,}")
+            usual = SETS[name].segments
+            job.warn(f"{Path(origin).name} has {count:,} segments; {name} has {usual:,}")
         return segments
 
     return Corpus(
@@ -150,7 +151,7 @@ DEFINITION = Definition(
     name="wmt14-en-de",
     about="WMT14 English-German: 4.5M pairs, a download of 1.7 GB",
     locate=locate,
-    options={"data_dir": None, "vocab_size": 32_000, "max_words": 80},
+    options={"data_dir": None, "moses": True, "vocab_size": 32_000, "max_words": 80},
     langs=("en", "de"),
     sets=tuple(SETS),
 )

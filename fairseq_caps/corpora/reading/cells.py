@@ -16,11 +16,11 @@ from fairseq_caps.text.segments import one_line
 Record = tuple[int, list[str]]  # the line on which it starts, and its cells
 
 HEAD = 10  # rows, within which the titles must come
+SAMPLE = 200  # rows, from which a table's form is told
 
 _SEPARATORS = {"\t": "tab", ",": "comma", ";": "semicolon"}
 _DECLARED = re.compile(r'"?sep=([\t,;])"?[\t,;]*\s*', re.I)  # Excel's
 _QUOTED = re.compile(r'"([^"]*(?:""[^"]*)*)"')
-_SAMPLE = 200  # records
 
 
 @dataclass(frozen=True)
@@ -69,13 +69,13 @@ def _by_csv(path: Path, lines: Iterable[str], separator: str) -> Iterator[Record
 
 def _separator(path: Path, lines: Iterable[str], are_titles: Callable[[list[str]], bool]) -> str:
     """The one that gives the most rows one width. Spreadsheets choose it by their language."""
-    head = list(itertools.islice(lines, _SAMPLE))
+    head = list(itertools.islice(lines, SAMPLE))
     if head and (declared := _DECLARED.fullmatch(head[0])):
         return declared[1]
     fits = {}
     for separator in _SEPARATORS:
         rows = list(_sample(path, head, separator))
-        widths = Counter(len(row) for row in rows if len(row) > 1)
+        widths = Counter(len(row) for row in rows if len(row) > 1 and any(row[1:]))
         fits[separator] = max(widths.values(), default=0), any(map(are_titles, rows[:HEAD]))
     best = [separator for separator, fit in fits.items() if fit == max(fits.values())]
     if not fits[best[0]][0]:
@@ -126,7 +126,8 @@ def _is_quoted(path: Path, lines: Iterable[str], warn: Callable[[str], None]) ->
         )
         raise TextError(problem, str(path), first_bare)
     if doubled:  # as in crawled text
-        warn(f"{path}, line {first_doubled:,}: its doubled quotation marks are read as they stand")
+        place = f"{path.name}, line {first_doubled:,}"
+        warn(f"{place}: its doubled quotation marks are read as they stand")
     return False
 
 

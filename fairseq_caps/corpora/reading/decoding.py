@@ -28,6 +28,7 @@ class TextFile:
     path: Path
     encoding: str | None
     count: int  # of lines
+    filled: int  # the number of the last line that is not blank
 
     def __len__(self) -> int:
         return self.count
@@ -52,14 +53,15 @@ def read_whole(path: Path, job: PrepareJob, *langs: str) -> list[str]:
 def scan(path: Path, job: PrepareJob, *langs: str) -> TextFile:
     """Unicode comes first, so that one `--encoding` serves a mixed set of files."""
     given = job.settings.encoding
-    count = non_ascii = 0
+    count = filled = non_ascii = 0
     try:
         for line in _lines(path, None):
             count += 1
+            filled = count if line.strip() else filled
             if non_ascii < 8 and not line.isascii():
                 non_ascii += _count_non_ascii(line)
         if non_ascii or not given:
-            return TextFile(path, None, count)
+            return TextFile(path, None, count, filled)
     except EncodingError:
         chinese = any(map(is_chinese, langs))
         if not given and not chinese:
@@ -72,17 +74,22 @@ def scan(path: Path, job: PrepareJob, *langs: str) -> TextFile:
             raise EncodingError(problem, str(path), count + 1) from None
         if not given or (chinese and _is_single_byte(given)):  # meant for the other language
             return _scan_gb18030(path, count + 1, job)
-    return TextFile(path, given, sum(1 for _ in _lines(path, given)))
+    return _counted(path, given)
+
+
+def _counted(path: Path, encoding: str) -> TextFile:
+    count = filled = 0
+    for count, line in enumerate(_lines(path, encoding), 1):
+        filled = count if line.strip() else filled
+    return TextFile(path, encoding, count, filled)
 
 
 def _scan_gb18030(path: Path, bad_line: int, job: PrepareJob) -> TextFile:
     advice = "name the file's encoding with --encoding (big5, for example)"
-    count = 0
     try:
-        for _ in _lines(path, "gb18030"):
-            count += 1
-    except EncodingError:
-        problem = f"not UTF-8, and line {count + 1:,} is not GB18030; {advice}"
+        found = _counted(path, "gb18030")
+    except EncodingError as error:
+        problem = f"not UTF-8, and line {error.line:,} is not GB18030; {advice}"
         raise EncodingError(problem, str(path), bad_line) from None
     # Big5 decodes as GB18030 too, but to kana, Greek and private characters.
     sample = "".join(itertools.islice(_lines(path, "gb18030"), 2000))
@@ -90,7 +97,7 @@ def _scan_gb18030(path: Path, bad_line: int, job: PrepareJob) -> TextFile:
         problem = f"not UTF-8, and as GB18030 it does not look like Chinese; {advice}"
         raise EncodingError(problem, str(path), bad_line)
     job.say(f"{path} is not UTF-8; reading it as GB18030")
-    return TextFile(path, "gb18030", count)
+    return found
 
 
 def _lines(path: Path, encoding: str | None) -> Iterator[str]:

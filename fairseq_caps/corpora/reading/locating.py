@@ -136,11 +136,12 @@ def _pick_plain(name: str, candidates: Sequence[Path], job: PrepareJob) -> list[
     own = [p for p in single if p.parent == folder and p.name.startswith(start.rstrip("._-"))]
     if own and first == 1:  # ref, ref1, ref2; but wget numbers its copies so too
         references.insert(0, _only(name, "first reference", own))
-        job.warn(f"{name}: {', '.join(p.name for p in references)} are all read as references")
+        listed = ", ".join(path.name for path in references)
+        job.warn(f"{Path(name).name}: {listed} are all read as references")
     elif single:
         job.warn(
-            f"{name}: the references are {references[0].name} to {references[-1].name}; "
-            f"{single[0]} is not read"
+            f"{Path(name).name}: the references are {references[0].name} to "
+            f"{references[-1].name}; {single[0].name} is not read"
         )
     return [_only(name, "source", sources), *references]
 

@@ -1,6 +1,6 @@
 """Whether text is in the form that the options say: raw or tokenised, and Chinese if so named.
 
-Nothing later would notice a mismatch. It would only cost BLEU.
+Nothing later would notice a mismatch. It would only make the score wrong, so it is refused.
 """
 
 import itertools
@@ -10,11 +10,16 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from fairseq_caps.corpora.job import PrepareJob
 from fairseq_caps.corpora.reading.corpus import Bitext, Segments
+from fairseq_caps.corpora.settings import Settings
+from fairseq_caps.corpora.steps.words import Words
 from fairseq_caps.errors import UsageError
+from fairseq_caps.text import scripts
 from fairseq_caps.text.languages import is_chinese
-from fairseq_caps.text.scripts import has_loose_stops
+
+Texts = dict[str, list[str]]  # one language's lines, by the name of their file or set
 
 _SAMPLE = 1000  # lines
+_MOST_WORDS_CHANGED = 0.05
 _TOKENIZED = re.compile(r"&(?:apos|quot);|\w@@ |@-@")
 _RAW = re.compile(r"\w[.?!]\"?\s*$")
 # Each kind's mark, and the command that undoes it.
@@ -28,37 +33,83 @@ _SUBWORDS = {
 _HAN = re.compile("[\u3400-\u9fff]")
 
 
-def check_training(bitext: Bitext, job: PrepareJob) -> None:
-    settings = job.settings
+def check_training(bitext: Bitext, sets: Mapping[str, Segments], job: PrepareJob) -> None:
     _refuse_subwords(bitext.pairs(), bitext.name, job)
     sample = list(itertools.islice(bitext.pairs(), _SAMPLE))
-    for index, lang in enumerate(settings.langs):
-        lines, name = [pair[index] for pair in sample], f"the {lang} side of {bitext.name}"
-        _check_script(lines, lang, name)
-        declared = lang in (*settings.pretokenized, *settings.pretokenized_train)
-        if not declared and _is_tokenized(lines):
-            if_raw = f"--pretokenized-train {lang}{' without --raw' * settings.raw}"
-            job.warn(
-                f"{name} looks tokenised already; if it is, pass --pretokenized {lang}, or "
-                f"{if_raw} if the validation and test sets are raw"
-            )
+    for side, lang in enumerate(job.settings.langs):
+        lines = [pair[side] for pair in sample]
+        _check_script(lines, lang, bitext.name)
+        if lang not in job.settings.pretokenized_train:
+            _check_forms({bitext.name: lines}, _sides(sets, side), lang, job)
 
 
 def check_sets(sets: Mapping[str, Segments], job: PrepareJob) -> None:
-    settings = job.settings
-    for set_name, segments in sets.items():
-        _refuse_subwords(zip(segments.source, segments.references[0], strict=True), set_name, job)
-        sides = segments.source[:_SAMPLE], segments.references[0][:_SAMPLE]
-        for lang, lines in zip(settings.langs, sides, strict=True):
-            name = f"the {lang} side of {set_name}"
+    """The validation set is first."""
+    for name, segments in sets.items():
+        _refuse_subwords(zip(segments.source, segments.references[0], strict=True), name, job)
+    for side, lang in enumerate(job.settings.langs):
+        for name, lines in _sides(sets, side).items():
             _check_script(lines, lang, name)
-            if lang in settings.pretokenized and _is_raw(lines, lang):
-                job.warn(
-                    f"{name} looks raw, but --pretokenized leaves it as it is; if only the "
-                    f"training text is tokenised, pass --pretokenized-train {lang} instead"
-                )
-            elif lang not in settings.pretokenized and _is_tokenized(lines):
-                job.warn(f"{name} looks tokenised, but is taken for raw text")
+        _check_forms({}, _sides(sets, side), lang, job)
+    (valid, seen), *tests = ((name, set(one.source)) for name, one in sets.items())
+    for name, sources in tests if job.is_new else ():
+        if (shared := len(sources & seen - {""})) > len(sources) / 2:
+            raise UsageError(
+                f"{shared:,} of the {len(sources):,} source sentences of {name} are also in the "
+                f"validation set, {valid}, so it would test what was chosen on it; give another "
+                "test set, or none"
+            )
+        if shared:
+            job.warn(f"{name} shares {shared:,} source sentence(s) with the validation set")
+    for name, lines in _sides(sets, 1).items() if job.is_new and not job.settings.raw else ():
+        _check_moses_keeps_words(lines, name, job.settings)
+
+
+def _sides(sets: Mapping[str, Segments], side: int) -> Texts:
+    return {name: (one.source, one.references[0])[side][:_SAMPLE] for name, one in sets.items()}
+
+
+def _check_forms(training: Texts, sets: Texts, lang: str, job: PrepareJob) -> None:
+    """All text must be tokenised, or none; and Moses must not tokenise it a second time."""
+    settings, texts = job.settings, training | sets
+    if not job.is_new or not job.places:  # a published corpus is as it is
+        return
+    tokenises = not settings.raw and lang not in settings.pretokenized
+    # Chinese that has spaces already comes to no harm when it is segmented again.
+    is_split = _is_segmented if is_chinese(lang) and not tokenises else _is_tokenized
+    split = [name for name, lines in texts.items() if is_split(lines)]
+    whole = [name for name, lines in texts.items() if name not in split and _is_raw(lines, lang)]
+    if not split or not (whole or tokenises):
+        return
+    if not whole:
+        finding = "and Moses would tokenise it again"
+        cure = f"give --pretokenized {lang} if all the text is tokenised"
+    elif split[0] in training and whole[0] in sets:
+        finding = f"but that of {whole[0]} looks raw"
+        others = "--raw or " * settings.raw + "--pretokenized"
+        cure = f"give --pretokenized-train {lang}, with no {others}, to tokenise the sets alike"
+    else:
+        finding, cure = f"but that of {whole[0]} looks raw", "give all the text in one form"
+    raise UsageError(f"the {lang} side of {split[0]} looks tokenised, {finding}; {cure}")
+
+
+def _check_moses_keeps_words(references: Sequence[str], name: str, settings: Settings) -> None:
+    """Moses may change punctuation, as the papers' protocols expect, but not the words."""
+    moses = Words(settings.target_lang, settings)
+    words, lost = 0, Counter[str]()
+    for line in references:
+        was, now = (
+            Counter(scripts.words_of(text.lower()))
+            for text in (line, moses.join(moses.split(line)))
+        )
+        words += was.total()
+        lost += was - now
+    if lost.total() > _MOST_WORDS_CHANGED * words:
+        raise UsageError(
+            f"Moses would change {lost.total() / words:.0%} of the words in the "
+            f"{settings.target_lang} side of {name}, such as {lost.most_common(1)[0][0]}, by "
+            "splitting them or by composing their accents; --raw keeps the text as it is"
+        )
 
 
 def _most_match(pattern: re.Pattern[str], lines: Sequence[str]) -> bool:
@@ -66,7 +117,12 @@ def _most_match(pattern: re.Pattern[str], lines: Sequence[str]) -> bool:
 
 
 def _is_tokenized(lines: Sequence[str]) -> bool:
-    return _most_match(_TOKENIZED, lines) or has_loose_stops(lines, least=1)
+    return _most_match(_TOKENIZED, lines) or scripts.has_loose_stops(lines, least=1)
+
+
+def _is_segmented(lines: Sequence[str]) -> bool:
+    text = "".join(map(str.strip, lines))
+    return text.count(" ") > 0.3 * len(_HAN.findall(text)) > 0.2 * len(text.replace(" ", ""))
 
 
 def _is_raw(lines: Sequence[str], lang: str) -> bool:
@@ -100,6 +156,6 @@ def _check_script(lines: Sequence[str], lang: str, name: str) -> None:
     text = "".join(lines)
     if is_chinese(lang) and len(_HAN.findall(text)) < 0.05 * sum(map(str.isalpha, text)):
         raise UsageError(
-            f"{name} has next to no Chinese characters; are the sides swapped (--columns 2,1), "
-            "or is --encoding wrong?"
+            f"the {lang} side of {name} has next to no Chinese characters; are the sides swapped "
+            "(--columns 2,1), or is --encoding wrong?"
         )

@@ -1,8 +1,10 @@
 """Parallel files, plain, in columns or in markup, read as training pairs or as a set."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from fairseq_caps.corpora.job import PrepareJob
 from fairseq_caps.corpora.reading import iwslt, tabular
@@ -10,7 +12,7 @@ from fairseq_caps.corpora.reading.corpus import Bitext, Corpus, Input, Segments
 from fairseq_caps.corpora.reading.decoding import TextFile, read_whole, scan
 from fairseq_caps.errors import UsageError
 from fairseq_caps.text import markup
-from fairseq_caps.text.segments import align
+from fairseq_caps.text.segments import align, filled_length, refuse_joined_references
 
 
 def corpus_of_files(
@@ -29,20 +31,25 @@ def read_bitext(paths: Sequence[Path], job: PrepareJob) -> Bitext:
     langs, name = job.settings.langs, paths[0].name
     if len(paths) == 1:
         table = tabular.Table(paths[0], _not_markup(scan(paths[0], job, *langs)), job)
-        count = sum(1 for _ in table)
+        count = filled_length("".join(row) for row in table)
         _check_not_empty(paths[0], count)
-        return Bitext(name, count, lambda: ((row[0], row[1]) for row in table))
-    source, target = (scan(path, job, lang) for path, lang in zip(paths, langs, strict=True))
-    count = _common_count(paths, (source, target), job)
-    if not _has_metadata(paths, (source, target), job):
-        sides = _not_markup(source), _not_markup(target)
-        return Bitext(name, count, lambda: zip(*sides, strict=False))
+        return Bitext(name, count, lambda: ((r[0], r[1]) for r in itertools.islice(table, count)))
+    texts = [scan(path, job, lang) for path, lang in zip(paths, langs, strict=True)]
+    count = _common_count(paths, texts)
+    if not _has_metadata(paths, texts, job):
+        return Bitext(name, count, functools.partial(_rows, list(map(_not_markup, texts)), count))
 
-    def pairs() -> Iterator[tuple[str, str]]:
-        return iwslt.sentences(paths, zip(source, target, strict=False))
+    def pairs() -> Iterator[Any]:
+        return iwslt.sentences(paths, _rows(texts, count))
 
     sentences = sum(1 for _ in pairs())
     return Bitext(name, sentences, pairs, metadata=count - sentences)
+
+
+def _rows(texts: Sequence[Iterable[str]], count: int) -> Iterator[Any]:
+    """The first `count` lines of each text, side by side, without tabs at their ends."""
+    sides = ((line.rstrip("\t") for line in text) for text in texts)
+    return itertools.islice(zip(*sides, strict=False), count)
 
 
 def _not_markup(text: TextFile) -> TextFile:
@@ -63,8 +70,8 @@ def read_segments(paths: Sequence[Path], job: PrepareJob) -> Segments:
     for path, lines in zip(paths, texts, strict=True):
         _check_not_empty(path, len(lines))
     if _has_metadata(paths, texts, job):
-        _common_count(paths, texts, job)
-        return _from_rows(paths[0], iwslt.sentences(paths, zip(*texts, strict=False)))
+        rows = _rows(texts, _common_count(paths, texts))
+        return _from_rows(paths[0], iwslt.sentences(paths, rows))
     marked = list(map(markup.is_markup, texts))
     if all(marked):
         return _from_markup(paths, texts, langs)
@@ -76,8 +83,9 @@ def read_segments(paths: Sequence[Path], job: PrepareJob) -> Segments:
     if len(paths) == 1:
         table = tabular.Table(paths[0], texts[0], job, references=True)
         return _from_rows(paths[0], filter(any, table))
-    _common_count(paths, texts, job)
-    return _from_rows(paths[0], zip(*texts, strict=False))
+    for path, lines in zip(paths[1:], texts[1:], strict=True) if job.is_new else ():
+        refuse_joined_references(lines, str(path))
+    return _from_rows(paths[0], _rows(texts, _common_count(paths, texts)))
 
 
 def _from_rows(path: Path, rows: Iterable[Sequence[str]]) -> Segments:
@@ -86,24 +94,19 @@ def _from_rows(path: Path, rows: Iterable[Sequence[str]]) -> Segments:
     return Segments(columns[0], columns[1:])
 
 
-def _common_count(
-    paths: Sequence[Path], texts: Sequence[TextFile | list[str]], job: PrepareJob
-) -> int:
-    """Parallel files have equally many lines, but for blank ones that an editor appended."""
+def _common_count(paths: Sequence[Path], texts: Sequence[TextFile | list[str]]) -> int:
+    """Parallel files have equally many lines, but for blank ones at the end, which are not read."""
     counts = list(map(len, texts))
-    least = min(counts)
-    _check_not_empty(paths[counts.index(least)], least)
-    for index, text in enumerate(texts):
-        if len(text) == least:
-            continue
-        if any(map(str.strip, itertools.islice(text, least, None))):
-            first, second = sorted((index, counts.index(least)))
-            raise UsageError(
-                f"{paths[first]} has {counts[first]:,} lines but {paths[second]} has "
-                f"{counts[second]:,}; parallel files need the same number"
-            )
-        job.warn(f"{paths[index]}: the blank lines after line {least:,} are not read")
-    return least
+    filled = [one.filled if isinstance(one, TextFile) else filled_length(one) for one in texts]
+    shortest = counts.index(min(counts))
+    _check_not_empty(paths[shortest], min(counts[shortest], max(filled)))
+    if max(filled) > counts[shortest]:
+        first, second = sorted((filled.index(max(filled)), shortest))
+        raise UsageError(
+            f"{paths[first]} has {counts[first]:,} lines but {paths[second]} has "
+            f"{counts[second]:,}; parallel files need the same number"
+        )
+    return max(filled)
 
 
 def _check_not_empty(path: Path, count: int) -> None:

@@ -3,9 +3,10 @@
 import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from statistics import mode
 
 from fairseq_caps.corpora.job import PrepareJob
-from fairseq_caps.corpora.reading import cells
+from fairseq_caps.corpora.reading import cells, titles
 from fairseq_caps.corpora.reading.titles import Titles
 from fairseq_caps.errors import UsageError
 from fairseq_caps.text import languages
@@ -22,70 +23,119 @@ class Table:
     def __init__(
         self, path: Path, lines: Iterable[str], job: PrepareJob, *, references: bool = False
     ) -> None:
-        self._path, self._settings = path, job.settings
+        self._path, self._job = path, job
         self._cells = cells.of(path, lines, self._are_titles, job.warn)
-        self._width, self._chosen, self._after = 0, [0, 1], 0  # the line of the titles
-        filled = (record for record in self._cells.records() if any(map(str.strip, record[1])))
-        head = list(itertools.islice(filled, cells.HEAD))
-        past_captions = [(n, row) for n, row in head if len(list(filter(str.strip, row))) > 1]
-        if past_captions and self._are_titles(past_captions[0][1]):
-            head = past_captions
-        if head:
-            self._choose_columns(*head[0], job, references)
+        self._titles: list[str] | None = None
+        self._chosen, self._after = [0, 1], 0  # the line of the titles
+        filled = (record for record in self._cells.records() if _trimmed(record[1]))
+        if not (sample := list(itertools.islice(filled, cells.SAMPLE))):
+            return
+        sample = self._past_titles(sample)
+        rows = [row for _, row in sample] or [self._titles or []]
+        # The cells that most rows have, and those of them up to the last that holds anything.
+        self._width, self._filled = mode(map(len, rows)), mode(len(_trimmed(row)) for row in rows)
+        self._choose_columns(sample, references)
 
     def __iter__(self) -> Iterator[list[str]]:
         for number, row in self._cells.records():
-            if number <= self._after:
-                continue
-            if not any(map(str.strip, row)):
-                yield [""] * len(self._chosen)
-            elif len(row) == self._width:
-                yield [row[index] for index in self._chosen]
-            else:  # a separator inside a sentence would shift the columns unseen
-                place = self._place(number, row)
+            if number <= self._after or (trimmed := _trimmed(row)) == self._titles:
+                continue  # tables that were concatenated repeat their titles
+            if trimmed and not self._fits(row, len(trimmed)):
+                # A separator inside a sentence would shift the columns unseen.
                 raise UsageError(
-                    f"{place}, where the lines before it have {self._width}; does a sentence hold "
-                    f"a {self._cells.separator} or a line break?"
+                    f"{self._place(number, len(row))}, where most lines have {self._width}; does "
+                    f"a sentence hold a {self._cells.separator} or a line break?"
                 )
+            yield [trimmed[index] if index < len(trimmed) else "" for index in self._chosen]
+
+    def _fits(self, row: list[str], filled: int) -> bool:
+        usual = len(row) in (self._width, len(self._titles or ()))
+        return usual or filled <= self._filled <= len(row)
 
     def _are_titles(self, row: list[str]) -> bool:
-        return bool(Titles(row, self._settings.langs))
+        return bool(Titles(row, self._job.settings.langs))
 
-    def _choose_columns(
-        self, number: int, row: list[str], job: PrepareJob, references: bool
-    ) -> None:
-        path, settings = self._path, self._settings
-        self._width = width = len(row)
+    def _past_titles(self, sample: list[cells.Record]) -> list[cells.Record]:
+        """Note the titles, if there are any. Captions of one cell may stand above them."""
+        for index, (number, row) in enumerate(sample[: cells.HEAD]):
+            if len(list(filter(str.strip, row))) > 1:
+                below = sample[index + 1 :]
+                if self._are_titles(row) or titles.stands_out(row, [one for _, one in below]):
+                    self._titles, self._after = _trimmed(row), number
+                    return below
+                break
+        return sample
+
+    def _choose_columns(self, sample: list[cells.Record], references: bool) -> None:
+        path, job, settings = self._path, self._job, self._job.settings
+        fitting = (len(_trimmed(row)) for _, row in sample if len(row) == self._width)
+        width = max(self._filled, len(self._titles or ()), *fitting)
         if width < max((settings.columns or (1, 2))[:2]):
+            number, row = sample[0] if sample else (self._after, self._titles or [""])
+            is_csv = self._cells.separator == "tab" and {",", ";"} & {*row[0]}
             raise UsageError(
-                f"{self._place(number, row)}, too few for a source and a target; for two files, "
+                f"{self._place(number, width)}, too few for a source and a target; for two files, "
                 f"give their name without .{settings.source_lang} and .{settings.target_lang}"
-                + _AS_CSV
-                * (self._cells.separator == "tab" and bool({",", ";"} & {*row[0]}))
+                f"{_AS_CSV if is_csv else ''}"
             )
-        titled = Titles(row, settings.langs).columns()
+        named = Titles(self._titles or [], settings.langs)
         given = [column - 1 for column in settings.columns or () if column <= width]
-        self._chosen = given or titled or self._chosen
-        self._after = number if self._are_titles(row) else 0
-        if given and titled and given[0] != titled[0]:
+        if given and (titled := named.columns()) and given[0] != titled[0]:
             raise UsageError(
                 f"{path}: its titles put the source in column {titled[0] + 1}, "
                 f"and --columns in column {given[0] + 1}"
             )
-        if self._after and not (given or titled) and any(map(languages.known, settings.langs)):
-            raise UsageError(
-                f"{path}, line {number:,}: these titles do not give one column for "
-                f"{settings.source_lang} and one for {settings.target_lang}; --columns says which "
-                "to read"
-            )
+        if self._titles and not named.columns():
+            self._check_unclear_titles(self._titles, bool(named))
         if references and len(given) < len(settings.columns or ()):
-            job.warn(f"{path} has {width} columns, so some of --columns are not read")
-        if width > 2 and not given and not titled:
-            job.warn(
-                f"{path} has {width} columns, and only the first two are read; "
-                "--columns 1,2,3 would take the third as a second reference"
-            )
+            job.warn(f"{path.name} has {width} columns, so some of --columns are not read")
+        rows = [row for _, row in sample]
+        self._chosen = given or named.columns() or self._text_columns(rows, width)
 
-    def _place(self, number: int, row: list[str]) -> str:
-        columns = f"{len(row)} {self._cells.separator}-separated column{'s' * (len(row) > 1)}"
+    def _check_unclear_titles(self, row: list[str], are_certain: bool) -> None:
+        settings, shown = self._job.settings, " and ".join(map(repr, filter(None, row)))
+        if are_certain and (settings.columns or not any(map(languages.known, settings.langs))):
+            return
+        if settings.columns:
+            place = f"{self._path.name}, line {self._after:,}"
+            return self._job.warn(f"{place} is taken for titles, and not read: {shown}")
+        source, target = settings.langs
+        if_text = f". If that line is text, put the titles {source} and {target} above it"
+        raise UsageError(
+            f"{self._path}, line {self._after:,}: these titles, {shown}, do not give one column "
+            f"for {source} and one for {target}; --columns says which to read, as in --columns 1,2"
+            f"{'' if are_certain else if_text}"
+        )
+
+    def _text_columns(self, rows: list[list[str]], width: int) -> list[int]:
+        """Where neither titles nor --columns choose: the first two, but never numbers or labels."""
+        columns = [[row[at] for row in rows if at < len(row)] for at in range(width)]
+        words = [at for at in range(width) if not titles.are_most(columns[at], titles.is_number)]
+        sentences = [at for at in words if not titles.are_most(columns[at], titles.is_label)]
+        text = sentences if sentences[1:] else words
+        if len(words) == 2 or not rows:
+            return words or [0, 1]
+        if odd := sorted({0, 1} - set(text)):
+            example = ",".join(str(at + 1) for at in (text[:2] if text[1:] else (0, 1)))
+            raise UsageError(
+                f"{self._path}: column {odd[0] + 1} holds "
+                f"{'labels' if odd[0] in words else 'numbers'}, not sentences; --columns says "
+                f"which to read, as in --columns {example}"
+            )
+        self._job.warn(
+            f"{self._path.name} has {width} columns, and only the first two are read; "
+            "--columns 1,2,3 would take the third as a second reference"
+        )
+        return [0, 1]
+
+    def _place(self, number: int, count: int) -> str:
+        columns = f"{count} {self._cells.separator}-separated column{'s' * (count > 1)}"
         return f"{self._path}, line {number:,}: {columns}"
+
+
+def _trimmed(row: list[str]) -> list[str]:
+    """The row without the empty cells at its end."""
+    end = len(row)
+    while end and not row[end - 1].strip():
+        end -= 1
+    return row[:end]

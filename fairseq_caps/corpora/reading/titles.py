@@ -1,9 +1,14 @@
-"""A table's first row as titles: the languages by code or by name, or source and target."""
+"""What in a table is no sentence: a row of titles, and a column of numbers.
+
+Titles are told by their shape, whatever they say. What they say only chooses the columns.
+"""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from fairseq_caps.text import languages
+import regex
+
+from fairseq_caps.text import languages, scripts
 
 _ROLES = "src|source|original", "tgt|trg|target|ref|reference|translation|translated"
 _BESIDE_A_LANGUAGE = re.compile(
@@ -12,7 +17,38 @@ _BESIDE_A_LANGUAGE = re.compile(
 _OF_CODES = re.compile(r"(?<![a-z])lang(uage)?(?![a-z])", re.I)  # such as target_lang
 _TAG = re.compile(r"[a-z]{2,3}(?:[-_][a-z]{4})?(?:[-_][a-z]{2})?", re.I)
 _WORDS = ("No", "Hi", "So", "To", "Is", "It", "Ja", "Da")  # that would pass for codes
-_LONGEST = 40
+_LONGEST_LABEL = 4  # words
+_SENTENCE_END = regex.compile(r"[\p{Sentence_Terminal}…][\p{P}\s]*$")
+# No letter at all, or one ASCII word such as 1e-05, doc7-12 or an address.
+_NUMBER = re.compile(r"[\W\d_]+|(?=.*[\d/])[!-~]+")
+
+
+def is_label(cell: str) -> bool:
+    """Whether a cell has only a few words, and does not end as a sentence does."""
+    return scripts.words_in(cell.split()) <= _LONGEST_LABEL and not _SENTENCE_END.search(cell)
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell.strip()))
+
+
+def are_most(cells: Sequence[str], kind: Callable[[str], bool]) -> bool:
+    filled = list(filter(str.strip, cells))
+    return sum(map(kind, filled)) > len(filled) / 2 or not filled
+
+
+def stands_out(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """Whether a row is unlike those below: labels above sentences, or words above numbers."""
+    columns = [[other[at] for other in below if at < len(other)] for at in range(len(row))]
+    has_titles = False
+    for cell, column in zip(row, columns, strict=True):
+        if any(column) and are_most(column, is_number):
+            has_titles |= bool(cell.strip()) and not is_number(cell)
+        elif is_label(cell):
+            has_titles |= not are_most(column, is_label)
+        else:
+            return False
+    return has_titles
 
 
 class Titles:
@@ -25,7 +61,7 @@ class Titles:
         self._roles = list(map(self._role, self._titles, self._tags))
 
     def __bool__(self) -> bool:
-        """Whether it is. A sentence and its translation would name one language, and no role."""
+        """Whether it says so itself. A sentence and its translation would name one language."""
         major = {code for tag in self._tags if tag and len(code := languages.of(tag)) == 2}
         roles = sum(role is not None for role in self._roles)
         return bool(self.columns()) or roles + len(major) > 1
@@ -67,7 +103,7 @@ def _without_roles(title: str) -> str:
 
 
 def _language(title: str) -> str | None:
-    if len(title) > _LONGEST or title.endswith(tuple(".!?")) or _OF_CODES.search(title):
+    if not is_label(title) or _OF_CODES.search(title):
         return None
     name = _without_roles(title)
     if _TAG.fullmatch(name):

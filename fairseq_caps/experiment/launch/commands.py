@@ -68,7 +68,7 @@ def generate(
     training: Training, split: str, slot: Slot, given: Flags, data_bin: Path | None = None
 ) -> Command:
     words = ["--path", str(training.model), "--gen-subset", split]
-    words += [*flags.words(given), "--log-format", "none"]
+    words += [*flags.words(training.setup.with_length_limit(given)), "--log-format", "none"]
     return _command("fairseq-generate", training, words, slot.alone(), data_bin)
 
 

@@ -13,7 +13,9 @@ from fairseq_caps.experiment.launch.hardware import Slot
 from fairseq_caps.experiment.spec.flags import Flags
 from fairseq_caps.experiment.store import logs, plugins, records, scores
 from fairseq_caps.experiment.store.training import LOSSES, SCORES, Training
-from fairseq_caps.text.generated import Scored, parse_hypotheses, parse_scored
+from fairseq_caps.models.repairs.search import limits_reached
+from fairseq_caps.scoring.inputs import Document
+from fairseq_caps.text.generated import Scored, parse_scored
 
 
 @dataclass
@@ -27,7 +29,9 @@ class Decoding:
 
     def complete(self) -> None:
         training, name = self.training, self.chosen.name
-        if not training.has_translated(name):
+        if training.diverged and not training.has_translated(name):
+            self._write(records.Decoding(sentences_per_second=None), [""] * self.chosen.segments)
+        elif not training.has_translated(name):
             with feed.for_set(training, self.data, self.chosen, pairs=False) as sources:
                 self._translate(sources)
         is_tested = training.setup.is_loss_tested(name, self.data.valid.name)
@@ -42,32 +46,39 @@ class Decoding:
         decode, log = training.setup.recipe.decode, str(training.output(chosen.name, "log"))
         in_pieces = [line for line, count in enumerate(rows, 1) if count > 1]
         record = records.Decoding(sentences_per_second=None, in_pieces=in_pieces)
-        if decode.length_penalties and chosen == self.data.valid:
-            printed = self._generate(
-                sources, "translating", commands.whole_beam(decode.flags), "log"
-            )
-            beams = parse_scored(printed, log, expected=sum(rows))
-            penalties = sorted(decode.length_penalties)
-            texts = {one: self._plain(_best(beams, one), rows) for one in penalties}
-            bleu = self._bleu(texts)
-            record.length_penalty = max(bleu, key=lambda one: (bleu[one], -abs(one - 1)))
-            record.bleu_by_length_penalty = list(bleu.items())
-            lines = texts[record.length_penalty]
+        chooses_penalty = decode.length_penalties and chosen == self.data.valid
+        if chooses_penalty:
+            given = commands.whole_beam(decode.flags)
         else:
             given = training.decode_flags(self.data.valid.name)
-            printed = self._generate(sources, "translating", given, "log")
-            lines = self._plain(parse_hypotheses(printed, log, expected=sum(rows)), rows)
+        printed = self._generate(sources, "translating", given, "log")
+        beams = parse_scored(printed, log, expected=sum(rows))
+        best = [beam[0] for beam in beams]
+        if chooses_penalty:
+            penalties = sorted(decode.length_penalties)
+            bleu = self._bleu({one: self._plain(_best(beams, one), rows) for one in penalties})
+            record.length_penalty = max(bleu, key=lambda one: (bleu[one], -abs(one - 1)))
+            record.bleu_by_length_penalty = list(bleu.items())
+            best = _best(beams, record.length_penalty)
+        lines = [line for line, count in enumerate(rows, 1) for _ in range(count)]
+        limits = limits_reached(printed).items()
+        record.cut = sorted({lines[row] for row, limit in limits if best[row].length > limit})
         record.sentences_per_second = logs.sentences_per_second(printed)
-        training.output(chosen.name, SCORES).unlink(missing_ok=True)  # of another translation
-        record.write(training.output(chosen.name, "json"))
-        files.write_text(training.output(chosen.name), "".join(f"{line}\n" for line in lines))
+        self._write(record, self._plain(best, rows))
 
-    def _plain(self, outputs: Iterable[str], rows: list[int]) -> list[str]:
-        left = iter(outputs)
+    def _write(self, record: records.Decoding, lines: list[str]) -> None:
+        training, name = self.training, self.chosen.name
+        training.translations.mkdir(parents=True, exist_ok=True)
+        training.output(name, SCORES).unlink(missing_ok=True)  # of another translation
+        record.write(training.output(name, "json"))
+        files.write_text(training.output(name), "".join(f"{line}\n" for line in lines))
+
+    def _plain(self, outputs: Iterable[Scored], rows: list[int]) -> list[str]:
+        left = (one.text for one in outputs)
         return [self.data.decode(" ".join(itertools.islice(left, count))) for count in rows]
 
     def _bleu(self, texts: dict[float, list[str]]) -> dict[float, float]:
-        runs = {"penalties": list(texts.values())}
+        runs = {"penalties": [Document(str(one), lines) for one, lines in texts.items()]}
         scored = scores.score_texts(self.training.setup, self.data, self.chosen, runs)
         return dict(zip(texts, scoring.compare_scores(scored).systems[0].bleu_seeds, strict=True))
 
@@ -102,6 +113,6 @@ class Decoding:
         return log.read_bytes().decode(errors="replace").split("\n")
 
 
-def _best(beams: list[list[Scored]], penalty: float) -> list[str]:
+def _best(beams: list[list[Scored]], penalty: float) -> list[Scored]:
     """What fairseq gives with that --lenpen, which only ranks the finished hypotheses."""
-    return [max(beam, key=lambda one: one.score / one.length**penalty).text for beam in beams]
+    return [max(beam, key=lambda one: one.score / one.length**penalty) for beam in beams]

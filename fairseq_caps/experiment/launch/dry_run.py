@@ -40,7 +40,9 @@ def script(schedule: Schedule, source: Source, originals: dict[str, Path]) -> It
             yield "# Each rank runs this, with its own --distributed-rank and --device-id."
             train = world.own_part(train)
         yield str(train)
-        yield _ours(training, "average", *_averaged(training), "--out", training.model)
+        yield _ours(
+            training, "average", *_averaged(training), "--out", training.model, "--overwrite"
+        )
         if training.is_start:
             continue
         yield _line("mkdir", "-p", training.translations)
@@ -103,7 +105,9 @@ def _prepare(source: Source, root: Path) -> Iterator[str]:
         if key == "columns":
             values = [",".join(map(str, values))]
         if value is False:
-            words += ["--no-lowercase"] * (key == "lowercase")
+            words += {"lowercase": ["--no-lowercase"], "raw": ["--moses"], "moses": ["--raw"]}.get(
+                key, []
+            )
         else:
             words += [flag(key), *(one for one in values if one is not True)]
     yield _line("fairseq-caps", "prepare", source.name, "--out", root / DATA, *words)

@@ -10,8 +10,9 @@ import fairseq_caps.models  # noqa: F401 (before fairseq, whose import it quiete
 
 # isort: split
 import torch
-from fairseq import options
+from fairseq import optim, options
 from fairseq.data import Dictionary
+from fairseq.optim import lr_scheduler
 from fairseq.tasks.translation import TranslationTask
 
 from fairseq_caps.display.progress import say
@@ -51,6 +52,7 @@ def check(run: Run, slot: Slot, plugins: Iterable[Path], others: Iterable[Run] =
             raise UsageError("[train] flags needs --arch, such as caps_transformer_base")
         argv = commands.train(training, slot).argv
         args = parse(options.get_training_parser(), argv[1:], f"the flags of {training.system}")
+        _check_optimisation(args, training.system)
         if hasattr(args, "caps_routing") and not training.is_start:
             _check_flags_are_used(training, args)
         if run.recipe.graft:
@@ -62,6 +64,23 @@ def check(run: Run, slot: Slot, plugins: Iterable[Path], others: Iterable[Run] =
     _check_weights(run, others)
     check_decoding(run.trainings[0], slot, "[decode] flags")
     _check_score(run.recipe.score)
+
+
+def _check_optimisation(args: Namespace, system: str) -> None:
+    """fairseq's parser takes what its optimiser and schedule then refuse."""
+    if not args.optimizer:
+        raise UsageError(f"the flags of {system} need --optimizer, such as adam or muon")
+    if not args.optimizer.startswith(("ada", "muon", "nag", "sgd")):  # others need a real model
+        return
+    settings = Namespace(**{**vars(args), "use_old_adam": True, "tpu": False})
+    try:
+        optimizer = optim.build_optimizer(settings, [torch.nn.Parameter(torch.zeros(1))])
+        lr_scheduler.build_lr_scheduler(settings, optimizer).step_update(0)
+    except (ArithmeticError, AssertionError, SyntaxError, ValueError) as error:
+        cause = " ".join(str(error).split()) or "they do not go together"
+        raise UsageError(
+            f"the flags of {system}, for its optimiser and schedule: {cause}"
+        ) from None
 
 
 def _check_weights(run: Run, others: Iterable[Run]) -> None:

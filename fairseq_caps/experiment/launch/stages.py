@@ -29,6 +29,10 @@ class Interrupted(Exception):
     """Ends a stage in a worker thread, after Ctrl-C reached the main one."""
 
 
+class DivergedError(UsageError):
+    """A training's loss is no longer a number."""
+
+
 @dataclass
 class Stages:
     data: Prepared
@@ -40,8 +44,11 @@ class Stages:
 
     def complete(self, training: Training, slot: Slot, sets: Sequence[EvalSet]) -> None:
         if not training.trained:
-            self._train(training, slot)
-            self._average(training)
+            try:
+                self._train(training, slot)
+                self._average(training)
+            except DivergedError:
+                _record_divergence(training)
         if not training.afterwards:
             self._tidy(training)
         self.decode(training, slot, sets)
@@ -75,6 +82,9 @@ class Stages:
         done = checkpoints.restore_last(
             training.checkpoints, needs_best=train.weights == "best", needs_all=train.average > 1
         )
+        if training.start and training.start.diverged:
+            _record_launch(training, slot, 0)
+            raise DivergedError
         if done:
             say(f"{training}: going on from update {done:,}")
         else:
@@ -107,9 +117,13 @@ class Stages:
 
             try:
                 process.run(command, training.log, stage, tick)
-            except UsageError:
+            except UsageError as error:
                 watch.check_memory()  # the last error may only be that a rank lost another
-                raise
+                if not watch.has_diverged():
+                    raise
+                if self.world:
+                    self.world.announce_success()  # so that the other ranks go on too
+                raise DivergedError(str(error)) from None
         if self.world:
             self.world.announce_success()
 
@@ -122,6 +136,8 @@ class Stages:
 
     def _average(self, training: Training) -> None:
         folder, train = training.checkpoints, training.setup.recipe.train
+        if logs.TrainingLog(training.log).last_validation_is_nan:  # in its very last updates
+            raise DivergedError
         with progress.task(f"averaging {training}"), self._memory:
             self.check_interrupt()
             last = checkpoints.latest(folder, train.average)
@@ -137,6 +153,14 @@ class Stages:
         best = f", best after {averaged[0]:,}" * (train.weights == "best")
         loss = "" if summary.valid_loss is None else f", validation loss {summary.valid_loss:.3f}"
         say(f"{training}: trained for {updates:,} updates{best}{loss}")
+
+
+def _record_divergence(training: Training) -> None:
+    """It is a result, and its checkpoints stay, since nothing else holds those weights."""
+    log = logs.TrainingLog(training.log)
+    updates = max([0, *log.train, *log.valid])
+    logs.summarise(training, updates, [], kept=True).write(training.summary_file)
+    say(f"{training} diverged, and counts as translating nothing (log: {training.log})")
 
 
 def _record_launch(training: Training, slot: Slot, done: int) -> None:

@@ -31,6 +31,9 @@ class Watch:
             if log.lost_in_attempt > max(_MOST_LOST_STEPS, log.updates // 100):
                 raise self._failure(f"memory ran out in {log.lost_in_attempt} steps", log)
 
+    def has_diverged(self) -> bool:
+        return any(log.ended_by_nan for log in self._logs)
+
     def _failure(self, cause: str, log: TrainingLog) -> UsageError:
         setup = self._training.setup
         cure = f"--max-tokens {setup.batch.max_tokens // 2}"

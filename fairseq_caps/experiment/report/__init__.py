@@ -6,10 +6,20 @@ from fairseq_caps.experiment.report.gathering import gather
 from fairseq_caps.experiment.store.run import Run
 
 _FOR_A_PAPER = ("pdf", "png")
+_PATIENCE = 1800  # seconds
 
 
-def write(run: Run, *, shown: str | None = None) -> str:
-    """Write the files, and return a summary for the terminal, or the later decoding `shown`."""
+def write(run: Run, *, shown: str | None = None, reopen: bool = False) -> str:
+    """Write the files, and return a summary for the terminal, or the later decoding `shown`.
+
+    With `reopen`, the caller does not hold the folder, whose run may change while this waits.
+    """
+    # One at a time, from reading to writing, or a slow report could replace a later one.
+    with files.exclusive(run.root, ".report.lock", patience=_PATIENCE):
+        return _write(Run.open(run.root) if reopen else run, shown)
+
+
+def _write(run: Run, shown: str | None) -> str:
     found = gather(run)
     drawn = plots.draw(found, ("svg", *_FOR_A_PAPER))
     html = pages.html(found, {name: formats["svg"] for name, formats in drawn.items()})

@@ -18,7 +18,7 @@ from fairseq_caps.scoring.measure import Measure
 
 def scores_of(run: Run, data: Prepared, training: Training) -> list[SetScores]:
     """This model's own, on each set that it has translated."""
-    found = []
+    found, in_training = [], {one["name"]: one["in_training"] for one in data.manifest["sets"]}
     for one in (one for one in (data.valid, *data.tests) if training.is_scored(one.name)):
         result = scoring.compare_scores(
             scores.score_set(run, data, one, {training.system: [training]})
@@ -28,6 +28,7 @@ def scores_of(run: Run, data: Prepared, training: Training) -> list[SetScores]:
             SetScores(
                 set=one.name,
                 sentences=one.segments,
+                in_training=in_training[one.name],
                 scores={each.title: each.read(result.systems[0]) for each in measures},
                 signatures={each.title: each.read(result, "signature") for each in measures},
             )
@@ -72,7 +73,10 @@ def _table(record: ExportRecord, results: Results) -> tables.Table:
         for one in record.scores
     ]
     caption = f"This model alone, protocol {results.protocol}"
-    return tables.Table(caption, ["Set", "Sentences", *record.scores[0].scores], rows)
+    notes = (
+        verdict.overlap(results.data, [one.set for one in record.scores]) if results.data else []
+    )
+    return tables.Table(caption, ["Set", "Sentences", *record.scores[0].scores], rows, notes)
 
 
 def _signatures(record: ExportRecord) -> Iterator[str]:

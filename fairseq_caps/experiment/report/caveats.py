@@ -14,15 +14,19 @@ _FALLING = 0.02  # bits a token, over the last quarter of training
 def collect(results: Results, baseline: str, further: list[str]) -> list[str]:
     """`baseline` is the recipe's, which may not have been run."""
     average = results.settings.average
+    sound, starts = (
+        [one for one in group if not one.diverged] for group in (results.trainings, results.starts)
+    )
     found = [
         *_of_run(results, baseline),
-        *_of_trainings(results.trainings, average),
-        *_of_trainings(results.starts, average, prefix="the start of "),
-        *_of_convergence(results.trainings),
+        *_of_trainings(sound, average),
+        *_of_trainings(starts, average, prefix="the start of "),
+        *_of_convergence(sound),
+        *of_cut(one.cut for one in sound),
         *of_pieces(one.in_pieces for one in results.trainings),
         *of_hindsight(results, baseline),
         *_of_tests(results),
-        *_of_routing(results.trainings),
+        *_of_routing(sound),
         *further,
     ]
     for comparison in results.comparisons:
@@ -78,6 +82,20 @@ def of_pieces(trainings: Iterable[dict[str, list[int]]]) -> Iterator[str]:
         yield (
             f"{len(lines):,} sentence(s) of {name} were too long for the model, and were "
             f"translated in pieces; the first is line {min(lines):,}."
+        )
+
+
+def of_cut(trainings: Iterable[dict[str, list[int]]]) -> Iterator[str]:
+    """Given each training's lines whose translation reached the limit of its length, by set."""
+    found: dict[str, list[int]] = {}
+    for sets in trainings:
+        for name in filter(sets.get, sets):
+            found.setdefault(name, []).append(len(sets[name]))
+    for name, counts in found.items():
+        yield (
+            f"{sum(counts):,} translation(s) of {name}, by {len(counts)} training(s), were cut at "
+            "the limit of their length. Either a model repeats itself, or --max-len-a and "
+            "--max-len-b under [decode] are too low."
         )
 
 
@@ -150,8 +168,7 @@ def _of_trainings(trainings: list[TrainingResult], average: int, prefix: str = "
         for (_, was), (update, now) in itertools.pairwise(one.max_tokens_by_update):
             yield (
                 f"{name} went from --max-tokens {was} to {now} after update {update:,}, with the "
-                "same tokens an update. Its batches were formed anew, so that epoch may have "
-                "repeated some sentences and missed others."
+                "same tokens an update. From there on, its batches were not the other systems'."
             )
         if steps := one.out_of_memory_steps:
             yield f"{name} ran out of memory in {steps:,} step(s), whose batches fairseq dropped."

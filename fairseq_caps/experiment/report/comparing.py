@@ -67,12 +67,12 @@ def of_sets(
         alone = [scoring.compare_scores(chosen, systems=[name]) for name in names]
         rows = tuple(each.systems[0] for each in alone)
         result = dataclasses.replace(alone[0], systems=rows, by_length=())
-    warnings = []
-    for notice in result.warnings:  # a report goes to other people
-        message, advice = (s.replace(f"{run.root}/", "") for s in (notice.message, notice.advice))
-        # The run detokenised its translations itself; loose full stops in them are the model's.
-        if notice.code != "tokenized" or not re.match(r"(\S+/)?systems/", message):
-            warnings.append(dataclasses.replace(notice, message=message, advice=advice))
+    # The run detokenised its translations itself; loose full stops in them are the model's.
+    warnings = [
+        notice
+        for notice in result.warnings
+        if notice.code != "tokenized" or not re.match(r"(\S+/)?systems/", notice.message)
+    ]
     result = dataclasses.replace(result, warnings=tuple(warnings))
     return SetComparison(kind, [*scores], names[0] if has_baseline and names[1:] else None, result)
 

@@ -2,8 +2,11 @@
 
 import statistics
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from fairseq_caps import scoring
+from fairseq_caps.corpora import Prepared
+from fairseq_caps.corpora.ceiling import Ceiling
 from fairseq_caps.experiment.report import caveats, comparing, later, verdict
 from fairseq_caps.experiment.report.controls import Controls
 from fairseq_caps.experiment.report.results import (
@@ -17,7 +20,7 @@ from fairseq_caps.experiment.report.results import (
     SystemSummary,
     TrainingResult,
 )
-from fairseq_caps.experiment.spec import flags, scan, weights
+from fairseq_caps.experiment.spec import flags, privacy, scan, weights
 from fairseq_caps.experiment.spec.recipe import Recipe
 from fairseq_caps.experiment.spec.setup import Setup
 from fairseq_caps.experiment.store import records, scores
@@ -37,10 +40,11 @@ def gather(run: Run) -> Results:
     tested = {s: group for s, group in run.having_translated(*tests).items() if tests and s in due}
     trainings = [_training(one, str(run.valid)) for one in trained]
     ceilings, too_low = scores.ceilings(run.setup, data) if data else ([], [])
+    summary = _data(data, ceilings) if data else None
     results = Results(
         recipe=recipe.name,
-        description=recipe.description,
-        notes=recipe.notes,
+        description=privacy.without_folders(recipe.description),
+        notes=list(map(privacy.without_folders, recipe.notes)),
         planned=len(run.trainings),
         unfinished=[
             str(one)
@@ -53,7 +57,7 @@ def gather(run: Run) -> Results:
         metric_title=measure.title,
         lower_is_better=measure.lower_is_better,
         extensions=list(run.extensions),
-        afterwards=list(later.gather(run, data, due)) if data else [],
+        afterwards=list(later.gather(run, data, summary, due)) if data and summary else [],
         valid_set=run.valid,
         test_sets=tests,
         baseline=next(iter(run.by_system()), None),
@@ -68,7 +72,7 @@ def gather(run: Run) -> Results:
             if (found := stored.read(one.inspection))
         ],
         settings=_settings(run.setup),
-        data=DataSummary(**data.manifest, ceilings=ceilings) if data else None,
+        data=summary,
         versions=records.installed_versions(),
     )
     controls = None
@@ -92,14 +96,34 @@ def gather(run: Run) -> Results:
         *(
             line
             for one in trainings
+            if not one.diverged
             for line in weights.caveats(run.setup, one.system, one.updates)
         ),
         *(controls.caveats() if controls else ()),
-        *(data.manifest["warnings"] if data else ()),
+        *(_prepare_warnings(data) if data else ()),
     ]
     results.warnings = caveats.collect(results, recipe.baseline, further)
     results.verdict = verdict.headline(results)
     return results
+
+
+def _data(data: Prepared, ceilings: list[Ceiling]) -> DataSummary:
+    in_training, sentences = (
+        {one["name"]: one[key] for one in data.manifest["sets"]}
+        for key in ("in_training", "segments")
+    )
+    return DataSummary(
+        **data.manifest, ceilings=ceilings, in_training=in_training, sentences=sentences
+    )
+
+
+def _prepare_warnings(data: Prepared) -> Iterator[str]:
+    """Those of earlier releases name their files in full, and a folder's name may hold spaces."""
+    folders = {f"{Path(one['origin']).parent}/" for one in data.manifest["inputs"]} - {"./", "//"}
+    for warning in data.manifest["warnings"]:
+        for folder in sorted(folders, key=len, reverse=True):
+            warning = warning.replace(folder, "")
+        yield privacy.without_folders(warning)
 
 
 def _mean(values: Iterable[float | None]) -> float | None:
@@ -127,6 +151,7 @@ def _training(training: Training, valid: str) -> TrainingResult:
         in_pieces={
             name: lines for name in translated if (lines := training.decoding(name).in_pieces)
         },
+        cut={name: lines for name in translated if (lines := training.decoding(name).cut)},
         **dict(training.launch()) | dict(training.summary()),
     )
 
@@ -143,9 +168,10 @@ def _systems(
         size = next((one.parameters for one in own if one.parameters), None)
         base = size if index == 0 else base
         losses = [one.valid_loss for one in own if one.valid_loss is not None]
+        losses *= not any(one.diverged for one in own)  # the others' mean would flatter it
         yield SystemSummary(
             name=name,
-            flags=flags.text(run.recipe.systems[name].flags),
+            flags=privacy.flags_text(run.recipe.systems[name].flags),
             trained_seeds=[one.seed for one in own],
             tested_seeds=[one.seed for one in tested.get(name, [])],
             parameters=size,
@@ -167,16 +193,16 @@ def _settings(setup: Setup) -> RunSettings:
     shared = flags.without(setup.shared_flags(start=True), ("--max-tokens", "--update-freq"))
     graft = {k: extra.get(k, v) for k, v in recipe.graft.flags.items()} if recipe.graft else {}
     return RunSettings(
-        train_flags=flags.text(shared),
-        graft_flags=flags.text(graft) or None,
-        extra_flags=flags.text(extra),
-        decode_flags=flags.text(recipe.decode.flags),
+        train_flags=privacy.flags_text(shared),
+        graft_flags=privacy.flags_text(graft) or None,
+        extra_flags=privacy.flags_text(extra),
+        decode_flags=privacy.flags_text(recipe.decode.flags),
         length_penalties=sorted(recipe.decode.length_penalties),
         paired_seeds=recipe.score.paired_seeds,
         tokens_per_update=setup.batch.tokens_per_update,
         average=recipe.train.average,
         weights=recipe.train.weights,
-        score_command=recipe.score.command,
+        score_command=privacy.without_folders(recipe.score.command or "") or None,
         plugins=setup.plugins,
     )
 

@@ -4,13 +4,16 @@ import shlex
 from collections.abc import Iterator
 
 from fairseq_caps.corpora import Prepared
-from fairseq_caps.experiment.report import caveats, comparing
-from fairseq_caps.experiment.report.results import LaterDecoding
+from fairseq_caps.experiment.report import caveats, comparing, verdict
+from fairseq_caps.experiment.report.results import DataSummary, LaterDecoding
+from fairseq_caps.experiment.spec import privacy
 from fairseq_caps.experiment.store import afterwards, scores
 from fairseq_caps.experiment.store.run import Run
 
 
-def gather(run: Run, data: Prepared, due: list[str]) -> Iterator[LaterDecoding]:
+def gather(
+    run: Run, data: Prepared, summary: DataSummary, due: list[str]
+) -> Iterator[LaterDecoding]:
     """`due` names the systems that may translate a test set."""
     for later in afterwards.find_all(run):
         sets = later.sets(data)
@@ -33,12 +36,14 @@ def gather(run: Run, data: Prepared, due: list[str]) -> Iterator[LaterDecoding]:
             *caveats.of_pieces(
                 {name: t.decoding(name).in_pieces for name in names} for t in decoded
             ),
-            *later.record.warnings,
+            *caveats.of_cut({name: t.decoding(name).cut for name in names} for t in decoded),
+            *map(privacy.without_folders, later.record.warnings),
+            *verdict.overlap(summary, names),
             *(notice.finding for one in comparisons for notice in one.scores.warnings),
         ]
         yield LaterDecoding(
             name=later.name,
-            flags=shlex.join(later.record.flags),
+            flags=privacy.without_folders(shlex.join(later.record.flags)),
             comparisons=comparisons,
             warnings=list(dict.fromkeys(warnings)),
         )

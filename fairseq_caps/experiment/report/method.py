@@ -49,7 +49,8 @@ def weights(results: Results) -> str:
     if settings.weights == "ema":
         return "the exponential moving average at the end of training"
     # A short training may have saved fewer than the recipe asks for.
-    counts = sorted({len(one.averaged_updates) for one in results.trainings} or {settings.average})
+    found = {len(one.averaged_updates) for one in results.trainings if not one.diverged}
+    counts = sorted(found or {settings.average})
     if counts == [1]:
         return "the last checkpoint"
     return f"the mean of the last {' or '.join(map(str, counts))} checkpoints"

@@ -60,6 +60,7 @@ class TrainingResult(Summary, Launch):
     sentences_per_second: float | None  # on the validation set, the one that all translate
     length_penalty: float | None  # if it was chosen on the validation set
     in_pieces: dict[str, list[int]]  # by set, the lines that were too long for the model
+    cut: dict[str, list[int]]  # likewise, those whose translation reached the limit of its length
 
 
 class SystemSummary(BaseModel):
@@ -128,6 +129,8 @@ class DataSummary(BaseModel):
     settings: dict[str, Any]
     train: dict[str, Any]
     ceilings: list[Ceiling]
+    in_training: dict[str, int]  # by set, the source sentences that the training text has too
+    sentences: dict[str, int]
 
 
 _flattened = PlainSerializer(lambda one: one.to_dict())

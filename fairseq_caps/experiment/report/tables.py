@@ -10,7 +10,7 @@ from fairseq_caps.experiment.report.results import (
     Results,
     SetComparison,
 )
-from fairseq_caps.experiment.report.verdict import listed, set_label
+from fairseq_caps.experiment.report.verdict import listed, overlap, set_label
 from fairseq_caps.inspection import tables as inspection_tables
 from fairseq_caps.scoring.measure import Measure
 from fairseq_caps.scoring.tables import (
@@ -49,7 +49,23 @@ def build(results: Results) -> dict[str, Table]:
         "routing": _routing(results),
         **{f"afterwards {i}": table for i, table in enumerate(later)},
     }
-    return {name: table for name, table in tables.items() if table and table.rows}
+    shown = {name: table for name, table in tables.items() if table and table.rows}
+    for name, table in shown.items():
+        if results.data and (sets := _sets_of(name, results)):  # a table is often copied alone
+            table.notes = [*overlap(results.data, sets), *table.notes]
+    return shown
+
+
+def _sets_of(table: str, results: Results) -> list[str]:
+    """Those whose scores a table gives."""
+    if table.startswith(("endpoint", "control", "seeds")):
+        return results.endpoint
+    if table == "published" and results.published:
+        return results.published.sets
+    tests = results.test_sets
+    return {"sets": tests, "differences": tests, "validation": [str(results.valid_set)]}.get(
+        table, []
+    )
 
 
 def _scores(comparison: SetComparison, title: str) -> Table:

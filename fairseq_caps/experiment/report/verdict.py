@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from fairseq_caps.experiment.report import routing
-from fairseq_caps.experiment.report.results import Results, SetComparison
+from fairseq_caps.experiment.report.results import DataSummary, Results, SetComparison
 from fairseq_caps.scoring import SystemResult, metrics
 from fairseq_caps.scoring.measure import Measure
 from fairseq_caps.scoring.tables import is_detected, p_value, power_notes
 
+_MANY_CUT = 0.01  # of the endpoint's translations; fewer are only among the warnings
 _CONTROLS = {"control": "the control, which has no routing", "size": "the control for size"}
 
 
@@ -28,11 +29,30 @@ def _conditions(results: Results) -> Iterator[str]:
     endpoint = results.comparison("endpoint")
     compared = {row.name for row in endpoint.scores.systems} if endpoint else set()
     trainings = [one for one in results.trainings if one.system in compared]
-    for state, systems in routing.idle_places(trainings).items():
+    if diverged := [f"{one.system} seed {one.seed}" for one in results.trainings if one.diverged]:
+        each = "each " if diverged[1:] else "it "
+        yield f"Training diverged for {listed(diverged)}; {each}counts as translating nothing."
+    if results.data and endpoint:
+        yield from overlap(results.data, endpoint.sets)
+    if cut := sum(len(one.cut.get(name, ())) for one in trainings for name in results.endpoint):
+        total = len(trainings) * endpoint.scores.sentences if endpoint else 0
+        if cut > _MANY_CUT * total:
+            yield f"{cut:,} of the {total:,} translations were cut at the limit of their length."
+    for state, systems in routing.idle_places(one for one in trainings if not one.diverged).items():
         places = [f"{name} at {listed(positions)}" for name, positions in systems.items()]
         yield f"Routing ended {state} in {', and in '.join(places)}."
     if len(precisions := sorted({one.precision for one in trainings if one.precision})) > 1:
         yield f"The trainings differ in precision: {'; '.join(precisions)}."
+
+
+def overlap(data: DataSummary, sets: Sequence[str]) -> list[str]:
+    """A sentence for wherever a score on these sets is given, if training saw some of them."""
+    parts = [
+        f"{data.in_training[name]:,} of the {data.sentences[name]:,} sentences of {name}"
+        for name in sets
+        if data.in_training.get(name)
+    ]
+    return [f"The training text also holds {listed(parts)}."] if parts else []
 
 
 def _outcome(results: Results) -> str:

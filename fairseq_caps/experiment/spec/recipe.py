@@ -1,7 +1,7 @@
 """A recipe: what to prepare, train, translate and test. docs/recipes.md describes the format.
 
 Each class is a TOML table, and each of its fields a key. A key on which results depend also goes
-into `settings.py`. The defaults are part of the format: a stored recipe must keep its meaning.
+into `settings.py`. A run keeps the defaults under which it was begun: see `with_defaults`.
 """
 
 import re
@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_validator
 
+from fairseq_caps.corpora.options import PATH_OPTIONS
 from fairseq_caps.errors import OptionError, UsageError, check_format_version
 from fairseq_caps.experiment.spec import grid
 from fairseq_caps.experiment.spec.flags import (
@@ -98,7 +99,7 @@ class Score(Options):
     lowercase: bool = False
     tokenize: Annotated[str | None, AfterValidator(lambda name: name or None)] = None
     ref_length: str = "closest"
-    paired_seeds: bool = False
+    paired_seeds: bool = True
     metric: str = "bleu"  # that decides; with `command`, only the name of its score
     command: str | None = None  # for the shell; it writes a number for each sentence
     lower_is_better: bool = False
@@ -122,7 +123,7 @@ class Score(Options):
 
     @property
     def scoring_options(self) -> dict[str, Any]:
-        """The keywords of `scoring.score` that make the protocol."""
+        """The keys that make the protocol."""
         return self.model_dump(include={"protocol", "lowercase", "tokenize", "ref_length"})
 
 
@@ -207,6 +208,21 @@ class Recipe(Options):
     @property
     def baseline(self) -> str:
         return next(iter(self.systems))
+
+    def with_defaults(self, *, moses: bool, paired_seeds: bool) -> "Recipe":
+        """With these written out, where the recipe leaves them open and they are not today's."""
+        table = dict(self.table)
+        if moses and self.data.keys().isdisjoint(("prepared", *PATH_OPTIONS)):
+            table["data"] = {**self.data, "moses": True}
+        if not paired_seeds:
+            table["score"] = {"paired_seeds": False, **table["score"]}
+        recipe = self.from_table(table, self.name, self.name)
+        recipe._grids = self.grids
+        return recipe
+
+    def with_defaults_of(self, other: "Recipe") -> "Recipe":
+        moses = other.data.get("moses") is True
+        return self.with_defaults(moses=moses, paired_seeds=other.score.paired_seeds)
 
     def with_systems_of(self, other: "Recipe", names: list[str]) -> "Recipe":
         """With those of `names` that this recipe lacks, as `other` has them."""

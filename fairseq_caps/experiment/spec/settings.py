@@ -52,7 +52,7 @@ def of_plugins(setup: Setup, used: Collection[str]) -> Settings:
 
 def of_translations(setup: Setup) -> Settings:
     decode, score = setup.recipe.decode, setup.recipe.score
-    found = _by_flag(decode.flags, "[decode] ", {*_FREE, "--batch-size"})
+    found = _by_flag(setup.with_length_limit(decode.flags), "[decode] ", {*_FREE, "--batch-size"})
     if decode.length_penalties:  # BLEU chooses among them
         found["[decode] length_penalties"] = sorted(decode.length_penalties)
         found |= {f"[score] {key}": value for key, value in score.scoring_options.items()}

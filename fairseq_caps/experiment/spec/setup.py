@@ -12,7 +12,7 @@ from fairseq_caps.experiment.spec.recipe import Recipe
 Plugins = dict[str, str]  # the SHA-256 of each, by name
 
 # Counts the releases that changed a default on which trainings depend, or a shipped recipe.
-DEFAULTS = 2
+DEFAULTS = 3
 
 
 def is_user_dir(plugin: str) -> bool:
@@ -57,6 +57,11 @@ class Setup:
         if flags.value(given, flags.CPU_PRECISION, "auto") != "auto":
             return given
         return {**given, flags.CPU_PRECISION: (self.batch.cpu_precision,)}
+
+    def with_length_limit(self, given: Flags) -> Flags:
+        """These decoding flags. An earlier release's run keeps its 200 subwords, for all seeds."""
+        is_open = given.keys().isdisjoint(("--max-len-a", "--max-len-b"))
+        return {**given, "--max-len-b": ("200",)} if is_open and self.defaults < 3 else given
 
     def is_grafted(self, system: str) -> bool:
         return self.recipe.graft is not None and system != self.recipe.baseline

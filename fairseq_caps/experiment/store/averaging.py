@@ -9,6 +9,7 @@ import torch
 from fairseq_caps.display.progress import say
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.store import checkpoints
+from fairseq_caps.models import dictionaries
 from fairseq_caps.models.checkpoints import save, stored_layout
 
 
@@ -26,7 +27,7 @@ def average(paths: Sequence[Path], out: Path, *, ema: bool = False) -> list[int]
             raise UsageError(f"{path} is given twice")
     sums: dict[str, torch.Tensor] = {}
     updates, seeds = [], set()
-    identity = None
+    identity = symbols = None
     for path in paths:
         state = checkpoints.load(path, "cpu")
         state.pop("last_optimizer_state", None)
@@ -43,6 +44,10 @@ def average(paths: Sequence[Path], out: Path, *, ema: bool = False) -> list[int]
                 f"{path} is not a checkpoint of the same model as {paths[0]}: "
                 f"they differ in {differing[0]}"
             )
+        if found := dictionaries.of_checkpoint(state, path):
+            if symbols not in (None, found[0]):
+                raise UsageError(f"{path} was trained with other dictionaries than those before it")
+            symbols = found[0]
         for name, weight in state["model"].items():
             if weight.is_floating_point():
                 # fp16 would overflow, and fp32 would not give a copy's weights back exactly.
@@ -56,7 +61,7 @@ def average(paths: Sequence[Path], out: Path, *, ema: bool = False) -> list[int]
         weight = state["model"][name]
         key = (weight.data_ptr(), weight.shape)  # shared embeddings stay one tensor in the file
         state["model"][name] = means.setdefault(key, (total / len(paths)).to(weight.dtype))
-    save(state, out)
+    save({**state, dictionaries.KEY: symbols}, out)
     return updates
 
 

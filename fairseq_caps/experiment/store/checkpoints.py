@@ -35,8 +35,11 @@ def is_whole(path: Path) -> bool:
     try:  # torch reads parts of the index that no checksum covers
         with explain_failure(str(path)):
             torch.load(path, map_location="meta", weights_only=True)
-    except RuntimeError:
-        return False
+    except RuntimeError as error:
+        if re.search("PytorchStreamReader|inline_container", str(error)):
+            return False
+        # Such as a lack of memory. The file may be sound, and must not be deleted for it.
+        raise UsageError(f"{path} could not be loaded: {' '.join(str(error).split())}") from error
     return True
 
 
@@ -66,6 +69,10 @@ def restore_last(folder: Path, *, needs_best: bool = False, needs_all: bool = Fa
             del whole[path]
             path.unlink()
     resumable = [path for path, state in whole.items() if "last_optimizer_state" in state]
+    if whole and not resumable:
+        raise UsageError(
+            f"{next(iter(whole))} has no optimiser to resume with; move it out of that folder"
+        )
     if not resumable:
         remove(folder)
         return 0

@@ -7,12 +7,13 @@ from fairseq_caps.experiment.store.run import DATA, Run
 from fairseq_caps.experiment.store.source import Source
 
 
-def prepare_or_check(run: Run, source: Source) -> Prepared:
+def prepare_or_check(run: Run, source: Source, *, is_reused: bool = False) -> Prepared:
     """Prepare the data, unless models were trained on it: then only check that it is the same."""
     out = run.root / DATA
     if run.fingerprint is None or not any((out / "data-bin").glob("train.*.bin")):
         try:
-            source.write_to(out, run.text_rules, overwrite=run.fingerprint is None)
+            rules = run.text_rules if run.fingerprint or is_reused else None
+            source.write_to(out, rules, overwrite=run.fingerprint is None)
             change = None
         except PreparedOtherwiseError as error:
             change = error.change

@@ -17,6 +17,7 @@ RECORD, MODEL, CARD = "export.json", "model.pt", "README.md"
 class SetScores(Record):
     set: str
     sentences: int
+    in_training: int | None = None  # the sentences whose source the training text has too
     scores: dict[str, float]  # by the metric's title
     signatures: dict[str, str]
 

@@ -45,6 +45,8 @@ def can_end_sooner(stored: Run, setup: Setup) -> bool:
         return False
     updates, epochs = (flags.count(new, flag) or math.inf for flag in LENGTH)
     for training in (one for one in stored.trainings if one.started):
+        if training.diverged:
+            continue
         if training.trained or length.obstacle(setup.flags_of(training.system), training.flags):
             return False
         for path in filter(checkpoints.is_whole, own_checkpoints(training.checkpoints)):
@@ -74,7 +76,7 @@ def _obstacle(training: Training, setup: Setup) -> str | None:
         return f"{training.system} sets its own {own[0]}, and all systems must go on alike"
     if reason := length.obstacle(old, new):
         return reason
-    if not training.trained:
+    if not training.trained or training.diverged:
         return None
     summary = training.summary()
     ended_by = LENGTH[summary.updates != flags.count(old, "--max-update")]
@@ -108,7 +110,7 @@ def reopen(stored: Run, run: Run) -> Run:
         say(f"the results of {was} are kept in {before.root}")
         _remove_linked(stored.root / AFTERWARDS, before.root / AFTERWARDS)
     for training in stored.trainings:
-        if training.started:
+        if training.started and not training.diverged:
             _reopen(training)
     return dataclasses.replace(run, extensions=extensions)
 

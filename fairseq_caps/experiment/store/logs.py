@@ -16,6 +16,7 @@ _PARAMETERS = re.compile(r"num\. (?:shared )?model params: ([\d,]+)")
 _TOO_LONG = re.compile(r"([\d,]+) samples have invalid sizes and will be skipped")
 _CHECKPOINT = re.compile(r"(Saved|Loaded) checkpoint .* @ (\d+) updates")
 _ENDED_BY_MEMORY = re.compile(r"rank \d+ ran out of memory in update \d+")
+_DIVERGED = re.compile(r"FloatingPointError: .*(gradients are Nan/Inf|Minimum loss scale reached)")
 EXTENDED = "fairseq-caps: the training is made longer"
 _TRANSLATED = re.compile(r"Translated [\d,]+ sentences .* \(([\d.]+) sentences/s")
 
@@ -28,6 +29,7 @@ class TrainingLog:
         self._read = 0
         self.parameters: int | None = None
         self.finished = False
+        self.last_validation_is_nan = False
         # fairseq goes on without these, and only its log tells.
         self.out_of_memory = 0  # steps
         self.too_long = 0  # sentences
@@ -45,6 +47,7 @@ class TrainingLog:
         self.updates = 0
         self.lost_in_attempt = 0  # steps
         self.ended_by_memory: str | None = None
+        self.ended_by_nan = False
 
     def catch_up(self) -> None:
         if not self.path.exists():
@@ -78,6 +81,8 @@ class TrainingLog:
         elif "attempting to recover from OOM" in line:
             self.out_of_memory += 1
             self.lost_in_attempt += 1
+        elif _DIVERGED.search(line):
+            self.ended_by_nan = True
         elif match := _ENDED_BY_MEMORY.search(line):
             self.ended_by_memory = match[0]
         elif match := _CHECKPOINT.search(line):
@@ -97,7 +102,9 @@ class TrainingLog:
             loss = number(stats, "nll_loss" if "nll_loss" in stats else "loss")
             if loss is not None:
                 (self.valid if validation else self.train)[update] = loss
-            if not validation:
+            if validation:
+                self.last_validation_is_nan = "loss" in stats and number(stats, "loss") is None
+            else:
                 self.updates, self.epochs = update, number(stats, "update") or 0.0
                 if speed := number(stats, "wps"):
                     self._speeds[update] = speed
@@ -119,7 +126,10 @@ def statistics_in(line: str) -> tuple[bool, dict[str, Any]] | None:
 
 
 def summarise(training: Training, updates: int, averaged: list[int], *, kept: bool) -> Summary:
-    """`averaged` has the updates of each checkpoint in the model, and `kept` says if they stay."""
+    """`averaged` has the updates of each checkpoint in the model, and `kept` says if they stay.
+
+    There are none if the training diverged.
+    """
     log = TrainingLog(training.log)
     ranks = [log, *map(TrainingLog, training.logs_of_other_ranks)]
     return Summary(
@@ -130,7 +140,8 @@ def summarise(training: Training, updates: int, averaged: list[int], *, kept: bo
         sentences_too_long=log.too_long,
         parameters=log.parameters,
         tokens_per_second=log.tokens_per_second(),
-        valid_loss=log.valid.get(averaged[-1]),
+        diverged=not averaged,
+        valid_loss=log.valid.get(averaged[-1]) if averaged else None,
         train_curve=sorted(log.train.items()),
         valid_curve=sorted(log.valid.items()),
         entropy_curves={at: sorted(curve.items()) for at, curve in log.entropy.items() if curve},

@@ -35,7 +35,9 @@ def locate(given: str) -> Path:
 def has_changed_since(begun: Run, given: str) -> bool:
     """Whether `given` names a shipped recipe, of which the run has an earlier release's version."""
     is_earlier = begun.setup.defaults < DEFAULTS and begun.recipe.name == given
-    return is_earlier and given in shipped() and begun.recipe.table != load(locate(given)).table
+    if not is_earlier or given not in shipped():
+        return False
+    return begun.recipe.table != load(locate(given)).with_defaults_of(begun.recipe).table
 
 
 def read_text(path: Path) -> str:

@@ -64,6 +64,7 @@ class RunRecord(Versioned):
     text_rules: int = 1
     extensions: list[Extension] = []
     defaults: int = 1
+    command_folder: str | None = None
 
 
 class Launch(Record):
@@ -99,6 +100,7 @@ class Summary(Record):
     valid_curve: Curve
     entropy_curves: dict[str, Curve] = {}  # by position
     resume_name: str | None = None  # what resume.pt was called among the checkpoints
+    diverged: bool = False  # after `updates`; it then has no model
     reused: bool = False
     tested_before: bool = False  # in the run that it was taken from, so that this one is not blind
 
@@ -110,6 +112,7 @@ class Decoding(Record):
     length_penalty: float | None = None  # if it was chosen from the recipe's list
     bleu_by_length_penalty: list[tuple[float, float]] = []  # on the validation set
     in_pieces: list[int] = []  # the lines, from 1, that were too long for the model
+    cut: list[int] = []  # those whose translation reached the limit of its length
 
 
 class Losses(Versioned):

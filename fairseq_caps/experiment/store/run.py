@@ -34,6 +34,7 @@ class Run:
     valid: str | None = None  # the validation set's name
     text_rules: int = RULES  # by which its data is prepared, should it be lost
     extensions: tuple[records.Extension, ...] = ()
+    command_folder: Path | None = None  # where [score] command starts
     afterwards: str | None = None  # if it stands for a later decoding of the run
 
     @classmethod
@@ -43,11 +44,14 @@ class Run:
         check_format_version(root, records.Versioned.read(path).format_version, FORMAT_VERSION)
         stored = records.RunRecord.read(path)
         recipe = Recipe.from_table(stored.recipe, stored.recipe_name, str(path))
+        if stored.defaults < 3:
+            recipe = recipe.with_defaults(moses=True, paired_seeds=False)
         extra = flags.parse(stored.extra_flags, str(path), {})
         setup = Setup(recipe, extra, stored.batch, stored.plugins, stored.defaults)
         trainings = [(one.system, one.seed) for one in stored.trainings]
         data = stored.data_fingerprint, stored.valid, stored.text_rules
-        return cls(root.absolute(), setup, trainings, *data, tuple(stored.extensions))
+        home = Path(stored.command_folder) if stored.command_folder else None
+        return cls(root.absolute(), setup, trainings, *data, tuple(stored.extensions), home)
 
     @classmethod
     def begun_in(cls, root: Path) -> "Run | None":
@@ -70,6 +74,7 @@ class Run:
             text_rules=self.text_rules,
             extensions=list(self.extensions),
             defaults=self.setup.defaults,
+            command_folder=str(self.command_folder) if self.command_folder else None,
         ).write(self.root / RECORD)
 
     @property
@@ -122,7 +127,7 @@ class Run:
 
     def find_trained(self, system: str | None = None, seed: int | None = None) -> list[Training]:
         """The trained models that match. There is at least one."""
-        if not (trained := self.trained()):
+        if not (trained := [one for one in self.trained() if not one.diverged]):
             raise UsageError(f"{self.root} has no finished model yet")
         found = [t for t in trained if system in (None, t.system) and seed in (None, t.seed)]
         if not found:

@@ -11,10 +11,10 @@ from fairseq_caps.experiment.spec.setup import Setup
 from fairseq_caps.experiment.store.run import Groups, Run
 from fairseq_caps.experiment.store.training import SCORES
 from fairseq_caps.scoring import metrics, sentence_scores
-from fairseq_caps.scoring.inputs import Systems
+from fairseq_caps.scoring.inputs import Document, Inputs
 from fairseq_caps.scoring.measure import Measure
 from fairseq_caps.scoring.protocols import Protocol, UnsplitError
-from fairseq_caps.scoring.scores import add_numbers
+from fairseq_caps.scoring.scores import add_numbers, of_text
 from fairseq_caps.text.lines import read_lines
 
 
@@ -35,28 +35,40 @@ def ceilings(setup: Setup, data: Prepared) -> tuple[list[ceiling.Ceiling], list[
 
 
 def score_texts(
-    setup: Setup, data: Prepared, scored: EvalSet, systems: Systems, metric: str = metrics.DEFAULT
+    setup: Setup,
+    data: Prepared,
+    scored: EvalSet,
+    systems: dict[str, list[Document]],
+    metric: str = metrics.DEFAULT,
 ) -> scoring.Scores:
-    return scoring.score(
-        systems,
-        list(scored.references),
-        source=scored.source,
-        target_lang=ceiling.scoring_language(settings_of(data), _protocol(setup)),
-        metric=metric,
-        **setup.recipe.score.scoring_options,
+    """The run made these translations itself, so they get none of the checks of a user's files."""
+    source, *references = (
+        Document(path.name, read_lines(path)) for path in (scored.source, *scored.references)
     )
+    for run in (run for seeds in systems.values() for run in seeds):
+        if len(run.lines) != scored.segments:
+            raise UsageError(
+                f"{run.name} has {len(run.lines):,} lines but {scored.name} has {scored.segments:,}"
+            )
+    protocol = ceiling.for_target(_protocol(setup), settings_of(data))
+    return of_text(Inputs(systems, references, source, []), protocol, metric)
 
 
 def score_set(run: Run, data: Prepared, scored: EvalSet, groups: Groups) -> scoring.Scores:
-    paths = {system: [one.output(scored.name) for one in group] for system, group in groups.items()}
+    def read(path: Path) -> Document:
+        return Document(path.relative_to(run.root).as_posix(), read_lines(path))
+
+    texts = {
+        name: [read(one.output(scored.name)) for one in group] for name, group in groups.items()
+    }
     score = run.recipe.score
     if not score.command:
-        return score_texts(run.setup, data, scored, paths, score.metric)
+        return score_texts(run.setup, data, scored, texts, score.metric)
     numbers = {
         system: [outside_scores(one.output(scored.name, SCORES), scored.segments) for one in group]
         for system, group in groups.items()
     }
-    found = score_texts(run.setup, data, scored, paths)
+    found = score_texts(run.setup, data, scored, texts)
     return add_numbers(found, numbers, score.metric, score.lower_is_better)
 
 

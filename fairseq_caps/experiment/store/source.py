@@ -2,13 +2,12 @@
 
 import os
 import re
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fairseq_caps.corpora import Prepared, known, options, pipeline, toy
-from fairseq_caps.corpora.folder import PreparedOtherwiseError
+from fairseq_caps.corpora import Prepared, folder, known, options, pipeline, toy
+from fairseq_caps.corpora.folder import MANIFEST, PreparedOtherwiseError
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.spec.setup import Setup
 from fairseq_caps.experiment.store.copying import link_or_copy
@@ -26,11 +25,11 @@ class PreparedFolder:
         data = Prepared(self.folder)
         return {one.name: one.split for one in (data.valid, *data.tests)}
 
-    def write_to(self, out: Path, rules: int, *, overwrite: bool) -> None:
+    def write_to(self, out: Path, rules: int | None, *, overwrite: bool) -> None:
         given = Prepared(self.folder)
         if given.folder.resolve() != out.resolve():
-            shutil.rmtree(out, ignore_errors=True)
-            for name in (*given.manifest["files"], "manifest.json"):  # the manifest last
+            folder.remove_listed(out)
+            for name in (*given.manifest["files"], MANIFEST):  # the manifest last
                 link_or_copy(given.folder / name, out / name)
 
     def change_since(self, data: Prepared) -> str | None:
@@ -50,11 +49,12 @@ class RawCorpus:
         resolved = options.resolve(self.name, **self.options)
         return {resolved.valid: "valid", **{name: name for name in resolved.tests}}
 
-    def write_to(self, out: Path, rules: int, *, overwrite: bool) -> None:
+    def write_to(self, out: Path, rules: int | None, *, overwrite: bool) -> None:
+        """With `rules`, it is made as it was made before, for this run or another."""
         if self.synthetic_text:
             toy.write_corpus(self.synthetic_text)
         job = options.resolve(self.name, **self.options, overwrite=overwrite)
-        pipeline.carry_out(job.by_rules(rules), out)
+        pipeline.carry_out(job if rules is None else job.remaking(rules), out)
 
     def change_since(self, data: Prepared) -> str | None:
         is_own = known.definitions()[self.name].reads_own_files

@@ -124,6 +124,11 @@ class Training:
         return self.summary_file.exists()
 
     @property
+    def diverged(self) -> bool:
+        """Such a training is finished. It has no model, and its translations are empty."""
+        return self.trained and self.summary().diverged
+
+    @property
     def started(self) -> bool:
         return self.trained or bool(own_checkpoints(self.checkpoints))
 

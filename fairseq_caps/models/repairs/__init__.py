@@ -8,8 +8,13 @@ from fairseq_caps.models.repairs import (  # noqa: F401
     batches,
     bfloat16,
     commands,
+    evaluating,
+    fused_encoder,
     loading,
     optimizers,
     ranks,
+    resuming,
     saving,
+    search,
+    vocabulary,
 )

@@ -1,18 +1,12 @@
-"""Every sentence in a batch, and a resumed training at its place among them."""
+"""Every sentence in a batch, and the same batches for a resumed training."""
 
-import logging
 from typing import Any
 
 import numpy as np
 from fairseq.data import data_utils
-from fairseq.file_io import PathManager
 from fairseq.tasks import FairseqTask
-from fairseq.trainer import Trainer
 
-from fairseq_caps.models import checkpoints
 from fairseq_caps.models.repairs.patching import around
-
-logger = logging.getLogger(__name__)
 
 
 @around(data_utils, "batch_by_size")
@@ -51,44 +45,3 @@ def keep_batches_on_resume(
     iterator = original(task, dataset, *args, **{**kwargs, "epoch": 1})
     iterator.epoch = epoch
     return iterator
-
-
-@around(Trainer, "load_checkpoint")
-def keep_place_in_epoch(
-    original: Any,
-    trainer: Any,
-    filename: str,
-    reset_optimizer: bool = False,
-    *args: Any,
-    **kwargs: Any,
-) -> Any:
-    """Go on equally far into the epoch, when the batches have another size.
-
-    fairseq stores its place as a count of steps. With half the `--max-tokens` it would fall back
-    half the way, and under `--max-epoch` train for longer than the baseline did.
-    """
-    state = original(trainer, filename, reset_optimizer, *args, **kwargs)
-    if state is None or reset_optimizer or trainer.cfg.checkpoint.reset_dataloader:
-        return state
-    place = state["train_iterator"]
-    stored = checkpoints.without_weights(PathManager.get_local_path(filename)).get("cfg")
-    was, now = (_tokens_a_step(cfg) for cfg in (stored, trainer.cfg))
-    if was and now and was != now and place["iterations_in_epoch"]:
-        steps = trainer.cfg.optimization.update_freq[: place["epoch"]][-1]
-        place["iterations_in_epoch"] = (
-            round(place["iterations_in_epoch"] * was / now / steps) * steps
-        )
-        place["version"] = 1  # under which a place beyond the last batch means the next epoch
-        logger.warning(
-            "the batches are formed anew, so epoch %d repeats some sentences and misses others",
-            place["epoch"],
-        )
-    return state
-
-
-def _tokens_a_step(cfg: Any) -> int | None:
-    """Over all ranks; None unless `--max-tokens` alone sets the size of a batch."""
-    if not cfg or not cfg.get("dataset") or cfg["dataset"].get("batch_size"):
-        return None
-    most = cfg["dataset"].get("max_tokens")
-    return most and most * cfg["distributed_training"]["distributed_world_size"]

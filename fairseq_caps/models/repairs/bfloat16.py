@@ -4,6 +4,7 @@ import importlib.util
 from typing import Any
 
 import torch
+from fairseq import checkpoint_utils
 from fairseq.dataclass import utils as dataclass_utils
 from fairseq.models import BaseFairseqModel
 from fairseq.optim import FP16Optimizer
@@ -40,3 +41,14 @@ def decode_in_bfloat16(original: Any, model: Any, cfg: Any) -> None:
     if getattr(cfg.common, "bf16", False) and getattr(cfg.common_eval, "path", None):
         model.to(torch.bfloat16)
     original(model, cfg)
+
+
+@around(checkpoint_utils, "load_model_ensemble_and_task")
+def validate_in_bfloat16(
+    original: Any, filenames: Any, arg_overrides: Any = None, *args: Any, **kwargs: Any
+) -> Any:
+    """`fairseq-validate` passes its flags as overrides, and ignores `--bf16` too."""
+    models, cfg, task = original(filenames, arg_overrides, *args, **kwargs)
+    if arg_overrides and arg_overrides.get("bf16"):
+        models = [model.to(torch.bfloat16) for model in models]
+    return models, cfg, task

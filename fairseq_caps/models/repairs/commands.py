@@ -1,5 +1,6 @@
 """What fairseq's commands lack: a default task, a model's own loss, and errors of one line."""
 
+import functools
 import re
 import sys
 from typing import Any
@@ -32,14 +33,19 @@ def add_auxiliary_loss(original: Any, trainer: Any, *args: Any, **kwargs: Any) -
 
 
 @around(distributed_utils, "call_main")
-def pass_on_usage_errors(original: Any, *args: Any, **kwargs: Any) -> Any:
-    """Keep our errors to one line on several GPUs, where torch hands on only a traceback's text."""
+def start_ranks(original: Any, cfg: Any, main: Any, **kwargs: Any) -> Any:
+    """Give each rank the plugin, and keep our errors to one line, where torch hands on a text."""
     try:
-        return original(*args, **kwargs)
+        return original(cfg, functools.partial(_with_plugin, main), **kwargs)
     except ProcessRaisedException as error:
         if ours := re.search(r"^fairseq_caps\.[\w.]+Error: (.*)\s*\Z", str(error), re.MULTILINE):
             raise UsageError(ours[1]) from None
         raise
+
+
+def _with_plugin(main: Any, *args: Any, **kwargs: Any) -> Any:
+    """A new process imports this module to find this function, with or without `--user-dir`."""
+    return main(*args, **kwargs)
 
 
 @around(sys, "excepthook")

@@ -16,6 +16,7 @@ from fairseq.trainer import Trainer
 from fairseq_caps.models import checkpoints, flags, pruning
 from fairseq_caps.models.caps_transformer import CapsTransformerModel
 from fairseq_caps.models.fast_task import FastTranslationTask
+from fairseq_caps.models.repairs.fused_encoder import make_room_for_copies
 from fairseq_caps.models.repairs.patching import around
 
 
@@ -37,6 +38,8 @@ def check_before_resuming(
         path = PathManager.get_local_path(filename)
         _keep_stored_defaults(trainer, path, resumes=not reset_optimizer)
         checkpoints.check_resume(path, trainer.cfg.model, keeps_optimizer=not reset_optimizer)
+        if not reset_optimizer:
+            make_room_for_copies(trainer.get_model(), checkpoints.without_weights(path)["model"])
     return original(trainer, filename, reset_optimizer, *args, **kwargs)
 
 

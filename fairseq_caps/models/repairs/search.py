@@ -1,0 +1,60 @@
+"""A limit on a translation's length that follows the source, and a word when it is reached."""
+
+import logging
+import re
+from typing import Any
+
+from fairseq import options
+from fairseq.sequence_generator import SequenceGenerator
+from fairseq.tasks import FairseqTask
+
+from fairseq_caps.models.repairs.patching import around
+
+logger = logging.getLogger(__name__)
+
+# A translation has at most a·source + b subwords. Ours leave room for every pair that `prepare`
+# keeps by default, and are never below fairseq's.
+_OURS, _FAIRSEQS = {"max_len_a": 2.0, "max_len_b": 200}, {"max_len_a": 0, "max_len_b": 200}
+_REACHED = "the search reached its limit of %d subwords in sentence(s) %s"
+_IN_LOG = re.compile(r"the search reached its limit of (\d+) subwords in sentence\(s\) ([\d, ]+);")
+
+
+@around(options, "parse_args_and_arch")
+def let_limit_follow_source(original: Any, parser: Any, *args: Any, **kwargs: Any) -> Any:
+    """fairseq cuts each translation at 200 subwords. Either flag keeps its usual meaning."""
+    if parser.get_default("max_len_b") != _FAIRSEQS["max_len_b"]:
+        return original(parser, *args, **kwargs)
+    parser.set_defaults(**dict.fromkeys(_OURS))
+    parsed = original(parser, *args, **kwargs)
+    parser.set_defaults(**_FAIRSEQS)
+    values = vars(parsed[0] if isinstance(parsed, tuple) else parsed)
+    lacking = [name for name in _OURS if values.get(name) is None]
+    values.update({name: (_OURS if lacking[1:] else _FAIRSEQS)[name] for name in lacking})
+    return parsed
+
+
+@around(FairseqTask, "inference_step")
+def tell_of_cut_translations(
+    original: Any, task: Any, generator: Any, models: Any, sample: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """Each hypothesis gets `is_cut`, and the log names the sentences that have such a one."""
+    beams = original(task, generator, models, sample, *args, **kwargs)
+    source = sample["net_input"].get("src_tokens")
+    if not isinstance(generator, SequenceGenerator) or generator.match_source_len or source is None:
+        return beams
+    limit = int(generator.max_len_a * source.size(1) + generator.max_len_b)
+    limit = min(limit, generator.max_len - 1)
+    for hypothesis in (one for beam in beams for one in beam):
+        hypothesis["is_cut"] = len(hypothesis["tokens"]) > limit  # with the end of the sentence
+    rows = [row for row, beam in enumerate(beams) if any(one["is_cut"] for one in beam)]
+    if rows:
+        ids = sample["id"][rows].tolist() if "id" in sample else rows
+        advice = "; --max-len-a and --max-len-b set it"
+        logger.warning(_REACHED + advice, limit, ", ".join(map(str, sorted(ids))))
+    return beams
+
+
+def limits_reached(log: list[str]) -> dict[int, int]:
+    """From fairseq-generate's output, the limit of each sentence whose search reached it."""
+    found = filter(None, map(_IN_LOG.search, log))
+    return {int(sentence): int(one[1]) for one in found for sentence in one[2].split(",")}
