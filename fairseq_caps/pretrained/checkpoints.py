@@ -65,7 +65,9 @@ def _check_settings(base: nn.Module, state: dict[str, Tensor], prefix: str, *_: 
         refuse_other_mergers(json.loads(bytes(stored.float().round().byte().tolist())), base)
 
 
-def _save_whole(base: Any, save_directory: str | os.PathLike[str], *args: Any, **options: Any) -> Any:
+def _save_whole(
+    base: Any, save_directory: str | os.PathLike[str], *args: Any, **options: Any
+) -> Any:
     from fairseq_caps.pretrained import stored
 
     if options.get("push_to_hub"):

@@ -259,7 +259,9 @@ def _read(folder: Path) -> tuple[_Config, dict[str, Tensor]]:
     path = folder / CONFIG
     for needed in (path, folder / WEIGHTS):
         if not needed.is_file():
-            raise UsageError(f"{folder} is not a folder that save or save_pretrained wrote: it has no {needed.name}")
+            raise UsageError(
+                f"{folder} is not a folder that save or save_pretrained wrote: it has no {needed.name}"
+            )
     try:
         record = json.loads(path.read_bytes())
         version = record["format_version"]

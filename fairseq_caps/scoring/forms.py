@@ -34,7 +34,7 @@ _SUBWORDS: dict[str, tuple[re.Pattern[str], float, Callable[[str], str]]] = {
         0.5,
         lambda line: line.replace(" ", "").replace("\u2581", " ").strip(),
     ),
-    "BPE": (re.compile(r"[^\s@]@@ \S"), _FEW, lambda line: re.sub("@@( |$)", "", line)),
+    "BPE's subwords": (re.compile(r"[^\s@]@@ \S"), _FEW, lambda line: re.sub("@@( |$)", "", line)),
     "bytes such as <0xC3>": (_BYTES, 0, _join_bytes),
 }
 
@@ -50,7 +50,7 @@ def put_right(given: Inputs) -> None:
             if _share(run, mark) > least and _share(first, mark) <= least:
                 run.lines = list(map(undo, run.lines))
                 given.notices.append(
-                    Notice("subwords", f"{run.name} is in {kind}; they were joined")
+                    Notice("subwords", f"{run.name} has {kind}, which were joined")
                 )
         is_escaped = _share(run, MOSES_ESCAPE) > _FEW >= _share(first, MOSES_ESCAPE)
         if is_escaped and has_loose_stops(run.lines):

@@ -47,7 +47,7 @@ def test_bad_file_is_one_line_and_can_be_mended(small, name, change, message):
         ({"vocab_size": True}, "--vocab-size True"),
         ({"workers": 0}, "--workers 0"),
         ({"vocab_sise": 5}, "no option vocab_sise; did you mean vocab_size"),
-        ({"subword": "wordpiece"}, "expected bpe or sentencepiece"),
+        ({"subword": "wordpiece"}, "expected unigram or bpe"),
         ({"lowercase": "no"}, "expected true or false"),
         ({"max_ratio": float("nan")}, "--max-ratio nan"),
         ({"max_ratio": 0.5}, "--max-ratio 0.5"),
@@ -89,7 +89,7 @@ def test_option_of_another_corpus(tmp_path):
 @pytest.mark.parametrize(
     ("lines", "message"),
     [
-        (["a\tb", "a\tstray\tb"], "line 2: 3 tab-separated columns, where the lines before"),
+        (["a\tb", "a\tstray\tb"], "line 2: 3 tab-separated columns, where most lines have 2"),
         (["a\tb", "a"], "line 2: 1 tab-separated column,"),
         (["a sentence"], "line 1: 1 tab-separated column, too few"),
         ([], "is empty"),
@@ -142,7 +142,7 @@ def chinese(small, data, **options):
     for name in small.pairs:
         small.write(f"{name}.en", ["one", "two", "three"])
         (small.folder / f"{name}.zh").write_bytes(data)
-    return small(source_lang="zh", target_lang="en", **options)
+    return small(source_lang="zh", target_lang="en", test=None, **options)
 
 
 def test_gb18030_needs_no_flag(small):

@@ -54,7 +54,14 @@ def test_unspaced_text_that_is_left_as_it_is_loses_no_pair_but_a_lopsided_one(ca
 
 def test_a_low_ceiling_is_shown_and_warned_of_each_time(cases, tmp_path, capsys):
     text = cases / "03-punctuation/de"
-    argv = ["prepare", "custom", "--source-lang=en", "--target-lang=de", f"--out={tmp_path}"]
+    argv = [
+        "prepare",
+        "custom",
+        "--source-lang=en",
+        "--target-lang=de",
+        "--moses",
+        f"--out={tmp_path}",
+    ]
     for _ in range(2):
         main([*argv, f"--train={text}", f"--valid={text}"])
         out, err = capsys.readouterr()

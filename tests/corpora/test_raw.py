@@ -76,7 +76,13 @@ def test_fairseq_reads_the_references_back(small):
 def test_command_and_manifest(small, capsys):
     small.write_pairs("train", [("the " * 40, "das " * 40), *small.pairs["train"]])
     small.write_pairs("news", [small.pairs["train"][0], ("Zebra!", "„Ein Zebra“ ist kein Pferd.")])
-    main([*small.argv(), "--raw", "--vocab-size=330", "--max-words=39"])
+    main(
+        [
+            *(word for word in small.argv() if word != "--moses"),
+            "--vocab-size=330",
+            "--max-words=39",
+        ]
+    )
     out, err = capsys.readouterr()
     manifest = Prepared(small.out).manifest
     assert manifest["settings"]["subword"] == "unigram"
@@ -86,7 +92,7 @@ def test_command_and_manifest(small, capsys):
     assert out.count("100.00") == 2
     assert "1 of the 2 source sentences of news also occur" in err
     assert "perfect translation" not in err
-    with pytest.raises(PreparedOtherwiseError, match="with --raw true, not false"):
+    with pytest.raises(PreparedOtherwiseError, match="with --raw, not --moses"):
         small()
 
 
@@ -104,7 +110,7 @@ def test_too_few_pieces_and_no_text(small):
     with pytest.raises(ValueError, match=r"--vocab-size 40: too small; .* 256 bytes alone take 2"):
         small(raw=True)
     small.write_pairs("train", [("", " ")])
-    with pytest.raises(ValueError, match="lines are all empty"):
+    with pytest.raises(ValueError, match="train.en is empty"):
         small(raw=True)
 
 

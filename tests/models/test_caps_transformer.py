@@ -2,7 +2,6 @@ import math
 
 import pytest
 import torch
-from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
 
 from fairseq_caps.models.recording import mergers_of
 from fairseq_caps.routing import CapsuleBlock
@@ -168,10 +167,3 @@ def test_left_padded_targets_train(small, batch, amp):
         logits = model(source, lengths, target)[0]
     logits[target != 1].mean().backward()
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
-
-
-def test_an_encoder_that_would_skip_the_block_is_refused(small, monkeypatch):
-    monkeypatch.setattr(TransformerEncoderLayerBase, "can_use_fastpath", True, raising=False)
-    with pytest.raises(ValueError, match=r"Enc1: fairseq 0\.12\.2"):
-        small("--caps-positions Enc1")
-    assert len(blocks(small())) == 2

@@ -1,11 +1,16 @@
 import json
+import pickle
 import re
+import sys
+from argparse import Namespace
 
 import numpy as np
 import pytest
 import torch
+from fairseq import options
 from fairseq.data import data_utils
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+from fairseq.distributed import utils as distributed_utils
 from fairseq.optim import FP16Optimizer
 
 import fairseq_caps.models
@@ -55,6 +60,38 @@ def test_no_command_drops_a_sentence(fairseq, data_bin, tmp_path, arch):
     )
     for count in (3, 10):
         assert len(hub.translate(["the dog sees the cat"] * count, max_len_b=3)) == count
+
+
+@pytest.mark.slow
+def test_no_sentence_is_dropped_without_a_user_dir_either(fairseq, data_bin, tmp_path):
+    flags = f"--arch transformer {fairseq.small} {fairseq.training} --max-tokens 4000 --max-epoch 1"
+    argv = [sys.executable, "-m", "fairseq_cli.train", str(data_bin), *flags.split()]
+    output = fairseq.run(argv, cwd=tmp_path).stdout
+    assert re.findall(r'"valid_bsz": "(.*?)"', output) == ["6.5"]
+    assert re.findall(r'"train_bsz": "(.*?)"', output) == ["50.5"]
+
+
+@pytest.mark.slow
+def test_a_rank_in_a_new_process_gets_the_plugin(fairseq, tmp_path):
+    cfg = convert_namespace_to_omegaconf(Namespace())
+    cfg.distributed_training.distributed_init_method = "tcp://127.0.0.1:1"
+
+    def spawn(fn, args, **_):
+        (tmp_path / "main").write_bytes(pickle.dumps(args[0]))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.multiprocessing, "spawn", spawn)
+        distributed_utils.call_main(cfg, print)
+    code = "import pickle, sys; pickle.load(open('main', 'rb')); print(*sys.modules)"
+    assert "fairseq_caps.models.repairs.batches" in fairseq.python(code, cwd=tmp_path).stdout
+
+
+@pytest.mark.parametrize(
+    ("flags", "limit"), [("", (2, 200)), ("--max-len-b 9", (0, 9)), ("--max-len-a 1", (1, 200))]
+)
+def test_the_limit_follows_the_source_unless_a_flag_sets_it(flags, limit):
+    args = options.parse_args_and_arch(options.get_generation_parser(), ["data", *flags.split()])
+    assert (args.max_len_a, args.max_len_b) == limit
 
 
 def test_numpy_values_load_safely(tmp_path):

@@ -107,7 +107,7 @@ def test_new_rows_and_new_heads_come_back_though_frozen(tiny, published, tmp_pat
         model = tiny.trained(attach(fresh(), freeze_base=True, backend="eager"))
         save(model, tmp_path / "adapter")
         torch.manual_seed(7)
-        loaded = load(fresh(), tmp_path / "adapter", backend="eager")
+        loaded = load(fresh(), tmp_path / "adapter", freeze_base=True, backend="eager")
         assert torch.equal(loaded(ids).logits, model(ids).logits)
         assert len(of_base(tmp_path / "adapter")) == 2
 
@@ -122,7 +122,9 @@ def test_a_base_model_with_other_weights_is_refused(tiny, saved):
 
 @pytest.mark.parametrize("freeze_base", [False, True])
 @pytest.mark.parametrize("name", ["t5", "vit"])
-def test_save_pretrained_never_gives_the_untrained_model(tiny, published, tmp_path, name, freeze_base):
+def test_save_pretrained_never_gives_the_untrained_model(
+    tiny, published, tmp_path, name, freeze_base
+):
     model = tiny.trained(attach(published(name), freeze_base=freeze_base, backend="eager"))
     step(model, tiny.batch(model)).save_pretrained(folder := tmp_path / "whole")
     for kind in (type(model), transformers.AutoModel):

@@ -89,7 +89,7 @@ def test_names_stay_text(run, arguments):
 @pytest.mark.filterwarnings("error")
 def test_warnings_stay_out_of_the_results(run, write):
     done = run(write("hyp", ["a@@ b"]), "--ref", write("ref", ["ab"]), "--format=json")
-    assert done.err.startswith("warning: hyp has subword marks on 1 line (@@ on line 1)")
+    assert done.err.startswith("warning: hyp has BPE's subwords, which were joined")
     assert json.loads(done.out)["warnings"][0]["code"] == "subwords"
 
 

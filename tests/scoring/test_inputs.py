@@ -51,8 +51,9 @@ def test_markup_is_aligned_by_key(corpus, write):
     ):
         assert (result["s"], result.signature) == (expected["s"], expected.signature)
         assert not result.warnings
-    (notice,) = compare_scores(score({"s": [lines]}, refs)).warnings
-    assert notice.code == "order"
+    with pytest.raises(UsageError, match="the lines of s are out of order"):
+        score({"s": [lines]}, refs)
+    assert compare_scores(score({"s": [[""] * len(lines)]}, refs)).warnings[0].code == "order"
 
 
 def test_names(write):
@@ -83,7 +84,6 @@ def test_a_reference_that_a_glob_made_a_system_gets_a_warning(tmp_path):
         (["n=three,two"], "three", "two has 2 lines but three has 3"),
         (["three"], ["three", "two"], "two has 2 lines but three has 3"),
         ({"n": [["a"] * 2737]}, [["a"] * 3003], "n has 2,737 .* 3,003.*wmt14/full"),
-        (["padded"], "two", "extra lines at the end of padded are empty"),
         (["latin"], "two", "latin, line 2: .*--encoding"),
         (["two"], "empty", "empty is empty"),
         (["two"], [], "no file"),
@@ -103,7 +103,6 @@ def test_a_reference_that_a_glob_made_a_system_gets_a_warning(tmp_path):
 def test_faults(write, systems, refs, message):
     write("two", "ab")
     write("three", "abc")
-    write("padded", ["a", "b", ""])
     write("latin", "aü", "latin-1")
     write("empty", [])
     write("gap", ["D-0\t-1\ta", "D-2\t-1\tc"])

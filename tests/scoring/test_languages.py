@@ -40,10 +40,12 @@ def test_korean_by_any_code(cases, lang):
     assert round(moses["s"].bleu, 2) == 42.81
 
 
-def test_korean_with_no_code_keeps_13a_and_says_so(cases):
-    result = compare({"s": cases / "02-codes/hyp.kor"}, cases / "02-codes/text.kor")
-    assert round(result["s"].bleu, 2) == 42.81
-    assert "--target-lang ko" in result.warnings[0].message
+def test_korean_is_known_by_its_script(cases):
+    system, reference = {"s": cases / "02-codes/hyp.kor"}, cases / "02-codes/text.kor"
+    result = compare(system, reference)
+    assert result.to_dict() == compare(system, reference, target_lang="ko").to_dict()
+    assert "tok:ko-mecab" in result.signature
+    assert round(compare(system, reference, tokenize="13a")["s"].bleu, 2) == 42.81
 
 
 def test_short_thai_phrases_are_refused_too():
@@ -61,8 +63,8 @@ def test_without_mecab(cases, monkeypatch):
         compare({"s": japanese}, japanese)
     with pytest.raises(ValueError, match=r"--tokenize ko-mecab: needs .*sacrebleu\[ko\]"):
         compare({"s": korean}, korean, tokenize="ko-mecab")
-    (notice,) = compare({"s": korean}, korean, target_lang="ko").warnings
-    assert "not installed; 13a is used" in notice.message
+    with pytest.raises(ValueError, match=r"are Korean, and .* pip install 'sacrebleu\[ko\]'"):
+        compare({"s": korean}, korean)
 
 
 def test_unsplit_text_is_an_error_unless_the_tokeniser_was_named(write, capsys):

@@ -91,8 +91,8 @@ def test_the_language_comes_from_the_file_name_or_is_asked_for(corpus, write):
     named = scored(corpus.ref, write("test.en-fr.fr.txt", corpus.ref), protocol="tokenized")
     assert "tok:moses-fr" in named.signature
     assert not named.warnings
-    (notice,) = scored(corpus.ref, write("ref", corpus.ref), protocol="tokenized").warnings
-    assert "--target-lang" in notice.message
+    with pytest.raises(ValueError, match="needs the language; name it with --target-lang"):
+        scored(corpus.ref, write("ref", corpus.ref), protocol="tokenized")
     (notice,) = scored(corpus.ref, "ref", protocol="tokenized", target_lang="gx").warnings
     assert "abbreviations for 'gx'" in notice.message
 

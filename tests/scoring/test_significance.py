@@ -88,12 +88,23 @@ def test_the_interval_leaves_out_zero_just_when_p_is_small():
             assert (result.ci[0] > 0) == (result.p <= 0.05)
 
 
-def test_without_sentence_variance_the_seed_test_is_welchs():
-    base, other = np.array([30.1, 31.2, 30.4]), np.array([31.0, 32.5, 31.9, 31.1, 33.0])
+def test_with_one_steady_side_the_seed_test_is_students():
+    base, other = np.full(3, 30.5), np.array([31.0, 32.5, 31.9, 31.1, 33.0])
     result = significance.seed_test(base, other, np.zeros(100))
-    welch = stats.ttest_ind(other, base, equal_var=False)
-    assert result.p == pytest.approx(welch.pvalue)
-    assert result.ci == pytest.approx(tuple(welch.confidence_interval()))
+    student = stats.ttest_1samp(other - 30.5, 0)
+    assert result.p == pytest.approx(student.pvalue)
+    assert result.ci == pytest.approx(tuple(student.confidence_interval()))
+
+
+@pytest.mark.parametrize("seeds", [(2, 2), (3, 3), (3, 5)])
+@pytest.mark.parametrize("spreads", [(1.5, 0), (1.5, 0.5), (1.5, 1.5)])
+def test_the_seed_test_keeps_its_level_with_unequal_spreads(seeds, spreads):
+    rng, sentences = np.random.default_rng(0), 0.3
+    base, other = (rng.normal(0, s, (40_000, n)) for s, n in zip(spreads, seeds, strict=True))
+    delta = other.mean(1) - base.mean(1) + rng.normal(0, sentences, len(base))
+    parts = [(side.var(1, ddof=1) / side.shape[1], side.shape[1] - 1) for side in (base, other)]
+    margin = significance.unpaired_margin([*parts, (sentences**2, 9999)], 0.05)
+    assert np.mean(abs(delta) > margin) <= 0.053
 
 
 @pytest.mark.parametrize("spreads", [(1, 0.01), (1, 0.3), (1, 1), (0.1, 1)])
@@ -119,9 +130,9 @@ def test_a_caption_names_the_one_test_of_each_system(scores):
     def caption(*names):
         return compare_scores(scores, systems=names, resamples=100).to_dict()["notes"][0]
 
-    assert "by Welch's t," in caption("base", "better")
+    assert "by Banerjee's bound on t," in caption("base", "better")
     assert "bootstrap" not in caption("base", "better")
-    assert "Welch's t for better; by paired bootstrap for one" in caption("base", "better", "one")
+    assert "on t for better; by paired bootstrap for one" in caption("base", "better", "one")
 
 
 def test_without_seed_variance_the_seed_test_is_the_normal_one():

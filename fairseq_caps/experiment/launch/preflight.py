@@ -76,7 +76,7 @@ def _check_optimisation(args: Namespace, system: str) -> None:
     try:
         optimizer = optim.build_optimizer(settings, [torch.nn.Parameter(torch.zeros(1))])
         lr_scheduler.build_lr_scheduler(settings, optimizer).step_update(0)
-    except (ArithmeticError, AssertionError, SyntaxError, ValueError) as error:
+    except (ArithmeticError, AssertionError, SyntaxError, TypeError, ValueError) as error:
         cause = " ".join(str(error).split()) or "they do not go together"
         raise UsageError(
             f"the flags of {system}, for its optimiser and schedule: {cause}"

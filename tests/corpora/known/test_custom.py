@@ -40,7 +40,7 @@ def test_command_prints_the_manifests_counts(small, capsys):
 
 def test_raw_sets_are_untouched(small):
     small.write_pairs(
-        "news", [("  Two  Spaces\u2028\tand\ra tab ", "\u201eJa\u201c \xad"), ("", "")]
+        "news", [("", ""), ("  Two  Spaces\u2028\tand\ra tab ", "\u201eJa\u201c \xad")]
     )
     (news,) = small(lowercase=True).tests
     assert news.source.read_bytes() == (small.folder / "news.en").read_bytes()
@@ -136,7 +136,7 @@ def test_languages_named_like_the_roles(small):
 
 def test_several_training_files_and_test_sets(small):
     small.write_pairs("more,data", small.pairs["train"][:9])
-    small.write_pairs("wmt.2020", small.pairs["dev"][:2])
+    small.write_pairs("wmt.2020", small.pairs["news"][:2])
     here = small.folder
     prepared = small(
         train=[f"{here}/train", f"{here}/more,data"],
@@ -190,8 +190,8 @@ def test_pretokenized_text_stays_as_it_is(small, capsys):
     small.write_pairs("train", pairs)
     for name in ("dev", "news"):
         small.write_pairs(name, [(en.replace(".", " ."), de) for en, de in small.pairs[name]])
-    small("without")
-    assert "pass --pretokenized en" in capsys.readouterr().err
+    with pytest.raises(ValueError, match="give --pretokenized en"):
+        small("without")
     main([*small.argv(), "--pretokenized", "en", "--lowercase"])
     assert "warning" not in capsys.readouterr().err
     tokenized = small.out / "work" / "tokenized"

@@ -46,7 +46,7 @@ def test_a_new_corpus_is_one_file(small, new_corpus, capsys):
     with pytest.raises(SystemExit):
         main(["prepare", "--help"])
     assert "a new corpus" in capsys.readouterr().out
-    main(["prepare", new_corpus, f"--out={small.out}", f"--data-dir={small.folder}"])
+    main(["prepare", new_corpus, f"--out={small.out}", f"--data-dir={small.folder}", "--moses"])
     prepared = Prepared(small.out)
     assert (prepared.source_lang, prepared.tests[0].name) == ("de", "news")
     assert prepared.manifest["subwords"] == {"bpe.codes": 17}

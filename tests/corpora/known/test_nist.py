@@ -17,6 +17,7 @@ OWN = [
     ("今天天气很好。", "The weather is good today."),
     ("她喜欢这本书。", "She likes this book."),
 ]
+SETS = {**dict.fromkeys(NAMES, OWN), "mt02": [(f"好。{zh}", f"Yes. {en}") for zh, en in OWN]}
 
 
 def four(english):
@@ -100,14 +101,14 @@ def assert_sets_are(prepared, sets):
 
 @pytest.fixture
 def ldc(small):
-    return write_nist(small, OWN * 3, dict.fromkeys(NAMES, OWN))
+    return write_nist(small, OWN * 3, SETS)
 
 
 @pytest.mark.slow
 def test_each_form_and_an_output_folder_among_the_inputs(ldc):
     for _ in range(2):
         prepared = prepare("nist-zh-en", ldc / "out", data_dir=ldc, vocab_size=20)
-    assert_sets_are(prepared, dict.fromkeys(NAMES, OWN))
+    assert_sets_are(prepared, SETS)
     assert read_lines(ldc / "out" / "work" / "tokenized" / "train.zh")[0] == "我们 明天 去 北京 。"
     assert read_lines(ldc / "out" / "work" / "tokenized" / "train.en")[0].startswith("we go to")
 
@@ -139,7 +140,7 @@ def test_two_candidates_are_never_guessed_between(ldc, small):
     with pytest.raises(UsageError, match=r"mt04.tok.zh and .*mt04.zh could each be the source"):
         prepare("nist-zh-en", small.out, data_dir=ldc)
     prepared = prepare("nist-zh-en", small.out, data_dir=ldc, test=f"mt04={ldc}/mt04")
-    assert_sets_are(prepared, dict.fromkeys(NAMES, OWN))
+    assert_sets_are(prepared, SETS)
 
 
 def test_reference_with_a_segment_missing(ldc, small):

@@ -18,7 +18,9 @@ def test_tokenised_training_text_goes_with_raw_sets(small):
         for pair in small.pairs["train"]
     ]
     small.write_pairs("train", tokenised)
-    assert "side of news looks raw" in warnings(small("wrong", pretokenized=True))
+    for wrong in ({}, {"pretokenized": True}):
+        with pytest.raises(ValueError, match="give --pretokenized-train en"):
+            small("wrong", **wrong)
     prepared = small(pretokenized_train=True)
     assert "looks" not in warnings(prepared)
     source, target = (read_lines(small.out / f"work/segmented/train.{x}")[0] for x in ("en", "de"))
@@ -31,19 +33,28 @@ def test_tokenised_training_text_goes_with_raw_sets(small):
 
 def test_tokenised_references_beside_raw_training_text(small):
     small.write("news.de", [de.replace(".", " .") for _, de in small.pairs["news"]])
-    assert "the de side of news looks tokenised" in warnings(small())
+    with pytest.raises(ValueError, match="the de side of news looks tokenised, but that of dev"):
+        small()
 
 
 def chinese_sides(small, encoding="utf-8"):
     for name, pairs in small.pairs.items():
-        small.write(f"{name}.zh", [CHINESE[n % 3] for n in range(len(pairs))], encoding)
+        small.write(
+            f"{name}.zh",
+            [CHINESE[n % 3] + "好" * (name == "dev") for n in range(len(pairs))],
+            encoding,
+        )
     return {"source_lang": "zh", "target_lang": "en"}
 
 
 def test_unsegmented_sets_beside_segmented_training_text(small):
     langs = chinese_sides(small)
     small.write("train.zh", ["我们 明天 去 北京 。"] * 60)
-    assert "the zh side of news looks raw" in warnings(small(**langs, pretokenized="zh"))
+    for options in ({"pretokenized": "zh"}, {"raw": True, "vocab_size": 330}):
+        with pytest.raises(
+            ValueError, match=r"zh side of train\.zh looks tokenised, but that of dev"
+        ):
+            small(**langs, **options)
 
 
 def test_an_encoding_meant_for_english_leaves_chinese_alone(small):

@@ -152,3 +152,59 @@ def test_dialogue_keeps_its_quotation_marks(read, more):
 def test_one_doubled_cell_in_crawled_text_is_told(read, capsys):
     assert read('say "a"\tb\n' * 20 + '"c ""d"""\te\n')[-1] == ('"c ""d"""', "e")
     assert "line 21: its doubled quotation marks" in capsys.readouterr().err
+
+
+BODY = "".join(f"The dog runs {n} times.\tDer Hund läuft {n} Mal.\n" for n in range(6))
+READ = [tuple(line.split("\t")) for line in BODY.splitlines()]
+
+
+@pytest.mark.parametrize(
+    "titles",
+    [
+        *("input\toutput", "Quelle\tZiel", "Column1\tColumn2", "Germn\tEnglish", "0\t1", "x\ty"),
+        *("原文\t译文", "Sentence in language A\tSentence in language B", "text_a:\ttext_b:"),
+    ],
+)
+def test_a_row_that_is_no_sentence_never_becomes_data(read, capsys, titles):
+    with pytest.raises(UsageError, match=r"line 1: these titles.* --columns 1,2"):
+        read(f"{titles}\n{BODY}")
+    assert read(f"{titles}\n{BODY}", columns="1,2") == READ
+    assert "line 1 is taken for titles" in capsys.readouterr().err
+    assert read(f"en\tde\n{titles}\n{BODY}") == [tuple(titles.split("\t")), *READ]
+
+
+@pytest.mark.parametrize("first", ["Hi.\tHallo!", "Why?\t“Warum?”", "A longer line of news\tZeile"])
+def test_a_short_sentence_or_a_long_headline_is_text(read, first):
+    assert read(f"{first}\n{BODY}") == [tuple(first.split("\t")), *READ]
+
+
+@pytest.mark.parametrize("number", ["{}", "0.{}", "-1e-0{}", "doc{}-s1", "2020-01-0{} 12:00"])
+def test_a_column_of_numbers_is_passed_over(read, number):
+    rows = [(number.format(n), en, number.format(n + 1), de) for n, (en, de) in enumerate(READ)]
+    assert read(saved(rows, delimiter="\t")) == READ
+    with pytest.raises(UsageError, match="column 1 holds numbers"):
+        read(saved([row[:2] for row in rows], delimiter="\t"))
+    with pytest.raises(UsageError, match=r"column 1 holds numbers.* --columns 2,4"):
+        read(saved([(*row, row[3]) for row in rows], delimiter="\t"))
+
+
+def test_an_index_or_a_label_before_the_text(read):
+    indexed = [(n, *pair) for n, pair in enumerate(READ)]
+    assert read(saved([("", "en", "de"), *indexed]), "pandas.csv") == READ
+    with pytest.raises(UsageError, match="these titles, 'a' and 'b'"):
+        read(saved([("", "a", "b"), *indexed]), "pandas.csv")
+    with pytest.raises(UsageError, match=r"column 1 holds labels.* --columns 2,3"):
+        read(saved([("news", *pair) for pair in READ], delimiter="\t"))
+
+
+@pytest.mark.parametrize("ending", [[0], [3], [0, 1, 2, 3], range(6)])
+def test_trailing_tabs_change_nothing(read, capsys, ending):
+    lines = [line + "\t" * (n in ending) for n, line in enumerate(BODY.splitlines())]
+    assert read("\n".join(lines) + "\n\t\n\n") == READ
+    assert not capsys.readouterr().err
+    with pytest.raises(UsageError, match="line 7: 4 tab-separated columns"):
+        read("\n".join([*lines, "A stray\ttab.\tEiner.\t"]))
+
+
+def test_titles_that_come_again_are_left_out(read):
+    assert read(f"en\tde\n{BODY}" * 2) == READ * 2

@@ -25,7 +25,7 @@ PIECES = [
 def words(lang, rules=2, **options):
     other = "xx"
     given = {"source_lang": lang, "target_lang": other, "train": "t", "valid": "v", **options}
-    return Words(lang, resolve("custom", **given).remaking(rules).settings)
+    return Words(lang, resolve("custom", **given, moses=True).remaking(rules).settings)
 
 
 def by_sacremoses(lines, lang):

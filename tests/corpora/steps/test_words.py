@@ -13,7 +13,7 @@ from fairseq_caps.corpora.steps.words import Words
 
 def words(lang, rules=2, **options):
     given = {"source_lang": "xx", "target_lang": lang, "train": "t", "valid": "v", **options}
-    return Words(lang, resolve("custom", **given).remaking(rules).settings)
+    return Words(lang, resolve("custom", **given, moses=True).remaking(rules).settings)
 
 
 @pytest.mark.parametrize(

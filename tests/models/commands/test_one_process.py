@@ -109,17 +109,23 @@ def test_the_compiled_back_end_trains_as_the_equations_do(train, tmp_path, weigh
     assert compiled["encoder.layers.0.self_attn.out_proj.beta_a"].abs().max() > 1e-3  # from zero
 
 
-def test_with_smaller_batches_it_goes_on_equally_far_into_the_epoch(train, tmp_path, logged):
-    def updates(output):
-        return int(logged(output, "train_num_updates")[-1]["train_num_updates"])
+def test_with_other_batches_a_resumed_epoch_has_each_sentence_once(train, tmp_path, logged):
+    def stop_at(update, sizes):
+        flags = "--disable-validation --max-epoch 2 --log-interval 1 --log-format json"
+        output = train(tmp_path, flags, sizes, f"--max-update {update}").stdout
+        steps = logged(output, "update")
+        return [(one["epoch"], float(one["bsz"]), float(one["wpb"])) for one in steps]
 
-    flags = "--required-batch-size-multiple 1 --disable-validation --max-epoch 1"
-    whole = updates(train(tmp_path, flags, "--max-tokens 100 --save-interval-updates 1").stdout)
-    shutil.copy(tmp_path / f"checkpoint_1_{whole - 3}.pt", tmp_path / "checkpoint_last.pt")
-    output = train(tmp_path, flags, "--max-tokens 50 --update-freq 2").stdout
-    assert "epoch 1 repeats some sentences" in output
-    # Smaller batches are filled less well. fairseq alone would add half an epoch.
-    assert whole <= updates(output) <= whole + 3 < 1.3 * whole
+    steps = stop_at(3, "--max-tokens 100")
+    steps += stop_at(6, "--max-tokens 50 --update-freq 2")
+    steps += stop_at(7, "--max-tokens 50 --update-freq 2")
+    steps += stop_at(99, "--max-tokens 70")
+    first, second = (
+        [sum(step[part] for step in steps if step[0] == epoch) for part in (1, 2)]
+        for epoch in (1, 2)
+    )
+    assert first == second
+    assert first[0] == 101
 
 
 def test_bf16_trains_resumes_and_decodes_close_to_fp32(
@@ -141,6 +147,10 @@ def test_bf16_trains_resumes_and_decodes_close_to_fp32(
     half, full = scores("--bf16"), scores("")
     assert half != full
     assert half == pytest.approx(full, abs=0.05)
+    flags = "--path checkpoint2.pt --max-tokens 200 --cpu --log-format json"
+    outputs = (fairseq("validate", data_bin, flags, one, cwd=tmp_path) for one in ("--bf16", ""))
+    half, full = (float(logged(done.stdout, "valid_ppl")[0]["valid_ppl"]) for done in outputs)
+    assert 0 < abs(half - full) < 0.05 * full
     hub = CapsTransformerModel.from_pretrained(str(tmp_path), "checkpoint2.pt", str(data_bin))
     assert {weight.dtype for weight in hub.parameters()} == {torch.float32}
 
