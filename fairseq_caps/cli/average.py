@@ -32,7 +32,7 @@ def run(args: Namespace) -> None:
     paths = checkpoints.latest(args.inputs[0], args.last) if is_folder else args.inputs
     if not paths:
         raise UsageError(f"{args.inputs[0]} holds none of fairseq's checkpoints")
-    updates = averaging.average(paths, args.out, ema=args.ema)
+    updates = averaging.average(paths, args.out, ema=args.ema, of_one_training=is_folder)
     if is_folder and len(paths) < args.last:
         print(f"warning: --last {args.last}, but there are only {len(paths)}", file=sys.stderr)
     for path, update in zip(paths, updates, strict=True):

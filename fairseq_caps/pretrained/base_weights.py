@@ -24,7 +24,7 @@ _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 def named(base: Any) -> dict[str, Tensor]:
     """Its own weights and statistics, each once, by the names that they have without PEFT."""
     foreign = {MERGER, *getattr(base, "peft_config", ())}
-    found = {}
+    found: dict[int, tuple[str, Tensor]] = {}
     for name, weight in base.state_dict(keep_vars=True).items():
         is_plain = type(weight) in (Tensor, nn.Parameter) and weight.dtype in _FLOATS
         if is_plain and foreign.isdisjoint(name.split(".")):

@@ -18,10 +18,9 @@ SETTINGS = f"{hooks.MERGER}_settings"
 CONFIG = "config.json"
 # transformers reads this key as the name of the weights' file, and refuses any other text with it.
 _FILE_KEY = "transformers_weights"
-_CURE = (
-    "this model has mergers, which transformers alone would leave out; open it with "
-    "fairseq_caps.pretrained.from_pretrained(folder), or with load(base_model, folder)"
-)
+_CURE = "this model has mergers, which transformers alone would leave out; open it with "
+_WHOLE = "fairseq_caps.pretrained.from_pretrained(folder), or with load(base_model, folder)"
+_WITH_PEFT = "PeftModel.from_pretrained(fairseq_caps.pretrained.load(base_model, folder), folder)"
 
 
 def guard(model: Any, base: Any) -> None:
@@ -30,9 +29,24 @@ def guard(model: Any, base: Any) -> None:
     base.register_load_state_dict_pre_hook(_check_settings)
     if hasattr(base, "save_pretrained"):
         base.save_pretrained = functools.partial(_save_whole, base)
-    if hasattr(type(model), "get_base_model"):  # PEFT's checkpoints hold only its own weights
-        model.save_pretrained = functools.partial(_save_beside_peft, model)
-        model.load_adapter = functools.partial(_load_beside_peft, model)
+    _guard_peft(model, "", base)
+    _watch_for_peft()
+
+
+@functools.cache
+def _watch_for_peft() -> None:
+    torch.nn.modules.module.register_module_module_registration_hook(_guard_peft)
+
+
+def _guard_peft(wrapper: Any, _: str, child: nn.Module | None) -> None:
+    """PEFT's checkpoints hold only its own weights. It may wrap the model before or after us."""
+    if (
+        hasattr(type(wrapper), "get_base_model")
+        and child is not None
+        and hooks.attentions_of(child)
+    ):
+        wrapper.save_pretrained = functools.partial(_save_beside_peft, wrapper)
+        wrapper.load_adapter = functools.partial(_load_beside_peft, wrapper)
 
 
 def settings_of(model: nn.Module) -> dict[str, dict[str, Any]]:
@@ -63,6 +77,7 @@ def _add_settings(base: nn.Module, state: dict[str, Tensor], prefix: str, _: obj
 def _check_settings(base: nn.Module, state: dict[str, Tensor], prefix: str, *_: object) -> None:
     if (stored := state.pop(prefix + SETTINGS, None)) is not None:
         refuse_other_mergers(json.loads(bytes(stored.float().round().byte().tolist())), base)
+        hooks.note_trained(base)
 
 
 def _save_whole(
@@ -75,7 +90,7 @@ def _save_whole(
     result = type(base).save_pretrained(base, save_directory, *args, **options)
     path = Path(save_directory, CONFIG)
     if options.get("is_main_process", True) and path.is_file():
-        files.write_json(path, {**json.loads(path.read_bytes()), _FILE_KEY: _CURE})
+        files.write_json(path, {**json.loads(path.read_bytes()), _FILE_KEY: _CURE + _WHOLE})
         stored.save_beside_model(base, path.parent, options.get("state_dict"))
     return result
 
@@ -86,8 +101,11 @@ def open_whole(folder: Path, kind: Any = None, **options: Any) -> Any:
 
     if not (folder / CONFIG).is_file():
         raise UsageError(f"{folder} is not a folder that save_pretrained wrote: it has no {CONFIG}")
+    settings = json.loads((folder / CONFIG).read_bytes())
+    if settings.get(_FILE_KEY) == _CURE + _WITH_PEFT:
+        raise UsageError(f"{folder} holds a PEFT adapter too; open it with {_WITH_PEFT}")
     if kind is None:
-        (name,) = json.loads((folder / CONFIG).read_bytes())["architectures"]
+        (name,) = settings["architectures"]
         if (kind := getattr(transformers, name, None)) is None:
             raise UsageError(f"{folder} holds a {name}; build one, and call load(model, folder)")
     config = kind.config_class.from_pretrained(folder)
@@ -105,6 +123,9 @@ def _save_beside_peft(model: Any, save_directory: str, *args: Any, **options: An
 
     if options.get("is_main_process", True):
         stored.save(model, save_directory)
+        if config := getattr(model.get_base_model(), "config", None):
+            settings = {**json.loads(config.to_json_string()), _FILE_KEY: _CURE + _WITH_PEFT}
+            files.write_json(Path(save_directory, CONFIG), settings)
     return type(model).save_pretrained(model, save_directory, *args, **options)
 
 

@@ -10,7 +10,6 @@ import contextlib
 import functools
 import importlib
 import threading
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -35,6 +34,7 @@ class Site:
     spec: MergerSpec
     path: str  # of the projection, in the attention
     is_on: bool = True
+    is_untrained: bool = True  # until it is loaded, or has had a pass in which it could learn
 
 
 class _Call(NamedTuple):
@@ -111,6 +111,11 @@ def attentions_of(model: nn.Module) -> dict[Position, nn.Module]:
     return {site_of(one).position: one for one in model.modules() if _SITE in vars(one)}
 
 
+def note_trained(model: nn.Module) -> None:
+    for attention in attentions_of(model).values():
+        site_of(attention).is_untrained = False
+
+
 def merger_of(attention: nn.Module) -> Merger:
     return in_use(attention.get_submodule(MERGER))
 
@@ -147,13 +152,13 @@ def _merge(projection: nn.Module, args: tuple[Tensor, ...], output: Tensor) -> T
             f"{site.position}: the merger was offloaded with its layer; offload the model first, "
             "and then call attach or load"
         )
-    is_frozen = merger.training and weights and not any(one.requires_grad for one in weights)
-    if is_frozen and not torch.compiler.is_compiling():
-        warnings.warn(
-            f"the mergers are frozen, and will not learn; with PEFT, list {MERGER} in its "
-            "modules_to_save",
-            stacklevel=1,
-        )
+    if site.is_untrained and weights and merger.training and torch.is_grad_enabled():
+        if not any(one.requires_grad for one in weights):
+            raise UsageError(
+                f"the mergers are frozen and untrained, so they would do nothing; with PEFT, list "
+                f"{MERGER} in its modules_to_save"
+            )
+        site.is_untrained = False
     dtype = (weights[0] if weights else getattr(merger, _TYPE)).dtype
     with projecting(projection, heads.dtype):
         return merger(heads.to(dtype), call.query.to(dtype)).to(output.dtype)

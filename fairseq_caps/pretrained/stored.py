@@ -143,7 +143,7 @@ def load(
 
     Args:
         folder: one that `save`, `save_pretrained` or `Trainer` wrote.
-        check_base: refuse a base model of the same name whose weights are others.
+        check_base: refuse a base model whose weights are not those that it was trained beside.
     """
     folder, base = Path(folder), attaching.base_of(model)
     config, tensors = _read(folder)
@@ -203,19 +203,19 @@ def _install(
 
     attaching.install(model, places, specs, mergers, choices, freeze_base=freeze_base)
     _copy(tensors, _targets(folder, tensors, parts, base))
+    hooks.note_trained(base)
     return model
 
 
 def _check_base(folder: Path, config: _Config, base: nn.Module) -> None:
     names = config.base_model, _identity(base)["base_model"]
-    if all(names) and len({Path(name).name for name in names}) > 1:  # and so on purpose
+    if config.format_version == 1 and all(names) and len({Path(one).name for one in names}) > 1:
         warnings.warn(f"{folder} was trained on {names[0]}, and this is {names[1]}", stacklevel=4)
-        return
     for name, weight in base_weights.named(base).items():
         stored = None if weight.is_meta else config.base_weights.get(name)
         if stored and not base_weights.is_near(stored, base_weights.sketch(weight)):
             raise UsageError(
-                f"{folder} was trained beside another {name} than this model has; give the very "
+                f"{folder} was trained beside another {name} than this model has; give its own "
                 "base model, or check_base=False if you mean to take this one"
             )
 
@@ -259,9 +259,7 @@ def _read(folder: Path) -> tuple[_Config, dict[str, Tensor]]:
     path = folder / CONFIG
     for needed in (path, folder / WEIGHTS):
         if not needed.is_file():
-            raise UsageError(
-                f"{folder} is not a folder that save or save_pretrained wrote: it has no {needed.name}"
-            )
+            raise UsageError(f"{folder} holds no saved mergers: it has no {needed.name}")
     try:
         record = json.loads(path.read_bytes())
         version = record["format_version"]

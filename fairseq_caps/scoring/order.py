@@ -51,7 +51,9 @@ class Order:
         if len(self._line_of) < _LEAST:
             return None
         sample = np.arange(0, len(lines), len(lines) // _SAMPLE + 1)
-        likeness = self._vectors([_features(lines[at]) for at in sample]) @ self._references.T
+        likeness = (
+            self._vectors([_features(lines[at]) for at in sample.tolist()]) @ self._references.T
+        )
         distances = 1 - likeness.toarray()  # (sample, distinct references)
         nearest = distances.argmin(1)
         first, second = np.partition(distances, 1, axis=1)[:, :2].T

@@ -110,7 +110,7 @@ def test_too_few_pieces_and_no_text(small):
     with pytest.raises(ValueError, match=r"--vocab-size 40: too small; .* 256 bytes alone take 2"):
         small(raw=True)
     small.write_pairs("train", [("", " ")])
-    with pytest.raises(ValueError, match="train.en is empty"):
+    with pytest.raises(ValueError, match=r"train\.en is empty"):
         small(raw=True)
 
 

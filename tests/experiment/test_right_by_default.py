@@ -103,7 +103,7 @@ def test_an_earlier_run_keeps_moses_its_test_and_its_limit(finished, new_lab, tm
     finished.run("--systems", "stock", "--seeds", "2")
     assert json.loads((finished.out / "run.json").read_text())["data_fingerprint"] == before
     assert not finished.report()["settings"]["paired_seeds"]
-    assert "--max-len-b 200" in (finished.training("stock", 2) / "translations/dev.log").read_text()
+    assert "'max_len_a': 0" in (finished.training("stock", 2) / "translations/dev.log").read_text()
 
     old, finished.out = finished.out, tmp_path / "new"
     finished.edit("--beam 1", "--beam 1 --max-len-b 4")
@@ -226,7 +226,7 @@ def test_translate_fuses_the_language_model_of_its_flags(finished, fairseq):
     ("new", "message"),
     [
         ("", "need --optimizer"),
-        ("--optimizer adam --adam-betas 0.9", "for its optimiser and schedule"),
+        ("--optimizer adam --adam-betas 0.9", "its optimiser and schedule"),
         (
             "--optimizer adam --lr-scheduler inverse_sqrt --warmup-updates 0",
             "optimiser and schedule",

@@ -162,10 +162,13 @@ def test_a_compiled_wrapper_saves_under_the_plain_names(tiny, tmp_path):
     load(tiny("bert"), tmp_path)
 
 
-def test_loading_warns_of_another_base_model(tiny, tmp_path):
+def test_a_base_model_is_known_by_its_weights_or_in_format_1_by_its_name(tiny, tmp_path):
     save(attach(tiny("gpt2", name_or_path="lab/first"), freeze_base=True), tmp_path)
     with warnings.catch_warnings(action="error"):
-        load(tiny("gpt2", name_or_path="/models/first"), tmp_path)
+        load(tiny("gpt2", name_or_path="lab/second"), tmp_path)
+    record = json.loads((tmp_path / "caps_config.json").read_text())
+    del record["base_weights"]
+    (tmp_path / "caps_config.json").write_text(json.dumps({**record, "format_version": 1}))
     with pytest.warns(UserWarning, match="trained on lab/first, and this is lab/second"):
         load(tiny("gpt2", name_or_path="lab/second"), tmp_path)
 

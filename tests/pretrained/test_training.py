@@ -118,10 +118,14 @@ def test_trainer_trains_and_resumes_a_lora_with_the_mergers(tiny, tmp_path):
     resumed = train(fresh(), batch, tmp_path / "second", str(tmp_path / "first" / "checkpoint-2"))
     torch.testing.assert_close(tiny.output(resumed), both)
 
-    model.save_pretrained(tmp_path)
-    save(model, tmp_path)
-    loaded = peft.PeftModel.from_pretrained(load(tiny("llama"), tmp_path), tmp_path)
+    last = tmp_path / "first" / "checkpoint-4"
+    loaded = peft.PeftModel.from_pretrained(load(tiny("llama"), last), last)
     assert torch.equal(tiny.output(loaded), both)
+    with pytest.raises(ValueError, match=r"open it with PeftModel\.from_pretrained"):
+        transformers.AutoModelForCausalLM.from_pretrained(last)
+    other = with_lora(attach(tiny("llama"), "gate", "Dec1"), modules_to_save=["caps_merger"])
+    with pytest.raises(ValueError, match="mergers at Dec2, not Dec1"):
+        train(other, batch, tmp_path / "third", str(last))
 
 
 def test_the_order_of_a_lora_and_the_mergers_makes_no_difference(tiny):
@@ -134,10 +138,12 @@ def test_the_order_of_a_lora_and_the_mergers_makes_no_difference(tiny):
     torch.testing.assert_close(tiny.output(mergers_first.merge_and_unload()), expected)
 
 
-def test_mergers_that_peft_froze_give_a_warning(tiny):
+def test_untrained_mergers_that_peft_froze_are_refused(tiny, tmp_path):
     model = with_lora(attach(tiny("llama"), "gate")).train()
-    with pytest.warns(UserWarning, match="the mergers are frozen"):
-        tiny.output(model)
+    with pytest.raises(ValueError, match="the mergers are frozen and untrained"):
+        model(**tiny.batch(model))
+    save(tiny.trained(attach(tiny("llama"), "gate")), tmp_path)
+    assert with_lora(load(tiny("llama"), tmp_path)).train()(**tiny.batch(model)).loss > 0
 
 
 def test_a_lora_inside_a_merger_is_not_saved_as_if_it_were_none(tiny, tmp_path):

@@ -15,9 +15,9 @@ from fairseq_caps.experiment.store.training import Training
 _FAIRSEQ_BEAM = ("5",)
 
 
-def train(training: Training, slot: Slot, world: World | None = None, port: int = 1) -> Command:
-    """Several ranks find each other at `port`, on the machine of rank 0."""
-    own, setup = training.flags, training.setup
+def training_flags(training: Training) -> Flags:
+    """Its own, with those that a run adds unless they are given."""
+    own = training.flags
     updates = flags.count(own, "--max-update")
     defaults: Flags = {"--log-interval": (str(min(100, max(1, (updates or 2500) // 50))),)}
     if (ceiling := validation_tokens(training)) != flags.count(own, "--max-tokens"):
@@ -25,6 +25,13 @@ def train(training: Training, slot: Slot, world: World | None = None, port: int 
     defaults["--skip-invalid-size-inputs-valid-test"] = ()  # the report counts them
     if updates and own.get("--lr-scheduler") == ("polynomial_decay",):
         defaults["--total-num-update"] = (str(updates),)  # fairseq has no default that works
+    return {**own, **flags.without(defaults, own)}
+
+
+def train(training: Training, slot: Slot, world: World | None = None, port: int = 1) -> Command:
+    """Several ranks find each other at `port`, on the machine of rank 0."""
+    own, setup = training_flags(training), training.setup
+    defaults: Flags = {}
     if logdir := own.get("--tensorboard-logdir"):
         place = Path(*logdir, training.root.name, training.folder.relative_to(training.root))
         own = {**own, "--tensorboard-logdir": (str(place),)}

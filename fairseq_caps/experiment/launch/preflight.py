@@ -1,5 +1,6 @@
 """Find a wrong flag now, and not when its system's turn comes in two days."""
 
+import functools
 import sys
 from argparse import Namespace
 from collections.abc import Iterable
@@ -12,6 +13,7 @@ import fairseq_caps.models  # noqa: F401 (before fairseq, whose import it quiete
 import torch
 from fairseq import optim, options
 from fairseq.data import Dictionary
+from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.optim import lr_scheduler
 from fairseq.tasks.translation import TranslationTask
 
@@ -25,7 +27,7 @@ from fairseq_caps.experiment.store.plugins import option_flags
 from fairseq_caps.experiment.store.run import RECORD, Run
 from fairseq_caps.experiment.store.training import Training
 from fairseq_caps.models.flags import read_layout, unused_flags
-from fairseq_caps.models.parsing import check_search, parse, read_overrides
+from fairseq_caps.models.parsing import check_search, parse, quietly, read_overrides
 from fairseq_caps.models.plugins import import_plugins
 from fairseq_caps.routing.registry import built_in_mergers
 from fairseq_caps.scoring import metrics
@@ -52,7 +54,10 @@ def check(run: Run, slot: Slot, plugins: Iterable[Path], others: Iterable[Run] =
             raise UsageError("[train] flags needs --arch, such as caps_transformer_base")
         argv = commands.train(training, slot).argv
         args = parse(options.get_training_parser(), argv[1:], f"the flags of {training.system}")
-        _check_optimisation(args, training.system)
+        # Systems that differ only in their mergers are tried once.
+        given = {k: v for k, v in commands.training_flags(training).items() if "--caps-" not in k}
+        if not training.started and (fault := _fault_of_optimisation((*flags.words(given),))):
+            raise UsageError(f"the flags of {training.system} {fault}")
         if hasattr(args, "caps_routing") and not training.is_start:
             _check_flags_are_used(training, args)
         if run.recipe.graft:
@@ -66,21 +71,25 @@ def check(run: Run, slot: Slot, plugins: Iterable[Path], others: Iterable[Run] =
     _check_score(run.recipe.score)
 
 
-def _check_optimisation(args: Namespace, system: str) -> None:
-    """fairseq's parser takes what its optimiser and schedule then refuse."""
+@functools.cache
+@quietly()
+def _fault_of_optimisation(words: tuple[str, ...]) -> str | None:
+    """Make one update of one weight, since fairseq's parser takes what that would refuse."""
+    args = parse(options.get_training_parser(), ["data", *words], "[train] flags")
     if not args.optimizer:
-        raise UsageError(f"the flags of {system} need --optimizer, such as adam or muon")
+        return "need --optimizer, such as adam or muon"
     if not args.optimizer.startswith(("ada", "muon", "nag", "sgd")):  # others need a real model
-        return
-    settings = Namespace(**{**vars(args), "use_old_adam": True, "tpu": False})
+        return None
+    args.use_old_adam = True  # apex's would want a GPU
+    cfg, weight = convert_namespace_to_omegaconf(args), torch.nn.Parameter(torch.ones(1))
+    weight.grad = torch.ones(1)
     try:
-        optimizer = optim.build_optimizer(settings, [torch.nn.Parameter(torch.zeros(1))])
-        lr_scheduler.build_lr_scheduler(settings, optimizer).step_update(0)
+        optimizer = optim.build_optimizer(cfg.optimizer, [weight])
+        lr_scheduler.build_lr_scheduler(cfg.lr_scheduler, optimizer).step_update(0)
+        optimizer.step()
     except (ArithmeticError, AssertionError, SyntaxError, TypeError, ValueError) as error:
-        cause = " ".join(str(error).split()) or "they do not go together"
-        raise UsageError(
-            f"the flags of {system}, for its optimiser and schedule: {cause}"
-        ) from None
+        return f"do not suit its optimiser and schedule: {' '.join(str(error).split())}"
+    return None
 
 
 def _check_weights(run: Run, others: Iterable[Run]) -> None:

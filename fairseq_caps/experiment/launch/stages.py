@@ -144,7 +144,9 @@ class Stages:
             if not last:
                 raise UsageError(f"training {training} saved no checkpoint (log: {training.log})")
             paths = [folder / BEST] if train.weights == "best" else last
-            averaged = averaging.average(paths, training.model, ema=train.weights == "ema")
+            averaged = averaging.average(
+                paths, training.model, ema=train.weights == "ema", of_one_training=True
+            )
         updates = checkpoints.updates_of(last[-1])
         summary = logs.summarise(training, updates, averaged, kept=self.keep == "all")
         if training.is_extendable:

@@ -17,7 +17,27 @@ def faults(setup: Setup) -> list[str]:
     """Flags that would be accepted and ignored, or would choose the worst model."""
     weights = setup.recipe.train.weights
     given = [setup.flags_of(name, start=s) for name in setup.recipe.systems for s in (True, False)]
-    return list(dict.fromkeys(fault for one in given for fault in _faults(one, weights)))
+    found = [fault for one in given for fault in _faults(one, weights)]
+    if weights == "ema" and not setup.recipe.graft:
+        found += [fault for one in given for fault in _faults_of_default_decay(one)]
+    return list(dict.fromkeys(found))
+
+
+def _faults_of_default_decay(given: Flags) -> Iterator[str]:
+    updates = flags.count(given, "--max-update")
+    if "--ema-decay" not in given and _untrained_share(given, updates) > _NEGLIGIBLE:
+        fitting = f"{1 - 10 / max(updates or 10_000, 20):.4g}"
+        yield (
+            f"fairseq's --ema-decay, {_EMA_DECAY}, leaves untrained weights in the EMA of fewer "
+            f"than 46,000 updates; give a decay, such as --ema-decay {fitting}"
+        )
+
+
+def _untrained_share(given: Flags, updates: int) -> float:
+    if flags.count(given, "--ema-start-update"):
+        return 0
+    decay = min(1, abs(float(flags.value(given, "--ema-decay", _EMA_DECAY))))
+    return decay ** (updates // (flags.count(given, "--ema-update-freq") or 1))
 
 
 def _faults(given: Flags, weights: str) -> Iterator[str]:
@@ -58,8 +78,7 @@ def caveats(setup: Setup, system: str, updates: int) -> Iterator[str]:
         return
     given = setup.flags_of(system)
     decay = flags.value(given, "--ema-decay", _EMA_DECAY)
-    share = min(1, abs(float(decay))) ** (updates // (flags.count(given, "--ema-update-freq") or 1))
-    if share > _NEGLIGIBLE and not flags.count(given, "--ema-start-update"):
+    if (share := _untrained_share(given, updates)) > _NEGLIGIBLE:
         yield (
             f"With --ema-decay {decay}, the EMA is still {share:.0%} the untrained weights after "
             f"{updates:,} updates."

@@ -6,17 +6,20 @@ from typing import Any
 
 import torch
 
-from fairseq_caps.display.progress import say
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.store import checkpoints
+from fairseq_caps.experiment.store.training import LAST
 from fairseq_caps.models import dictionaries
 from fairseq_caps.models.checkpoints import save, stored_layout
 
 
-def average(paths: Sequence[Path], out: Path, *, ema: bool = False) -> list[int]:
+def average(
+    paths: Sequence[Path], out: Path, *, ema: bool = False, of_one_training: bool = False
+) -> list[int]:
     """Write the mean of the weights, without the optimiser. Returns each input's updates.
 
     With `ema`, the weights are the moving average that fairseq stored beside the model's own.
+    With `of_one_training`, that is known, though a run that was moved names its start otherwise.
     """
     for index, path in enumerate(paths):
         if not path.is_file():
@@ -26,7 +29,7 @@ def average(paths: Sequence[Path], out: Path, *, ema: bool = False) -> list[int]
         if any(path.samefile(other) for other in paths[:index]):
             raise UsageError(f"{path} is given twice")
     sums: dict[str, torch.Tensor] = {}
-    updates, seeds = [], set()
+    updates, starts = [], set()
     identity = symbols = None
     for path in paths:
         state = checkpoints.load(path, "cpu")
@@ -53,9 +56,12 @@ def average(paths: Sequence[Path], out: Path, *, ema: bool = False) -> list[int]
                 # fp16 would overflow, and fp32 would not give a copy's weights back exactly.
                 sums[name] = sums.get(name, 0) + weight.double()
         updates.append(checkpoints.updates_in(state))
-        seeds.add((state.get("cfg") or {}).get("common", {}).get("seed"))
-    if len(seeds) > 1:
-        say("warning: these have different seeds; the mean of unrelated trainings is of no use")
+        starts.add(_start(state.get("cfg") or {}))
+    if len(starts - {None}) > 1 and not of_one_training:
+        raise UsageError(
+            "these checkpoints began from different seeds or models, and the mean of unrelated "
+            "weights does not translate; to combine them, give fairseq-generate --path A:B"
+        )
     means: dict[tuple[int, torch.Size], torch.Tensor] = {}
     for name, total in sums.items():
         weight = state["model"][name]
@@ -63,6 +69,14 @@ def average(paths: Sequence[Path], out: Path, *, ema: bool = False) -> list[int]
         state["model"][name] = means.setdefault(key, (total / len(paths)).to(weight.dtype))
     save({**state, dictionaries.KEY: symbols}, out)
     return updates
+
+
+def _start(cfg: dict[str, Any]) -> object:
+    """What a training's first weights came from; None if it was restored from elsewhere."""
+    given = cfg.get("checkpoint") or {}
+    if given.get("restore_file", LAST) != LAST:
+        return None
+    return given.get("finetune_from_model") or cfg.get("common", {}).get("seed")
 
 
 def _identity(state: dict[str, Any], path: Path) -> dict[str, Any]:

@@ -27,7 +27,8 @@ def let_limit_follow_source(original: Any, parser: Any, *args: Any, **kwargs: An
     parser.set_defaults(**dict.fromkeys(_OURS))
     parsed = original(parser, *args, **kwargs)
     parser.set_defaults(**_FAIRSEQS)
-    values = vars(parsed[0] if isinstance(parsed, tuple) else parsed)
+    found: Any = parsed[0] if isinstance(parsed, tuple) else parsed
+    values: dict[str, Any] = found.__dict__
     lacking = [name for name in _OURS if values.get(name) is None]
     values.update({name: (_OURS if lacking[1:] else _FAIRSEQS)[name] for name in lacking})
     return parsed

@@ -16,6 +16,7 @@ BLEU = "--eval-bleu --best-checkpoint-metric bleu --maximize-best-checkpoint-met
             "--store-ema",
             '--store-ema would have no effect, since [train] weights is "last"',
         ),
+        ("ema", "", "give a decay, such as --ema-decay 0.8936"),
         ("best", "--ema-decay 0.9", 'set it to "ema"'),
         ("last", BLEU, '--eval-bleu would have no effect, since [train] weights is "last"'),
         ("ema", "--best-checkpoint-metric nll_loss", 'set it to "best"'),

@@ -58,12 +58,20 @@ def test_what_cannot_be_averaged_is_refused_and_nothing_is_written(finished, fol
             average(*words, "--out", out)
         assert not out.exists()
     with pytest.raises(UsageError, match="is one of the checkpoints"):
-        average(last, "--out", last)
+        average(last, "--out", last, "--overwrite")
 
 
-def test_other_seeds_get_a_warning(folder, tmp_path, capsys):
-    state = torch.load(folder / "checkpoint_last.pt")
-    state["cfg"]["common"]["seed"] = 2
-    torch.save(state, tmp_path / "other.pt")
-    average(folder / "checkpoint_last.pt", tmp_path / "other.pt", "--out", tmp_path / "mean.pt")
-    assert "different seeds" in capsys.readouterr().err
+def test_other_seeds_are_refused_unless_they_began_from_one_model(folder, tmp_path):
+    state, paths = torch.load(folder / "checkpoint_last.pt"), [tmp_path / "1.pt", tmp_path / "2.pt"]
+
+    def save(start):
+        for seed, path in enumerate(paths):
+            state["cfg"]["common"]["seed"] = seed
+            state["cfg"]["checkpoint"]["finetune_from_model"] = start
+            torch.save(state, path)
+
+    save(None)
+    with pytest.raises(UsageError, match="began from different seeds"):
+        average(*paths, "--out", tmp_path / "mean.pt")
+    save("start.pt")
+    average(*paths, "--out", tmp_path / "mean.pt")
