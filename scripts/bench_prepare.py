@@ -35,8 +35,8 @@ fairseq-caps prepare custom --source-lang en --target-lang de --out . \
   $SUBWORDS --workers $CORES
 """
 SUBWORDS = {
-    "bpe": "--max-words 80",
-    "sentencepiece": "--max-words 80 --subword sentencepiece",
+    "bpe": "--moses --max-words 80",
+    "sentencepiece": "--moses --max-words 80 --subword sentencepiece",
     "raw": "--raw",
 }
 # The two languages are tokenised side by side, which is faster than each in turn on all cores.

@@ -3,7 +3,7 @@
 
 A training is stopped, and has no loss, once the entropy has been outside 0.1 to 0.9.
 
-fairseq-caps prepare multi30k --raw --vocab-size 4000 --out data
+fairseq-caps prepare multi30k --vocab-size 4000 --out data
 study/em_temperature.py data/data-bin logs > study/scores/em-temperature.json
 """
 

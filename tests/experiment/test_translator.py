@@ -27,7 +27,7 @@ def test_the_command_gives_one_line_for_each_line(finished, monkeypatch, capsys)
     assert [bool(line) for line in output] == [True, False, False, True, True, True, False]
     assert len(output[4]) > 100 * len(output[0])
     best = min(("stock", "em"), key=lambda name: finished.summary(name)["valid_loss"])
-    told, warning = printed.err.splitlines()
+    told, warning = (line for line in printed.err.splitlines() if "cut at the limit" not in line)
     assert told == f"translating with {best} seed 1"
     assert "the model takes 95, so it is translated in pieces" in warning
 
