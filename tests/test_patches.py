@@ -90,6 +90,7 @@ def test_every_listed_library_has_an_upper_pin():
         for one in map(Requirement, project["dependencies"])
         if any(limit.operator in ("<", "==") for limit in one.specifier)
     }
-    listed = set(re.findall(r"^\| ([a-z-]+) \|", PAGE, re.MULTILINE))
+    with_checksums = PAGE.partition("These have no checksum")[0]
+    listed = set(re.findall(r"^\| ([a-z-]+) \|", with_checksums, re.MULTILINE))
     assert "sacremoses" in listed
-    assert {*listed, "fairseq-fixed"} <= pinned
+    assert {*listed, "fairseq-fixed", "torch", "sentencepiece"} <= pinned

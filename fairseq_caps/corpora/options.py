@@ -15,9 +15,6 @@ from fairseq_caps.corpora.settings import OWN_MODEL, Settings, flag
 from fairseq_caps.errors import OptionError, UsageError
 from fairseq_caps.validation import Count, expecting, unknown_option, validate
 
-# The options that choose between raw text and Moses.
-PATH_OPTIONS = ("raw", "moses", "subword_model")
-
 _COMMON = (
     "raw moses subword subword_model vocab vocab_size lowercase max_words max_ratio workers "
     "overwrite quiet"

@@ -12,7 +12,7 @@ from typing import Any
 import fairseq_caps
 from fairseq_caps.corpora import ceiling, folder, known, training_text
 from fairseq_caps.corpora.job import PrepareJob
-from fairseq_caps.corpora.options import PATH_OPTIONS, resolve
+from fairseq_caps.corpora.options import resolve
 from fairseq_caps.corpora.prepared import FORMAT_VERSION, Prepared, ceilings_of, read_manifest
 from fairseq_caps.corpora.reading import mismatches
 from fairseq_caps.corpora.reading.corpus import Corpus, Input, Segments
@@ -34,7 +34,7 @@ def prepare(corpus: str, out: str | os.PathLike[str], **options: Any) -> Prepare
     if not os.fspath(out):
         raise UsageError("--out is empty; name a folder")
     place = Path(out).expanduser()
-    if all(options.get(name) is None for name in PATH_OPTIONS):
+    if all(options.get(name) is None for name in ("raw", "moses", "subword_model")):
         with contextlib.suppress(UsageError):  # no folder yet, or a fault that is told later
             if job.settings.raw and not read_manifest(place)["settings"]["raw"]:
                 job = resolve(corpus, **{**options, "moses": True})

@@ -68,8 +68,7 @@ def execute(order: Order) -> str:
         summary = report.write(run)
         if all(one.diverged for one in run.trainings):
             raise UsageError(
-                f"every training diverged; try a lower --lr, with another --out (log: "
-                f"{run.trainings[0].log})"
+                f"every training diverged; try a lower --lr (log: {run.trainings[0].log})"
             )
         return summary
 

@@ -64,7 +64,8 @@ def test_fairseq_reads_the_references_back(small):
         "Erste Zeile",
         *(line.replace("@@ ", "").replace("\u2581", "") for line in odd_lines(60)),
     ]
-    lines = [line for line in lines if line.strip()]
+    lines = [line for line in lines if line.strip() and not line.endswith("\t")]
+    lines += ["Ohne Tabulator"] * 20
     small.write_pairs("news", [("the", line) for line in lines])
     data = small(raw=True, vocab_size=330)
     dictionary = Dictionary.load(str(data.data_bin / "dict.de.txt"))

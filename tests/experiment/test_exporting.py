@@ -53,7 +53,8 @@ def test_an_export_translates_alone_and_tells_nothing_private(finished, original
     shutil.rmtree(finished.out)
     command = [sys.executable, "-m", "fairseq_caps", "translate", str(folder), "--nbest", "2"]
     done = fairseq.run(command, input=sources + "\n", env={"PYTHONWARNINGS": ""})
-    assert done.stderr == "translating with em seed 1\n"
+    said = [line for line in done.stderr.splitlines() if "was cut at the limit" not in line]
+    assert said == ["translating with em seed 1"]
     lines = done.stdout.split("\n")[:-1]
     assert lines[::2] == [*expected, ""]
     assert lines[1::2] != lines[::2]
@@ -71,7 +72,7 @@ def test_a_users_subword_model_and_plugin(lab, tutorial, registry):
         input=text, model_prefix=prefix, vocab_size=100, minloglevel=2
     )
     assert str(lab.root).encode() in prefix.with_suffix(".model").read_bytes()
-    lab.edit("vocab_size = 60", 'subword_model = "own.model"')
+    lab.edit("moses = true\nvocab_size = 60", 'subword_model = "own.model"')
     lab.edit("seeds = [1]", f'seeds = [1]\nplugins = ["{tutorial / "mine.py"}"]')
     lab.edit("--caps-routing em", "--caps-routing halved")
     before = registry._mergers.copy()

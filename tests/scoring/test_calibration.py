@@ -39,7 +39,7 @@ def test_no_difference_is_significant_one_time_in_twenty(simulate):
 @pytest.mark.parametrize("seeds", [3, 5])
 def test_runs_that_differ_in_quality(simulate, seeds):
     rates = simulate(Simulator.seeded_runs, 1000, (seeds, seeds), 1.5, resamples=100)
-    assert rates["bootstrap"] <= 0.07
+    assert rates["bootstrap"] <= 0.055
     assert rates["paired"] <= 0.07
     assert rates["sacrebleu"] > 0.2
     if seeds == 5:
@@ -49,7 +49,7 @@ def test_runs_that_differ_in_quality(simulate, seeds):
         gain = 4 * rates["error"]
         real = simulate(Simulator.seeded_runs, 1000, (3, 3), 1.5, gain, resamples=100)
         assert real["delta"] / real["error"] == pytest.approx(4, abs=0.3)
-        assert real["bootstrap"] >= 0.75
+        assert real["welch"] >= 0.75 > real["bootstrap"] >= 0.5  # the cost of keeping the level
 
 
 def test_the_column_for_sacrebleu_is_what_sacrebleu_gives(corpus):
@@ -67,6 +67,6 @@ def test_the_scripts_run(corpus, write, capsys):
     files = [write("a", corpus.system(0)), write("b", corpus.system(1))]
     arguments = [*files, "--ref", write("ref", corpus.ref), "--resamples", "100"]
     calibration.main([*arguments, "--pairs", "10", "--spreads", "1"])
-    assert capsys.readouterr().out.count("| 5 and 5 |") == 4
+    assert capsys.readouterr().out.count("| 5 and 5 |") == 5
     benchmark.main(arguments)
     assert "times as fast" in capsys.readouterr().out

@@ -9,7 +9,6 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_validator
 
-from fairseq_caps.corpora.options import PATH_OPTIONS
 from fairseq_caps.errors import OptionError, UsageError, check_format_version
 from fairseq_caps.experiment.spec import grid
 from fairseq_caps.experiment.spec.flags import (
@@ -212,7 +211,7 @@ class Recipe(Options):
     def with_defaults(self, *, moses: bool, paired_seeds: bool) -> "Recipe":
         """With these written out, where the recipe leaves them open and they are not today's."""
         table = dict(self.table)
-        if moses and self.data.keys().isdisjoint(("prepared", *PATH_OPTIONS)):
+        if moses and self.data.keys().isdisjoint(("prepared", "raw", "moses", "subword_model")):
             table["data"] = {**self.data, "moses": True}
         if not paired_seeds:
             table["score"] = {"paired_seeds": False, **table["score"]}

@@ -12,7 +12,7 @@ from fairseq_caps.experiment.spec.flags import LENGTH
 from fairseq_caps.experiment.spec.setup import Setup
 from fairseq_caps.experiment.store import extension
 from fairseq_caps.experiment.store.run import Run
-from fairseq_caps.experiment.store.training import SCORES, Training
+from fairseq_caps.experiment.store.training import SCORES, Training, own_checkpoints
 
 
 def continued(stored: Run, asked: Run, ranks: int) -> Run:
@@ -30,6 +30,11 @@ def continued(stored: Run, asked: Run, ranks: int) -> Run:
         free = [f"{'[graft] ' * bool(recipe.graft)}{flag}" for flag in LENGTH]
         old, new = ({key: one[key] for key in one if key not in free} for one in (old, new))
     if differences := settings.differences(old, new):
+        if all(one.diverged and not own_checkpoints(one.checkpoints) for one in started):
+            for training in started:  # as after a mistyped rate; nothing else depends on it
+                training.summary_file.unlink()
+                training.clear_earlier_attempt()
+            return asked
         raise UsageError(
             f"{stored.root} holds results made with other settings: {'; '.join(differences)}. "
             "Give the same recipe, flags and hardware, or another --out"

@@ -137,7 +137,9 @@ def test_multi30k_downloaded_in_wus_form(multi30k, served, small, monkeypatch, c
     shutil.copytree(multi30k, served.folder, dirs_exist_ok=True)
     monkeypatch.setattr(multi30k_module, "ADDRESS", served.url)
     small.write_pairs("data/multi30k/train", small.pairs["train"])  # the real one takes seconds
-    prepared = prepare("multi30k", small.out, data_dir=small.folder / "data", lowercase=True)
+    prepared = prepare(
+        "multi30k", small.out, data_dir=small.folder / "data", moses=True, lowercase=True
+    )
     assert "train.en is not the published file" in capsys.readouterr().err
     assert len(served.asked) == 8
     assert [(one.name, one.segments) for one in (prepared.valid, *prepared.tests)] == [

@@ -86,7 +86,7 @@ def test_a_training_goes_on_in_smaller_steps_and_the_report_says_so(finished):
 
 
 def test_what_fairseq_saves_in_a_crash_fixes_no_setting(lab):
-    with pytest.raises(UsageError, match="training stock seed 1 failed"):
+    with pytest.raises(UsageError, match="every training diverged"):
         lab.run("--systems", "stock", "--", "--lr", "1e30")
     assert [path.name for path in lab.training("stock").glob("checkpoints/*")] == ["crash.pt"]
     lab.run("--systems", "stock", "--", "--max-update", "2")

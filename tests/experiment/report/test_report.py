@@ -44,6 +44,7 @@ def staged(finished):
                 kept = [[w if rng.random() > loss else "x" for w in r.split()] for r in references]
                 text = "".join(" ".join(words) + "\n" for words in kept)
                 (folder / f"translations/{part}.txt").write_text(text, "utf-8")
+                (folder / f"translations/{part}.json").write_text('{"sentences_per_second": 9}')
         return finished
 
     return stage
@@ -65,7 +66,7 @@ def test_the_verdict_has_the_sign_the_control_and_the_figures_of_compare(staged)
         system["name"]: sorted(run.out.glob(f"systems/{system['name']}/*/translations/news.txt"))
         for system in report["systems"]
     }
-    expected = scoring.compare(outputs, [run.root / "text/news.de"])
+    expected = scoring.compare(outputs, [run.root / "text/news.de"], paired_seeds=True)
     endpoint, control = report["comparisons"][:2]
     assert [row["p_holm"] for row in endpoint["systems"]] == [s.p_holm for s in expected.systems]
     assert f"em scores {expected['em'].delta:.2f} BLEU higher than stock" in report["verdict"]

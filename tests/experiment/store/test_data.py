@@ -46,7 +46,7 @@ def test_the_ceiling_is_under_the_runs_protocol_and_told_before_training(lab, mo
 
 
 def test_a_run_on_raw_text(lab, capsys):
-    lab.edit("vocab_size = 60", "vocab_size = 500\nraw = true")
+    lab.edit("moses = true\nvocab_size = 60", "vocab_size = 500")
     lab.run("--systems", "stock", "--", "--max-update", "40")
     report = lab.report()
     assert [one["bleu"] for one in report["data"]["ceilings"]] == [100] * 3
