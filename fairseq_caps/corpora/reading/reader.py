@@ -91,6 +91,9 @@ def read_segments(paths: Sequence[Path], job: PrepareJob) -> Segments:
 def _from_rows(path: Path, rows: Iterable[Sequence[str]]) -> Segments:
     columns = list(map(list, zip(*rows, strict=True)))
     _check_not_empty(path, len(columns))
+    for side, lines in (("source", columns[0]), ("reference", columns[1])):
+        if not any(map(str.strip, lines)):
+            raise UsageError(f"{path}: every {side} of this set is empty")
     return Segments(columns[0], columns[1:])
 
 

@@ -117,9 +117,9 @@ class Table:
             return words or [0, 1]
         if odd := sorted({0, 1} - set(text)):
             example = ",".join(str(at + 1) for at in (text[:2] if text[1:] else (0, 1)))
+            kind = "labels" if odd[0] in words else "numbers" if any(columns[odd[0]]) else "blanks"
             raise UsageError(
-                f"{self._path}: column {odd[0] + 1} holds "
-                f"{'labels' if odd[0] in words else 'numbers'}, not sentences; --columns says "
+                f"{self._path}: column {odd[0] + 1} holds {kind}, not sentences; --columns says "
                 f"which to read, as in --columns {example}"
             )
         self._job.warn(

@@ -208,3 +208,8 @@ def test_trailing_tabs_change_nothing(read, capsys, ending):
 
 def test_titles_that_come_again_are_left_out(read):
     assert read(f"en\tde\n{BODY}" * 2) == READ * 2
+
+
+def test_a_column_with_no_text_is_refused(read):
+    with pytest.raises(UsageError, match="every source of this set is empty"):
+        read("en\tde\n\tEin Hund.\n\tEine Katze.\n")
