@@ -58,7 +58,7 @@ def test_a_diverged_seed_is_a_result_and_the_others_go_on(lab, registry):
     lab.run("--seeds", "1", "2")
     found = lab.report()
     assert found["unfinished"] == []
-    assert "Training diverged for em seed 1; it counts as translating nothing." in found["verdict"]
+    assert found["verdict"].startswith("Training diverged for em seed 1; it counts as translating")
     endpoint = found["comparisons"][0]
     assert endpoint["paired_seeds"]
     assert endpoint["systems"][1]["chrf_seeds"][0] == 0 < endpoint["systems"][1]["chrf_seeds"][1]

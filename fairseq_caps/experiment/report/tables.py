@@ -10,7 +10,7 @@ from fairseq_caps.experiment.report.results import (
     Results,
     SetComparison,
 )
-from fairseq_caps.experiment.report.verdict import listed, overlap, set_label
+from fairseq_caps.experiment.report.verdict import divergence, listed, overlap, set_label
 from fairseq_caps.inspection import tables as inspection_tables
 from fairseq_caps.scoring.measure import Measure
 from fairseq_caps.scoring.tables import (
@@ -52,7 +52,7 @@ def build(results: Results) -> dict[str, Table]:
     shown = {name: table for name, table in tables.items() if table and table.rows}
     for name, table in shown.items():
         if results.data and (sets := _sets_of(name, results)):  # a table is often copied alone
-            table.notes = [*overlap(results.data, sets), *table.notes]
+            table.notes = [*divergence(results), *overlap(results.data, sets), *table.notes]
     return shown
 
 

@@ -21,7 +21,16 @@ def set_label(sets: Sequence[str]) -> str:
 
 
 def headline(results: Results) -> str:
-    return " ".join([_outcome(results), *_conditions(results)])
+    return " ".join([*divergence(results), _outcome(results), *_conditions(results)])
+
+
+def divergence(results: Results) -> list[str]:
+    """A sentence to go before any score, if a training diverged."""
+    diverged = [f"{one.system} seed {one.seed}" for one in results.trainings if one.diverged]
+    if not diverged:
+        return []
+    each = "each" if diverged[1:] else "it"
+    return [f"Training diverged for {listed(diverged)}; {each} counts as translating nothing."]
 
 
 def _conditions(results: Results) -> Iterator[str]:
@@ -29,9 +38,6 @@ def _conditions(results: Results) -> Iterator[str]:
     endpoint = results.comparison("endpoint")
     compared = {row.name for row in endpoint.scores.systems} if endpoint else set()
     trainings = [one for one in results.trainings if one.system in compared]
-    if diverged := [f"{one.system} seed {one.seed}" for one in results.trainings if one.diverged]:
-        each = "each " if diverged[1:] else "it "
-        yield f"Training diverged for {listed(diverged)}; {each}counts as translating nothing."
     if results.data and endpoint:
         yield from overlap(results.data, endpoint.sets)
     if cut := sum(len(one.cut.get(name, ())) for one in trainings for name in results.endpoint):
