@@ -44,8 +44,10 @@ class _Call(NamedTuple):
 
 
 class _ThisThread(threading.local):
-    waiting: _Call | None = None  # an attention that has begun, and not yet reached its projection
-    projection: tuple[nn.Module, torch.dtype] | None = None  # of the merger that is running
+    def __init__(self) -> None:  # torch.compile fails on an attribute that first appears in a pass
+        # An attention that has begun, and not yet reached its projection.
+        self.waiting: _Call | None = None
+        self.projection: tuple[nn.Module, torch.dtype] | None = None  # of the running merger
 
 
 _now = _ThisThread()

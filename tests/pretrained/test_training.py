@@ -7,7 +7,7 @@ import pytest
 import torch
 import transformers
 
-from fairseq_caps.pretrained import attach, load, record_couplings, save, switched_off
+from fairseq_caps.pretrained import attach, hooks, load, record_couplings, save, switched_off
 
 
 def with_lora(model, **more):
@@ -64,7 +64,8 @@ def test_resuming_with_another_merger_is_refused(tiny, tmp_path, change, message
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "routing"), [("llama", "em"), ("t5", "gate")])
-def test_compiled_mergers_train_and_decode(tiny, name, routing):
+def test_compiled_mergers_train_and_decode(tiny, name, routing, monkeypatch):
+    monkeypatch.setattr(hooks, "_now", hooks._ThisThread())  # as if no merger had run yet
     stock = tiny(name)
     batch = tiny.batch(stock)
     torch.compile(stock, backend="aot_eager")(**batch)  # whose code must not serve the next model
