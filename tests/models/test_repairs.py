@@ -94,8 +94,11 @@ def test_the_limit_follows_the_source_unless_a_flag_sets_it(flags, limit):
     assert (args.max_len_a, args.max_len_b) == limit
 
 
-def test_numpy_values_load_safely(tmp_path):
+def test_numpy_values_load_safely_after_another_library_has_withdrawn_them(tmp_path):
     torch.save([np.arange(3), np.float64(0.5), np.zeros(2, np.float32)], tmp_path / "a.pt")
+    # As transformers' Trainer does when it resumes. Leaving the block takes them off torch's list.
+    with torch.serialization.safe_globals([np.ndarray, np.dtype, type(np.dtype(np.float32))]):
+        pass
     loaded = torch.load(tmp_path / "a.pt", weights_only=True)
     assert [value.tolist() for value in loaded] == [[0, 1, 2], 0.5, [0, 0]]
 

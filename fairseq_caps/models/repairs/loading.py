@@ -102,18 +102,21 @@ def allow_checkpoint_classes() -> None:
     nodes and tensor placeholders. All of these are containers for data.
     """
     numbers = (np.bool_, np.int32, np.int64, np.float32, np.float64)
-    rebuilders: list[Any] = [np.zeros(1).__reduce__()[0], np.float64(0).__reduce__()[0]]
-    allowed: list[Any] = [argparse.Namespace, np.ndarray, np.dtype]
-    allowed += [type(np.dtype(number)) for number in numbers]
+    old_meters = (meters.AverageMeter, meters.StopwatchMeter, meters.TimeMeter)
+    classes: list[Any] = [argparse.Namespace, np.ndarray, np.dtype, *old_meters]
+    classes += [type(np.dtype(number)) for number in numbers]
+    classes += [omegaconf.DictConfig, omegaconf.ListConfig, omegaconf.nodes.AnyNode]
+    classes += [omegaconf.base.ContainerMetadata, omegaconf.base.Metadata]
+    classes += [distributed_utils._TensorPlaceholder, collections.defaultdict, dict, list, int]
+    # Each is listed with its name. torch has one list for the process, and a bare class leaves it
+    # when another library's `safe_globals` block ends, as one does when transformers resumes.
+    allowed: list[Any] = [(cls, f"{cls.__module__}.{cls.__qualname__}") for cls in classes]
+    allowed += [(meter, f"fairseq.meters.{meter.__name__}") for meter in old_meters]
+    allowed += [(Any, "typing.Any")]
     # numpy 1 and numpy 2 pickle the same functions under different names.
+    rebuilders: list[Any] = [np.zeros(1).__reduce__()[0], np.float64(0).__reduce__()[0]]
     for core in ("core", "_core"):
         allowed += [(fn, f"numpy.{core}.multiarray.{fn.__name__}") for fn in rebuilders]
-    allowed += [omegaconf.DictConfig, omegaconf.ListConfig, omegaconf.nodes.AnyNode]
-    allowed += [omegaconf.base.ContainerMetadata, omegaconf.base.Metadata]
-    allowed += [distributed_utils._TensorPlaceholder]
-    allowed += [collections.defaultdict, dict, list, int, (Any, "typing.Any")]
-    for meter in (meters.AverageMeter, meters.StopwatchMeter, meters.TimeMeter):
-        allowed += [meter, (meter, f"fairseq.meters.{meter.__name__}")]
     torch.serialization.add_safe_globals(allowed)
 
 
