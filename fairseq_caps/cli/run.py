@@ -86,8 +86,7 @@ def run(args: Namespace) -> None:
     if begun:
         recipe = recipe.with_defaults_of(begun.recipe)
     elif others:  # whose data must come out again
-        moses = others[0].recipe.data.get("moses") is True
-        recipe = recipe.with_defaults(moses=moses, paired_seeds=True)
+        recipe = recipe.with_defaults(moses=others[0].recipe.names_moses, paired_seeds=True)
     originals = plugins.locate(recipe, base, out)
     world = World.from_environment()
     schedule = make_schedule(

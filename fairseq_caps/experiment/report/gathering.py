@@ -168,7 +168,8 @@ def _systems(
         size = next((one.parameters for one in own if one.parameters), None)
         base = size if index == 0 else base
         losses = [one.valid_loss for one in own if one.valid_loss is not None]
-        losses *= not any(one.diverged for one in own)  # the others' mean would flatter it
+        if any(training.diverged for training in own):
+            losses = []  # the mean of the other seeds would flatter the system
         yield SystemSummary(
             name=name,
             flags=privacy.flags_text(run.recipe.systems[name].flags),

@@ -219,9 +219,12 @@ class Recipe(Options):
         recipe._grids = self.grids
         return recipe
 
+    @property
+    def names_moses(self) -> bool:
+        return self.data.get("moses") is True
+
     def with_defaults_of(self, other: "Recipe") -> "Recipe":
-        moses = other.data.get("moses") is True
-        return self.with_defaults(moses=moses, paired_seeds=other.score.paired_seeds)
+        return self.with_defaults(moses=other.names_moses, paired_seeds=other.score.paired_seeds)
 
     def with_systems_of(self, other: "Recipe", names: list[str]) -> "Recipe":
         """With those of `names` that this recipe lacks, as `other` has them."""

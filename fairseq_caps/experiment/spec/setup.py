@@ -13,6 +13,8 @@ Plugins = dict[str, str]  # the SHA-256 of each, by name
 
 # Counts the releases that changed a default on which trainings depend, or a shipped recipe.
 DEFAULTS = 3
+# Runs begun before this count keep Moses, unpaired seeds and a limit of 200 subwords.
+RAW_TEXT_DEFAULTS = 3
 
 
 def is_user_dir(plugin: str) -> bool:
@@ -61,7 +63,9 @@ class Setup:
     def with_length_limit(self, given: Flags) -> Flags:
         """These decoding flags. An earlier release's run keeps its 200 subwords, for all seeds."""
         is_open = given.keys().isdisjoint(("--max-len-a", "--max-len-b"))
-        return {**given, "--max-len-b": ("200",)} if is_open and self.defaults < 3 else given
+        if is_open and self.defaults < RAW_TEXT_DEFAULTS:
+            return {**given, "--max-len-b": ("200",)}
+        return given
 
     def is_grafted(self, system: str) -> bool:
         return self.recipe.graft is not None and system != self.recipe.baseline

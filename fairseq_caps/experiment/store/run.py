@@ -13,7 +13,7 @@ from fairseq_caps.corpora.settings import RULES
 from fairseq_caps.errors import UsageError, check_format_version
 from fairseq_caps.experiment.spec import flags
 from fairseq_caps.experiment.spec.recipe import Recipe
-from fairseq_caps.experiment.spec.setup import Setup
+from fairseq_caps.experiment.spec.setup import RAW_TEXT_DEFAULTS, Setup
 from fairseq_caps.experiment.store import records
 from fairseq_caps.experiment.store.training import Training
 
@@ -44,7 +44,7 @@ class Run:
         check_format_version(root, records.Versioned.read(path).format_version, FORMAT_VERSION)
         stored = records.RunRecord.read(path)
         recipe = Recipe.from_table(stored.recipe, stored.recipe_name, str(path))
-        if stored.defaults < 3:
+        if stored.defaults < RAW_TEXT_DEFAULTS:
             recipe = recipe.with_defaults(moses=True, paired_seeds=False)
         extra = flags.parse(stored.extra_flags, str(path), {})
         setup = Setup(recipe, extra, stored.batch, stored.plugins, stored.defaults)
