@@ -128,6 +128,19 @@ def test_with_other_batches_a_resumed_epoch_has_each_sentence_once(train, tmp_pa
     assert first[0] == 101
 
 
+VALIDATE_AND_PRINT_DTYPES = """
+import torch
+from fairseq_cli import validate
+
+def print_dtype(module, inputs, output):
+    if isinstance(module, torch.nn.Linear):
+        print("computed in", output.dtype)
+
+torch.nn.modules.module.register_module_forward_hook(print_dtype)
+validate.cli_main()
+"""
+
+
 def test_bf16_trains_resumes_and_decodes_close_to_fp32(
     fairseq, train, data_bin, trained, tmp_path, weights, logged, translations
 ):
@@ -148,9 +161,14 @@ def test_bf16_trains_resumes_and_decodes_close_to_fp32(
     assert half != full
     assert half == pytest.approx(full, abs=0.05)
     flags = "--path checkpoint2.pt --max-tokens 200 --cpu --log-format json"
-    outputs = (fairseq("validate", data_bin, flags, one, cwd=tmp_path) for one in ("--bf16", ""))
-    half, full = (float(logged(done.stdout, "valid_ppl")[0]["valid_ppl"]) for done in outputs)
-    assert 0 < abs(half - full) < 0.05 * full
+    perplexities = []
+    for flag, dtype in (("--bf16", "torch.bfloat16"), ("", "torch.float32")):
+        argv = fairseq.flags(data_bin, flags, flag)
+        output = fairseq.python(VALIDATE_AND_PRINT_DTYPES, *argv, cwd=tmp_path).stdout
+        # The perplexities are rounded, and may be equal, so they cannot tell the precision.
+        assert set(re.findall(r"^computed in (\S+)", output, re.MULTILINE)) == {dtype}
+        perplexities.append(float(logged(output, "valid_ppl")[0]["valid_ppl"]))
+    assert perplexities[0] == pytest.approx(perplexities[1], rel=0.05)
     hub = CapsTransformerModel.from_pretrained(str(tmp_path), "checkpoint2.pt", str(data_bin))
     assert {weight.dtype for weight in hub.parameters()} == {torch.float32}
 
