@@ -9,7 +9,7 @@ class UserDirPath(list[str]):
     """The package's `__path__`, which makes `--user-dir` work after `import fairseq_caps`.
 
     For a package that is already imported, fairseq only asks `user_dir in __path__`. On a yes it
-    skips `models/`, so neither the architectures nor the repairs would load. And it compares
+    skips `models/`, so neither the architectures nor the patches would load. And it compares
     strings, so a symbolic link, or its own `fairseq/../fairseq_caps`, is "not globally unique".
     """
 

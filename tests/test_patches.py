@@ -10,7 +10,7 @@ import pytest
 import tomllib
 from packaging.requirements import Requirement
 
-import fairseq_caps.models.repairs
+import fairseq_caps.models.patches
 
 ROOT = Path(__file__).parents[1]
 PAGE = (ROOT / "docs" / "patches.md").read_text("utf-8")
@@ -76,7 +76,7 @@ def test_the_library_is_as_it_was(part):
 
 
 def test_every_repair_is_listed():
-    folder = Path(fairseq_caps.models.repairs.__file__).parent
+    folder = Path(fairseq_caps.models.patches.__file__).parent
     source = "".join(path.read_text("utf-8") for path in folder.glob("*.py"))
     replaced = re.findall(r'^@around\(\w+, "(\w+)"\)', source, re.MULTILINE)
     assert len(replaced) == source.count("@around") > 0

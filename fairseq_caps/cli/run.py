@@ -108,7 +108,7 @@ def run(args: Namespace) -> None:
     if world and world.rank > 0:
         return None if args.dry_run else world.follow()
     asked, slot = schedule.asked, schedule.slots[0]
-    source = source_of(asked.setup, base, asked.root, args.data_dir)
+    source = source_of(asked.config, base, asked.root, args.data_dir)
 
     from fairseq_caps.experiment import runner
     from fairseq_caps.experiment.launch import dry_run, preflight

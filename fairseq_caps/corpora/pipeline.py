@@ -39,13 +39,13 @@ def prepare(corpus: str, out: str | os.PathLike[str], **options: Any) -> Prepare
             if job.settings.raw and not read_manifest(place)["settings"]["raw"]:
                 job = resolve(corpus, **{**options, "moses": True})
                 job.say(f"{place} was prepared with Moses, and stays so unless --raw is given")
-    data = carry_out(job, place)
+    data = prepare_folder(job, place)
     if warning := ceiling.warning(ceilings_of(data), job.settings):
         job.warn(warning)
     return data
 
 
-def carry_out(job: PrepareJob, out: Path) -> Prepared:
+def prepare_folder(job: PrepareJob, out: Path) -> Prepared:
     """`prepare`, less the warning of a low ceiling, which depends on how the caller will score."""
     folder.check_ours(out)
     found = _locate(job)

@@ -13,7 +13,7 @@ from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 
 from fairseq_caps.errors import OptionError
 from fairseq_caps.models.parsing import check_search, parse, quietly, read_overrides
-from fairseq_caps.models.repairs import search
+from fairseq_caps.models.patches import search
 
 _BATCH_TOKENS = 4096
 

@@ -15,9 +15,9 @@ from fairseq_caps.experiment.launch import hardware, jobs, preflight
 from fairseq_caps.experiment.launch.outside import Scorer
 from fairseq_caps.experiment.launch.stages import Stages
 from fairseq_caps.experiment.spec import flags, scan, settings
-from fairseq_caps.experiment.store import afterwards, plugins, scores
-from fairseq_caps.experiment.store.afterwards import Afterwards
+from fairseq_caps.experiment.store import extra_evaluation, plugins, scores
 from fairseq_caps.experiment.store.copying import copy
+from fairseq_caps.experiment.store.extra_evaluation import ExtraEvaluation
 from fairseq_caps.experiment.store.run import Run
 from fairseq_caps.experiment.store.training import Training
 
@@ -26,7 +26,7 @@ _NAME = re.compile(r"\w[\w.+-]{0,99}")
 
 def plan(
     run: Run, name: str | None, words: Sequence[str], tests: Sequence[str], reading: dict[str, Any]
-) -> tuple[Afterwards, dict[str, Segments]]:
+) -> tuple[ExtraEvaluation, dict[str, Segments]]:
     """Read and check what is asked. Gives the decoding, and its new sets."""
     run.find_trained()
     data, given = run.open_data(), flags.parse(words, "after --", flags.NOT_FOR_DECODING)
@@ -42,12 +42,12 @@ def plan(
         name = re.sub(r"[^\w.-]+", "+", "_".join([*(sets if tests else ()), *labels]))[:100]
     if not _NAME.fullmatch(name):
         raise OptionError("--name", name, "give up to 100 letters, digits and _ . + -")
-    return afterwards.plan(run, name, given, sets, warnings), new
+    return extra_evaluation.plan(run, name, given, sets, warnings), new
 
 
 def execute(
     run: Run,
-    later: Afterwards,
+    later: ExtraEvaluation,
     new_sets: dict[str, Segments],
     gpus: int | None,
     at_once: int | None,
@@ -85,7 +85,7 @@ def _scorer(run: Run) -> Scorer | None:
     return Scorer(command, home)
 
 
-def _due(run: Run, later: Afterwards, data: Prepared, *, trusted: bool) -> list[Training]:
+def _due(run: Run, later: ExtraEvaluation, data: Prepared, *, trusted: bool) -> list[Training]:
     """Every finished model; in a scan, only those that may see a test set."""
     winner = (
         scores.scan_winner(run, scores.on_validation_set(run, data)) if run.recipe.scan else None
@@ -108,7 +108,7 @@ def _due(run: Run, later: Afterwards, data: Prepared, *, trusted: bool) -> list[
 def _take_length_penalties(run: Run, trainings: list[Training]) -> None:
     """With the recipe's own search, each training keeps the penalty that it has chosen."""
     valid = str(run.valid)
-    if settings.differences(*map(settings.of_translations, (run.setup, trainings[0].setup))):
+    if settings.differences(*map(settings.of_translations, (run.config, trainings[0].config))):
         return
     for training in trainings:
         first = dataclasses.replace(training, afterwards=None)

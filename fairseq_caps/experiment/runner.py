@@ -40,7 +40,7 @@ def execute(order: Order) -> str:
     schedule = order.schedule
     with _claimed(order) as (stored, run):
         stages = None
-        if stored and extension.is_longer(stored, run.setup):
+        if stored and extension.is_longer(stored, run.config):
             # All that could refuse it comes before its results are set aside.
             data = prepare_or_check(run, order.source)
             stages = _stages(order, run, data, run.command_folder, will_train=True)
@@ -82,7 +82,7 @@ def measure(order: Order) -> str:
             run, data = _prepare(run, order)
         if order.others:
             say("note: this counts the trainings that --reuse would save, too")
-        is_longer = bool(stored and extension.is_longer(stored, run.setup))
+        is_longer = bool(stored and extension.is_longer(stored, run.config))
         schedule = dataclasses.replace(order.schedule, asked=run) if is_longer else order.schedule
         stages = _stages(order, schedule.asked, data, run.command_folder)
         return estimate.for_recipe(schedule, stages, order.originals, is_longer=is_longer)
@@ -115,7 +115,7 @@ def _prepare(run: Run, order: Order) -> tuple[Run, Prepared]:
         files.write_text(run.root / "recipe.toml", recipe_files.read_text(order.recipe_file))
     plugins.copy_into(run, order.originals)
     data = prepare_or_check(run, order.source, is_reused=bool(order.others))
-    for warning in scores.ceilings(run.setup, data)[1]:
+    for warning in scores.ceilings(run.config, data)[1]:
         say(f"warning: {warning}")
     rules = settings_of(data).rules
     run = dataclasses.replace(

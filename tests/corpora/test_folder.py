@@ -17,7 +17,7 @@ from fairseq_caps import files
 from fairseq_caps.corpora import Prepared, workers
 from fairseq_caps.corpora.folder import PreparedOtherwiseError
 from fairseq_caps.corpora.options import resolve
-from fairseq_caps.corpora.pipeline import carry_out
+from fairseq_caps.corpora.pipeline import prepare_folder
 from fairseq_caps.corpora.steps.words import Words
 from fairseq_caps.errors import NewerFormatError, UsageError
 from fairseq_caps.text.lines import read_lines
@@ -238,7 +238,7 @@ def test_version_2_opens():
 def test_a_folder_of_the_first_rules_stays_as_it_was_made(small, capsys):
     small.write_pairs("train", [*small.pairs["train"], ("the house", "das geht's")])
     small.write_pairs("dev", [("the house", "das Haus geht's unter und geht's")])
-    old = carry_out(resolve("custom", **small.options()).remaking(1), small.out)
+    old = prepare_folder(resolve("custom", **small.options()).remaking(1), small.out)
     manifest = {**old.manifest, "format_version": 1}
     del manifest["settings"]["raw"], manifest["settings"]["rules"]
     for entry in manifest["sets"]:

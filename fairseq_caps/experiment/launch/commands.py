@@ -30,7 +30,7 @@ def training_flags(training: Training) -> Flags:
 
 def train(training: Training, slot: Slot, world: World | None = None, port: int = 1) -> Command:
     """Several ranks find each other at `port`, on the machine of rank 0."""
-    own, setup = training_flags(training), training.setup
+    own, config = training_flags(training), training.config
     defaults: Flags = {}
     if logdir := own.get("--tensorboard-logdir"):
         place = Path(*logdir, training.root.name, training.folder.relative_to(training.root))
@@ -43,7 +43,7 @@ def train(training: Training, slot: Slot, world: World | None = None, port: int 
     if training.start:
         first = training.grafted if training.grafted_onto else training.start.model
         words += ["--finetune-from-model", str(first)]
-    kept = str(setup.recipe.train.regular_checkpoints)
+    kept = str(config.recipe.train.regular_checkpoints)
     if flags.count(own, "--save-interval-updates"):
         words += ["--keep-interval-updates", kept, "--no-epoch-checkpoints"]
     else:
@@ -58,7 +58,7 @@ def train(training: Training, slot: Slot, world: World | None = None, port: int 
 
 def validation_tokens(training: Training) -> int:
     """In a batch. Not lowered with --max-tokens to share the work out: a long sentence must fit."""
-    given = {**training.setup.recipe.train.flags, **training.setup.extra_flags}
+    given = {**training.config.recipe.train.flags, **training.config.extra_flags}
     return flags.count(training.flags, "--max-tokens-valid") or flags.count(given, "--max-tokens")
 
 
@@ -75,7 +75,7 @@ def generate(
     training: Training, split: str, slot: Slot, given: Flags, data_bin: Path | None = None
 ) -> Command:
     words = ["--path", str(training.model), "--gen-subset", split]
-    words += [*flags.words(training.setup.with_length_limit(given)), "--log-format", "none"]
+    words += [*flags.words(training.config.with_length_limit(given)), "--log-format", "none"]
     return _command("fairseq-generate", training, words, slot.alone(), data_bin)
 
 

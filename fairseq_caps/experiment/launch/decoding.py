@@ -13,7 +13,7 @@ from fairseq_caps.experiment.launch.hardware import Slot
 from fairseq_caps.experiment.spec.flags import Flags
 from fairseq_caps.experiment.store import logs, plugins, records, scores
 from fairseq_caps.experiment.store.training import LOSSES, SCORES, Training
-from fairseq_caps.models.repairs.search import limits_reached
+from fairseq_caps.models.patches.search import limits_reached
 from fairseq_caps.scoring.inputs import Document
 from fairseq_caps.text.generated import Scored, parse_scored
 
@@ -34,7 +34,7 @@ class Decoding:
         elif not training.has_translated(name):
             with feed.for_set(training, self.data, self.chosen, pairs=False) as sources:
                 self._translate(sources)
-        is_tested = training.setup.is_loss_tested(name, self.data.valid.name)
+        is_tested = training.config.is_loss_tested(name, self.data.valid.name)
         is_tested &= not training.afterwards  # the loss does not depend on the search
         # A finished run may have had its models deleted.
         if is_tested and not training.has_losses(name) and training.model.exists():
@@ -43,7 +43,7 @@ class Decoding:
 
     def _translate(self, sources: feed.Feed) -> None:
         training, chosen, rows = self.training, self.chosen, sources.rows
-        decode, log = training.setup.recipe.decode, str(training.output(chosen.name, "log"))
+        decode, log = training.config.recipe.decode, str(training.output(chosen.name, "log"))
         in_pieces = [line for line, count in enumerate(rows, 1) if count > 1]
         record = records.Decoding(sentences_per_second=None, in_pieces=in_pieces)
         chooses_penalty = decode.length_penalties and chosen == self.data.valid
@@ -79,14 +79,14 @@ class Decoding:
 
     def _bleu(self, texts: dict[float, list[str]]) -> dict[float, float]:
         runs = {"penalties": [Document(str(one), lines) for one, lines in texts.items()]}
-        scored = scores.score_texts(self.training.setup, self.data, self.chosen, runs)
+        scored = scores.score_texts(self.training.config, self.data, self.chosen, runs)
         return dict(zip(texts, scoring.compare_scores(scored).systems[0].bleu_seeds, strict=True))
 
     def _score_references(self, pairs: feed.Feed) -> None:
         training, name = self.training, self.chosen.name
         if not any(pairs.rows):
             return progress.say(f"warning: all pairs of {name} are too long for a loss")
-        given = commands.scoring_references(training.setup.recipe.decode.flags)
+        given = commands.scoring_references(training.config.recipe.decode.flags)
         printed = self._generate(pairs, "scoring", given, "loss.log")
         log = training.output(name, "loss.log")
         scored = parse_scored(printed, str(log), expected=sum(pairs.rows))

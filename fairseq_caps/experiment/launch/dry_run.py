@@ -23,7 +23,7 @@ _FIRST_PORT = 29600  # a real run asks the system for a free one
 def script(schedule: Schedule, source: Source, originals: dict[str, Path]) -> Iterator[str]:
     run, slots, world = schedule.asked, schedule.slots, schedule.world
     trainings, splits = run.starts_and_trainings, source.splits()
-    tokens = run.setup.batch.tokens_per_update
+    tokens = run.config.batch.tokens_per_update
     yield f"# {len(trainings)} training(s), {schedule}; {tokens} tokens an update"
     if slots[0].ranks > 1 and not world:
         yield "# These are for one machine. For several, start fairseq-caps run under torchrun."
@@ -53,7 +53,7 @@ def script(schedule: Schedule, source: Source, originals: dict[str, Path]) -> It
 
 
 def _averaged(training: Training) -> list[object]:
-    train = training.setup.recipe.train
+    train = training.config.recipe.train
     if train.weights == "best":
         return [training.checkpoints / BEST]
     return [training.checkpoints, "--last", train.average, *["--ema"] * (train.weights == "ema")]
@@ -65,8 +65,8 @@ def _comment(text: str) -> str:
 
 
 def _decode(training: Training, splits: dict[str, str], slot: Slot) -> Iterator[str]:
-    recipe, valid = training.setup.recipe, next(iter(splits))
-    for name in [valid] if training.setup.is_validation_only(valid) else splits:
+    recipe, valid = training.config.recipe, next(iter(splits))
+    for name in [valid] if training.config.is_validation_only(valid) else splits:
         given, conditions = recipe.decode.flags, []
         if name != valid and scan.is_candidate(recipe, training.system):
             conditions.append("If it wins the scan")
@@ -76,7 +76,7 @@ def _decode(training: Training, splits: dict[str, str], slot: Slot) -> Iterator[
         elif recipe.decode.length_penalties:
             chosen = {**given, "--lenpen": ("PENALTY",)}
             steps["log"] = chosen, [*conditions, f"With the best length penalty on {valid}"]
-        if training.setup.is_loss_tested(name, valid):
+        if training.config.is_loss_tested(name, valid):
             steps["loss.log"] = commands.scoring_references(given), conditions
         for suffix, (words, comments) in steps.items():
             command = commands.generate(training, splits[name], slot, words)

@@ -73,7 +73,7 @@ def _try_each_system(
     with tempfile.TemporaryDirectory(prefix=".estimate-", dir=run.root) as name:
         root = Path(name)
         (root / DATA).symlink_to(stages.data.folder)
-        plugins.copy_into(Run(root, run.setup, []), originals)
+        plugins.copy_into(Run(root, run.config, []), originals)
 
         def attempt(training: Training, slot: Slot) -> None:
             found[training.system] = trial.carry_out(training, root, stages, slot)
@@ -110,7 +110,7 @@ def _seconds(training: Training, found: Trial, run: Run, data: Prepared) -> tupl
     decoding = 0.0 if training.is_start else found.starting_to_translate
     for one in () if training.is_start else dict.fromkeys([data.valid, *tests]):
         decoding += tokens(one) * found.translating
-        if training.setup.is_loss_tested(one.name, data.valid.name):
+        if training.config.is_loss_tested(one.name, data.valid.name):
             decoding += pace.validating(tokens(one))
     return training_time, decoding
 

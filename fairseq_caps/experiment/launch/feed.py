@@ -48,7 +48,7 @@ def fits(sizes: Sequence[int], most: Sequence[int]) -> bool:
 @contextlib.contextmanager
 def for_set(training: Training, data: Prepared, chosen: EvalSet, *, pairs: bool) -> Iterator[Feed]:
     """The sources, a long one in pieces; or with `pairs`, those that fit, with their references."""
-    given, most = training.setup.recipe.decode.flags, limits(training)
+    given, most = training.config.recipe.decode.flags, limits(training)
     batch = flags.count(given, "--max-tokens") or _FAIRSEQ_TOKENS
     usual = [
         min(limit, batch, flags.count(given, flag) or _FAIRSEQ_POSITIONS)

@@ -16,7 +16,7 @@ def serve(connection: Connection) -> None:
     from fairseq.tasks import FairseqTask
     from fairseq_cli import generate
 
-    from fairseq_caps.models.repairs.patching import around
+    from fairseq_caps.models.patches.patching import around
 
     around(FairseqTask, "inference_step")(_with_results_on_cpu)
     while True:

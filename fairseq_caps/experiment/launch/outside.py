@@ -61,7 +61,7 @@ def _run(command: Command, count: int, log: Path, stage: str, tick: Callable[[],
     try:
         if not out.exists():
             raise UsageError('it wrote nothing to "$SCORES"')
-        scores.outside_scores(out, count, "$SCORES")
+        scores.read_external_scores(out, count, "$SCORES")
     except UsageError as error:
         # In a pipeline, the program that failed need not be the one whose status counts.
         printed = log.read_text(errors="replace").partition(str(command))[2].strip()

@@ -95,20 +95,20 @@ def _fault_of_optimisation(words: tuple[str, ...]) -> str | None:
 def _check_weights(run: Run, others: Iterable[Run]) -> None:
     """What is trained already with such flags cannot be rid of them, and is not left stranded."""
     stored = [*others, *([Run.open(run.root)] if (run.root / RECORD).is_file() else [])]
-    old = {fault for one in stored if one.started() for fault in weights.faults(one.setup)}
-    for fault in weights.faults(run.setup):
+    old = {fault for one in stored if one.started() for fault in weights.faults(one.config)}
+    for fault in weights.faults(run.config):
         if fault not in old:
             raise UsageError(fault)
     for fault in old:
         say(f"warning: {fault.partition(';')[0].replace('would have', 'has')}")
     lengths = {(t.system, flags.count(t.flags, "--max-update")) for t in run.trainings}
-    for caveat in {one for s, n in lengths if n for one in weights.caveats(run.setup, s, n)}:
+    for caveat in {one for s, n in lengths if n for one in weights.caveats(run.config, s, n)}:
         say(f"warning: {caveat}")
 
 
 def check_decoding(training: Training, slot: Slot, where: str, *, is_trusted: bool = True) -> None:
     """As far as can be told with no model."""
-    argv = commands.generate(training, "test", slot, training.setup.recipe.decode.flags).argv
+    argv = commands.generate(training, "test", slot, training.config.recipe.decode.flags).argv
     args = parse(options.get_generation_parser(), argv[1:], where)
     check_search(args, where)
     if args.beam < 1 or args.nbest < 1 or (args.sampling and args.nbest != args.beam):
@@ -154,7 +154,7 @@ def _import_alone(plugin: Path) -> None:
 
 def _check_flags_are_used(training: Training, args: Namespace) -> None:
     """A plugin's option without its --caps-routing would train the default under its name."""
-    own = training.setup.recipe.systems[training.system].flags
+    own = training.config.recipe.systems[training.system].flags
     for flag in filter(own.__contains__, unused_flags(args)):
         message = f"{training.system}: {flag} has no effect with --caps-routing {args.caps_routing}"
         if flag not in option_flags(built_in_mergers().values()):
@@ -163,7 +163,7 @@ def _check_flags_are_used(training: Training, args: Namespace) -> None:
 
 
 def _check_graft(training: Training, graft: Graft, args: Namespace) -> None:
-    recipe, system = training.setup.recipe, training.system
+    recipe, system = training.config.recipe, training.system
     layout = read_layout(args)
     if system == recipe.baseline and layout:
         stock = flags.text(mergers.STOCK)

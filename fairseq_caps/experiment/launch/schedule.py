@@ -10,9 +10,9 @@ from fairseq_caps.experiment.launch.hardware import Slot
 from fairseq_caps.experiment.launch.ranks import World
 from fairseq_caps.experiment.spec import flags
 from fairseq_caps.experiment.spec.batch import fit_batch
+from fairseq_caps.experiment.spec.config import DEFAULTS, Plugins, ResolvedConfig
 from fairseq_caps.experiment.spec.flags import Flags
 from fairseq_caps.experiment.spec.recipe import Recipe
-from fairseq_caps.experiment.spec.setup import DEFAULTS, Plugins, Setup
 from fairseq_caps.experiment.store.run import Run
 from fairseq_caps.training.precision import cpu_has_bf16
 
@@ -68,13 +68,15 @@ def make_schedule(
     if not slots[0].gpus:
         # One run has one precision, on whichever processors it goes on.
         own = "bf16" if cpu_has_bf16() else "fp32"
-        batch = replace(batch, cpu_precision=begun.setup.batch.cpu_precision if begun else own)
-    setup = Setup(recipe, extra, batch, plugins, begun.setup.defaults if begun else DEFAULTS)
-    setup.check()
-    if setup.shared_flags().get(flags.CPU_PRECISION) == ("bf16",) and not cpu_has_bf16():
+        batch = replace(batch, cpu_precision=begun.config.batch.cpu_precision if begun else own)
+    config = ResolvedConfig(
+        recipe, extra, batch, plugins, begun.config.defaults if begun else DEFAULTS
+    )
+    config.check()
+    if config.shared_flags().get(flags.CPU_PRECISION) == ("bf16",) and not cpu_has_bf16():
         notes.append("the run's products are in bf16, which this processor only emulates, slowly")
-    notes = [*setup.notes_on_extra_flags({system for system, _ in chosen}), *notes, *on_batch]
-    return Schedule(Run(out, setup, chosen), slots, world, notes)
+    notes = [*config.notes_on_extra_flags({system for system, _ in chosen}), *notes, *on_batch]
+    return Schedule(Run(out, config, chosen), slots, world, notes)
 
 
 def _jobs_on_gpus(

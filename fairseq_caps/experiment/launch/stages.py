@@ -78,7 +78,7 @@ class Stages:
 
     def _train(self, training: Training, slot: Slot) -> None:
         training.checkpoints.mkdir(parents=True, exist_ok=True)
-        train = training.setup.recipe.train
+        train = training.config.recipe.train
         done = checkpoints.restore_last(
             training.checkpoints, needs_best=train.weights == "best", needs_all=train.average > 1
         )
@@ -135,7 +135,7 @@ class Stages:
                 graft(Stock.load(start.model), training.grafted, blocks, seed=training.seed)
 
     def _average(self, training: Training) -> None:
-        folder, train = training.checkpoints, training.setup.recipe.train
+        folder, train = training.checkpoints, training.config.recipe.train
         if logs.TrainingLog(training.log).last_validation_is_nan:  # in its very last updates
             raise DivergedError
         with progress.task(f"averaging {training}"), self._memory:
@@ -167,7 +167,7 @@ def _record_divergence(training: Training) -> None:
 
 def _record_launch(training: Training, slot: Slot, done: int) -> None:
     """`done` counts the updates that it goes on from."""
-    earlier, size = training.launch() if done else None, training.setup.batch.max_tokens
+    earlier, size = training.launch() if done else None, training.config.batch.max_tokens
     versions, now = earlier.versions if earlier else [], records.installed_versions()
     sizes = earlier.sizes_before(done) if earlier else []
     if sizes and sizes[-1][1] != size:

@@ -75,7 +75,7 @@ def _shortened(real: Training, root: Path, length: int) -> Training:
     short = {"--max-update": UPDATES, "--log-interval": 1, "--save-interval": _NEVER}
     short |= {"--validate-interval": _NEVER, "--max-tokens-valid": commands.validation_tokens(real)}
     held: dict[str, object] = {"--max-len-a": 0, "--max-len-b": length, "--min-len": length}
-    recipe = real.setup.recipe
+    recipe = real.config.recipe
     given = flags.without(real.flags, _LEFT_OUT) | as_flags(short)
     changed = {
         "train": recipe.train.model_copy(update={"flags": given}),
@@ -83,10 +83,10 @@ def _shortened(real: Training, root: Path, length: int) -> Training:
         "systems": {real.system: System()},
         "decode": Decode.model_construct(flags=recipe.decode.flags | as_flags(held)),
     }
-    setup = dataclasses.replace(
-        real.setup, recipe=recipe.model_copy(update=changed), extra_flags={}
+    config = dataclasses.replace(
+        real.config, recipe=recipe.model_copy(update=changed), extra_flags={}
     )
-    return Training(root, setup, real.system, real.seed)
+    return Training(root, config, real.system, real.seed)
 
 
 def _typical(data: Prepared, sizes: list[tuple[int, ...]], path: Path) -> EvalSet:

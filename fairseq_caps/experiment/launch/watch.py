@@ -35,10 +35,10 @@ class Watch:
         return any(log.ended_by_nan for log in self._logs)
 
     def _failure(self, cause: str, log: TrainingLog) -> UsageError:
-        setup = self._training.setup
-        cure = f"--max-tokens {setup.batch.max_tokens // 2}"
-        if "--update-freq" in setup.extra_flags:
-            cure += f" --update-freq {setup.batch.update_freq * 2}"
+        config = self._training.config
+        cure = f"--max-tokens {config.batch.max_tokens // 2}"
+        if "--update-freq" in config.extra_flags:
+            cure += f" --update-freq {config.batch.update_freq * 2}"
         return UsageError(
             f"training {self._training} failed: {cause}; to go on, add -- {cure} (log: {log.path})"
         )

@@ -39,7 +39,7 @@ def scores_of(run: Run, data: Prepared, training: Training) -> list[SetScores]:
 def markdown(record: ExportRecord, training: Training, results: Results, choices: int) -> str:
     """`choices` counts the models that it was chosen from."""
 
-    hindsight = caveats.of_hindsight(results, training.setup.recipe.baseline)
+    hindsight = caveats.of_hindsight(results, training.config.recipe.baseline)
     trust = " --trust-plugins" * bool(record.plugins)
     chosen = f"It has the lowest validation loss of {choices} models of its run. " * (choices > 1)
     blocks = [

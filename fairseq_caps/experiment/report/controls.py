@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from fairseq_caps.experiment.report.results import SystemSummary, TrainingResult
 from fairseq_caps.experiment.spec import mergers, settings
-from fairseq_caps.experiment.spec.setup import Setup
+from fairseq_caps.experiment.spec.config import ResolvedConfig
 from fairseq_caps.experiment.store.plugins import option_flags
 from fairseq_caps.routing.registry import built_in_mergers
 
@@ -17,11 +17,11 @@ Families = dict[str, list[str]]  # the systems that are tested against each cont
 
 class Controls:
     def __init__(
-        self, setup: Setup, systems: list[SystemSummary], trainings: list[TrainingResult]
+        self, config: ResolvedConfig, systems: list[SystemSummary], trainings: list[TrainingResult]
     ) -> None:
         """`systems` has the baseline first."""
         self._base, *others = systems
-        self._flags = {one.name: mergers.spelt_out(setup.flags_of(one.name)) for one in others}
+        self._flags = {one.name: mergers.spelt_out(config.flags_of(one.name)) for one in others}
         self._added = {one.name: one.parameters_added or 0 for one in others}
         self._merger = {
             n: mergers.name_in(f) for n, f in self._flags.items() if mergers.has_merger(f)

@@ -21,8 +21,8 @@ from fairseq_caps.experiment.report.results import (
     TrainingResult,
 )
 from fairseq_caps.experiment.spec import flags, privacy, scan, weights
+from fairseq_caps.experiment.spec.config import ResolvedConfig
 from fairseq_caps.experiment.spec.recipe import Recipe
-from fairseq_caps.experiment.spec.setup import Setup
 from fairseq_caps.experiment.store import records, scores
 from fairseq_caps.experiment.store.run import Groups, Run
 from fairseq_caps.experiment.store.training import Training
@@ -30,16 +30,16 @@ from fairseq_caps.inspection import stored
 
 
 def gather(run: Run) -> Results:
-    recipe, trained, measure = run.recipe, run.trained(), scores.measure_of(run.setup)
+    recipe, trained, measure = run.recipe, run.trained(), scores.measure_of(run.config)
     data = run.open_data() if trained else None
     sets = run.test_sets(data) if data else []
     tests = [one.name for one in sets]
     valid = scores.on_validation_set(run, data) if data else {}
     winner = scores.scan_winner(run, valid)
     due = [system for system in recipe.systems if scan.is_tested(recipe, system, winner)]
-    tested = {s: group for s, group in run.having_translated(*tests).items() if tests and s in due}
+    tested = {s: group for s, group in run.scored_on(*tests).items() if tests and s in due}
     trainings = [_training(one, str(run.valid)) for one in trained]
-    ceilings, too_low = scores.ceilings(run.setup, data) if data else ([], [])
+    ceilings, too_low = scores.ceilings(run.config, data) if data else ([], [])
     summary = _data(data, ceilings) if data else None
     results = Results(
         recipe=recipe.name,
@@ -71,14 +71,14 @@ def gather(run: Run) -> Results:
             for one in trained
             if (found := stored.read(one.inspection))
         ],
-        settings=_settings(run.setup),
+        settings=_settings(run.config),
         data=summary,
         versions=records.installed_versions(),
     )
     controls = None
     if results.baseline in tested:
         summaries = [one for one in results.systems if one.name in tested]
-        controls = Controls(run.setup, summaries, trainings)
+        controls = Controls(run.config, summaries, trainings)
     if data and tested:
         by_set = {one.name: scores.score_set(run, data, one, tested) for one in sets}
         results.comparisons = list(comparing.comparisons(run, by_set, tested, controls))
@@ -97,7 +97,7 @@ def gather(run: Run) -> Results:
             line
             for one in trainings
             if not one.diverged
-            for line in weights.caveats(run.setup, one.system, one.updates)
+            for line in weights.caveats(run.config, one.system, one.updates)
         ),
         *(controls.caveats() if controls else ()),
         *(_prepare_warnings(data) if data else ()),
@@ -132,7 +132,7 @@ def _mean(values: Iterable[float | None]) -> float | None:
 
 
 def _losses(run: Run, results: Results, tested: Groups) -> Iterator[LossComparison]:
-    wanted = [([str(run.valid)], run.having_translated(str(run.valid)))]
+    wanted = [([str(run.valid)], run.scored_on(str(run.valid)))]
     wanted += [] if results.is_validation_only else [(results.endpoint, tested)]
     for sets, groups in wanted:
         if results.baseline in groups and (found := comparing.losses(run, sets, groups)):
@@ -162,7 +162,7 @@ def _systems(
     valid: dict[str, scoring.SystemResult],
     tested: Groups,
 ) -> Iterator[SystemSummary]:
-    base, measure = None, scores.measure_of(run.setup)
+    base, measure = None, scores.measure_of(run.config)
     for index, name in enumerate(run.by_system()):
         own = [one for one in trainings if one.system == name]
         size = next((one.parameters for one in own if one.parameters), None)
@@ -188,10 +188,10 @@ def _systems(
         )
 
 
-def _settings(setup: Setup) -> RunSettings:
-    recipe, extra = setup.recipe, setup.extra_flags
+def _settings(config: ResolvedConfig) -> RunSettings:
+    recipe, extra = config.recipe, config.extra_flags
     # These two may differ by training.
-    shared = flags.without(setup.shared_flags(start=True), ("--max-tokens", "--update-freq"))
+    shared = flags.without(config.shared_flags(start=True), ("--max-tokens", "--update-freq"))
     graft = {k: extra.get(k, v) for k, v in recipe.graft.flags.items()} if recipe.graft else {}
     return RunSettings(
         train_flags=privacy.flags_text(shared),
@@ -200,11 +200,11 @@ def _settings(setup: Setup) -> RunSettings:
         decode_flags=privacy.flags_text(recipe.decode.flags),
         length_penalties=sorted(recipe.decode.length_penalties),
         paired_seeds=recipe.score.paired_seeds,
-        tokens_per_update=setup.batch.tokens_per_update,
+        tokens_per_update=config.batch.tokens_per_update,
         average=recipe.train.average,
         weights=recipe.train.weights,
         score_command=privacy.without_folders(recipe.score.command or "") or None,
-        plugins=setup.plugins,
+        plugins=config.plugins,
     )
 
 

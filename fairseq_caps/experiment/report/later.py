@@ -7,7 +7,7 @@ from fairseq_caps.corpora import Prepared
 from fairseq_caps.experiment.report import caveats, comparing, verdict
 from fairseq_caps.experiment.report.results import DataSummary, LaterDecoding
 from fairseq_caps.experiment.spec import privacy
-from fairseq_caps.experiment.store import afterwards, scores
+from fairseq_caps.experiment.store import extra_evaluation, scores
 from fairseq_caps.experiment.store.run import Run
 
 
@@ -15,10 +15,10 @@ def gather(
     run: Run, data: Prepared, summary: DataSummary, due: list[str]
 ) -> Iterator[LaterDecoding]:
     """`due` names the systems that may translate a test set."""
-    for later in afterwards.find_all(run):
+    for later in extra_evaluation.find_all(run):
         sets = later.sets(data)
         names = [one.name for one in sets]
-        done = later.run.having_translated(*names)
+        done = later.run.scored_on(*names)
         if not (groups := {system: group for system, group in done.items() if system in due}):
             continue
         by_set = {one.name: scores.score_set(later.run, data, one, groups) for one in sets}

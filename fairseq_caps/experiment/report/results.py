@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, InstanceOf, PlainSerializer
 
 from fairseq_caps.corpora.ceiling import Ceiling
+from fairseq_caps.experiment.spec.config import Plugins
 from fairseq_caps.experiment.spec.recipe import Published
-from fairseq_caps.experiment.spec.setup import Plugins
 from fairseq_caps.experiment.store.records import Extension, Launch, Summary, Versions
 from fairseq_caps.inspection.stored import Inspection
 from fairseq_caps.scoring import Comparison

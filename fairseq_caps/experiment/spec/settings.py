@@ -7,8 +7,8 @@ import json
 from collections.abc import Collection
 
 from fairseq_caps.experiment.spec import flags
+from fairseq_caps.experiment.spec.config import ResolvedConfig, is_user_dir
 from fairseq_caps.experiment.spec.flags import Flags
-from fairseq_caps.experiment.spec.setup import Setup, is_user_dir
 
 Settings = dict[str, object]
 
@@ -23,55 +23,55 @@ _FREE_IN_DATA = ("data_dir", "workers", "quiet", "prepared")  # the last is know
 _BASELINE = "the baseline (the first system)"
 
 
-def of_every_checkpoint(setup: Setup) -> Settings:
-    recipe = setup.recipe
+def of_every_checkpoint(config: ResolvedConfig) -> Settings:
+    recipe = config.recipe
     data = {f"[data] {k}": value for k, value in recipe.data.items() if k not in _FREE_IN_DATA}
     graft = {"[graft]": "given", _BASELINE: recipe.baseline} if recipe.graft else {}
-    return {**data, **_by_flag(setup.shared_flags(start=True)), **graft, **_beside_flags(setup)}
+    return {**data, **_by_flag(config.shared_flags(start=True)), **graft, **_beside_flags(config)}
 
 
-def of_going_on_from_a_start(setup: Setup) -> Settings:
-    given = setup.recipe.graft.flags if setup.recipe.graft else {}
-    return _by_flag(flags.without(given, setup.extra_flags), "[graft] ")
+def of_going_on_from_a_start(config: ResolvedConfig) -> Settings:
+    given = config.recipe.graft.flags if config.recipe.graft else {}
+    return _by_flag(flags.without(given, config.extra_flags), "[graft] ")
 
 
-def of_system(setup: Setup, system: str) -> Settings:
-    return _by_flag(setup.recipe.systems[system].flags, f"[systems.{system}] ")
+def of_system(config: ResolvedConfig, system: str) -> Settings:
+    return _by_flag(config.recipe.systems[system].flags, f"[systems.{system}] ")
 
 
-def of_model(setup: Setup, system: str, *, start: bool) -> Settings:
+def of_model(config: ResolvedConfig, system: str, *, start: bool) -> Settings:
     """All but the data and the seed, whichever table a flag is from."""
-    return {**_by_flag(setup.flags_of(system, start=start)), **_beside_flags(setup)}
+    return {**_by_flag(config.flags_of(system, start=start)), **_beside_flags(config)}
 
 
-def of_plugins(setup: Setup, used: Collection[str]) -> Settings:
+def of_plugins(config: ResolvedConfig, used: Collection[str]) -> Settings:
     """A file may be added to those that were used; a folder may not."""
-    fixed = {name: sha for name, sha in setup.plugins.items() if name in used or is_user_dir(name)}
+    fixed = {name: sha for name, sha in config.plugins.items() if name in used or is_user_dir(name)}
     return {f"the plugin {name}": f"SHA-256 {sha[:12]}" for name, sha in fixed.items()}
 
 
-def of_translations(setup: Setup) -> Settings:
-    decode, score = setup.recipe.decode, setup.recipe.score
-    found = _by_flag(setup.with_length_limit(decode.flags), "[decode] ", {*_FREE, "--batch-size"})
+def of_translations(config: ResolvedConfig) -> Settings:
+    decode, score = config.recipe.decode, config.recipe.score
+    found = _by_flag(config.with_length_limit(decode.flags), "[decode] ", {*_FREE, "--batch-size"})
     if decode.length_penalties:  # BLEU chooses among them
         found["[decode] length_penalties"] = sorted(decode.length_penalties)
         found |= {f"[score] {key}": value for key, value in score.scoring_options.items()}
     return found
 
 
-def of_scores(setup: Setup) -> Settings:
-    score = setup.recipe.score
+def of_scores(config: ResolvedConfig) -> Settings:
+    score = config.recipe.score
     given = {**dict(score), "endpoint": sorted(score.endpoint)}
     given["command"] = "given" if score.command else "not given"
     return {f"[score] {key}": value for key, value in given.items()}
 
 
-def of_outside_scores(setup: Setup) -> Settings:
-    return {"[score] command": " ".join((setup.recipe.score.command or "not given").split())}
+def of_external_scores(config: ResolvedConfig) -> Settings:
+    return {"[score] command": " ".join((config.recipe.score.command or "not given").split())}
 
 
-def of_verdict(setup: Setup) -> Settings:
-    return {**of_scores(setup), "scan": setup.recipe.scan, _BASELINE: setup.recipe.baseline}
+def of_verdict(config: ResolvedConfig) -> Settings:
+    return {**of_scores(config), "scan": config.recipe.scan, _BASELINE: config.recipe.baseline}
 
 
 def differences(old: Settings, new: Settings) -> list[str]:
@@ -88,12 +88,12 @@ def differing_flags(one: Flags, other: Flags) -> list[str]:
     return [name for name in a | b if not _same(str(a.get(name)), str(b.get(name)))]
 
 
-def _beside_flags(setup: Setup) -> Settings:
+def _beside_flags(config: ResolvedConfig) -> Settings:
     """What decides every model's weights, and is no flag."""
     return {
-        "the number of tokens an update": setup.batch.tokens_per_update,
-        "[train] average": setup.recipe.train.average,
-        "[train] weights": setup.recipe.train.weights,
+        "the number of tokens an update": config.batch.tokens_per_update,
+        "[train] average": config.recipe.train.average,
+        "[train] weights": config.recipe.train.weights,
     }
 
 

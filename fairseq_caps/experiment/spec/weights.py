@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from fairseq_caps.experiment.spec import flags
+from fairseq_caps.experiment.spec.config import ResolvedConfig
 from fairseq_caps.experiment.spec.flags import Flags
-from fairseq_caps.experiment.spec.setup import Setup
 
 _METRIC, _MAXIMIZE = "--best-checkpoint-metric", "--maximize-best-checkpoint-metric"
 _DRAWN = {"--tensorboard-logdir", "--wandb-project"}
@@ -13,12 +13,14 @@ _EMA_DECAY = "0.9999"  # fairseq's
 _NEGLIGIBLE = 0.01
 
 
-def faults(setup: Setup) -> list[str]:
+def faults(config: ResolvedConfig) -> list[str]:
     """Flags that would be accepted and ignored, or would choose the worst model."""
-    weights = setup.recipe.train.weights
-    given = [setup.flags_of(name, start=s) for name in setup.recipe.systems for s in (True, False)]
+    weights = config.recipe.train.weights
+    given = [
+        config.flags_of(name, start=s) for name in config.recipe.systems for s in (True, False)
+    ]
     found = [fault for one in given for fault in _faults(one, weights)]
-    if weights == "ema" and not setup.recipe.graft:
+    if weights == "ema" and not config.recipe.graft:
         found += [fault for one in given for fault in _faults_of_default_decay(one)]
     return list(dict.fromkeys(found))
 
@@ -72,11 +74,11 @@ def _idle(flag: str, weights: str, needed: str) -> str:
     )
 
 
-def caveats(setup: Setup, system: str, updates: int) -> Iterator[str]:
+def caveats(config: ResolvedConfig, system: str, updates: int) -> Iterator[str]:
     """On a training of so many updates. A graft's average starts from trained weights."""
-    if setup.recipe.train.weights != "ema" or setup.recipe.graft:
+    if config.recipe.train.weights != "ema" or config.recipe.graft:
         return
-    given = setup.flags_of(system)
+    given = config.flags_of(system)
     decay = flags.value(given, "--ema-decay", _EMA_DECAY)
     if (share := _untrained_share(given, updates)) > _NEGLIGIBLE:
         yield (

@@ -8,8 +8,8 @@ import dataclasses
 
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.spec import settings
+from fairseq_caps.experiment.spec.config import ResolvedConfig
 from fairseq_caps.experiment.spec.flags import LENGTH
-from fairseq_caps.experiment.spec.setup import Setup
 from fairseq_caps.experiment.store import extension
 from fairseq_caps.experiment.store.run import Run
 from fairseq_caps.experiment.store.training import SCORES, Training, own_checkpoints
@@ -21,12 +21,12 @@ def continued(stored: Run, asked: Run, ranks: int) -> Run:
         return asked
     # A system that was trained stays in the report, even if the recipe no longer has it.
     recipe = asked.recipe.with_systems_of(stored.recipe, [one.system for one in started])
-    setup = dataclasses.replace(asked.setup, recipe=recipe)
+    config = dataclasses.replace(asked.config, recipe=recipe)
     used = stored.plugins_in_use()
-    old, new = (_fixed(one, stored, started, used) for one in (stored.setup, setup))
-    if is_longer := extension.is_longer(stored, setup):
-        extension.check(stored, setup)
-    if is_longer or extension.can_end_sooner(stored, setup):
+    old, new = (_fixed(one, stored, started, used) for one in (stored.config, config))
+    if is_longer := extension.is_longer(stored, config):
+        extension.check(stored, config)
+    if is_longer or extension.can_end_sooner(stored, config):
         free = [f"{'[graft] ' * bool(recipe.graft)}{flag}" for flag in LENGTH]
         old, new = ({key: one[key] for key in one if key not in free} for one in (old, new))
     if differences := settings.differences(old, new):
@@ -43,32 +43,32 @@ def continued(stored: Run, asked: Run, ranks: int) -> Run:
         _check_can_go_on(training, asked, ranks, is_longer=is_longer)
     kept = [(one.system, one.seed) for one in started if not one.is_start]
     together = list(dict.fromkeys([*kept, *asked.systems_and_seeds]))
-    return dataclasses.replace(stored, setup=setup, systems_and_seeds=together)
+    return dataclasses.replace(stored, config=config, systems_and_seeds=together)
 
 
 def _fixed(
-    setup: Setup, stored: Run, started: list[Training], plugins: set[str]
+    config: ResolvedConfig, stored: Run, started: list[Training], plugins: set[str]
 ) -> settings.Settings:
     """The settings on which the results so far depend."""
-    fixed = settings.of_every_checkpoint(setup) | settings.of_plugins(setup, plugins)
+    fixed = settings.of_every_checkpoint(config) | settings.of_plugins(config, plugins)
     if not all(training.is_start for training in started):
-        fixed |= settings.of_going_on_from_a_start(setup)
+        fixed |= settings.of_going_on_from_a_start(config)
     for training in started:
-        fixed |= settings.of_system(setup, training.system)
+        fixed |= settings.of_system(config, training.system)
     if any(training.translated_sets() for training in started):
-        fixed |= settings.of_translations(setup)
+        fixed |= settings.of_translations(config)
     was_tested = any(one.tested for one in stored.extensions)
     if was_tested or any(training.tested_sets(stored.valid) for training in started):
         # Chosen after the test scores are seen, an endpoint would prove nothing.
-        fixed |= settings.of_verdict(setup)
+        fixed |= settings.of_verdict(config)
     # Until then it can be mended, should it fail on a test set.
-    if any(one.has_outside_scores(*setup.recipe.score.endpoint) for one in started):
-        fixed |= settings.of_outside_scores(setup)
+    if any(one.has_external_scores(*config.recipe.score.endpoint) for one in started):
+        fixed |= settings.of_external_scores(config)
     return fixed
 
 
 def drop_outdated_scores(stored: Run, run: Run) -> None:
-    if settings.of_outside_scores(stored.setup) != settings.of_outside_scores(run.setup):
+    if settings.of_external_scores(stored.config) != settings.of_external_scores(run.config):
         for training in stored.trainings:
             for name in training.translated_sets():
                 training.output(name, SCORES).unlink(missing_ok=True)

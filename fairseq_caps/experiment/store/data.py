@@ -23,5 +23,5 @@ def prepare_or_check(run: Run, source: Source, *, is_reused: bool = False) -> Pr
         raise UsageError(f"the data of this run was prepared {change}; give another --out")
     data = run.open_data()
     tests = [one.name for one in data.tests]
-    run.setup.check_data(data.valid.name, tests, joint=data.joint, lowercase=data.lowercase)
+    run.config.check_data(data.valid.name, tests, joint=data.joint, lowercase=data.lowercase)
     return data

@@ -7,7 +7,7 @@ from fairseq_caps import files
 from fairseq_caps.corpora.settings import Settings
 from fairseq_caps.corpora.steps.codecs import Codec
 from fairseq_caps.errors import UsageError, check_format_version
-from fairseq_caps.experiment.spec.setup import Plugins
+from fairseq_caps.experiment.spec.config import Plugins
 from fairseq_caps.experiment.store.records import Record, Versioned, Versions
 
 FORMAT_VERSION = 1

@@ -9,8 +9,8 @@ from pathlib import Path
 from fairseq_caps.display.progress import say
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.spec import flags, length
+from fairseq_caps.experiment.spec.config import ResolvedConfig
 from fairseq_caps.experiment.spec.flags import LENGTH
-from fairseq_caps.experiment.spec.setup import Setup
 from fairseq_caps.experiment.store import checkpoints, logs, records
 from fairseq_caps.experiment.store.copying import copy, link_or_copy
 from fairseq_caps.experiment.store.run import DATA, RECORD, Run
@@ -26,20 +26,20 @@ _NOT_KEPT = re.compile(
 )
 
 
-def is_longer(stored: Run, setup: Setup) -> bool:
-    """Whether `setup` would make trainings longer that `stored` has started."""
-    grows = length.is_longer(stored.setup.shared_flags(), setup.shared_flags())
+def is_longer(stored: Run, config: ResolvedConfig) -> bool:
+    """Whether `config` would make trainings longer that `stored` has started."""
+    grows = length.is_longer(stored.config.shared_flags(), config.shared_flags())
     return grows and any(one.started for one in stored.trainings)
 
 
-def can_end_sooner(stored: Run, setup: Setup) -> bool:
-    """Whether `setup` takes back part of an extension that no training has come to yet.
+def can_end_sooner(stored: Run, config: ResolvedConfig) -> bool:
+    """Whether `config` takes back part of an extension that no training has come to yet.
 
     Any other shorter length is likelier to be a forgotten flag.
     """
     if not stored.extensions:
         return False
-    old, new = stored.setup.shared_flags(), setup.shared_flags()
+    old, new = stored.config.shared_flags(), config.shared_flags()
     before = [flags.read(one.length, {}) for one in stored.extensions]
     if not all(length.is_longer(*pair) for pair in [(new, old), *((one, new) for one in before)]):
         return False
@@ -47,7 +47,7 @@ def can_end_sooner(stored: Run, setup: Setup) -> bool:
     for training in (one for one in stored.trainings if one.started):
         if training.diverged:
             continue
-        if training.trained or length.obstacle(setup.flags_of(training.system), training.flags):
+        if training.trained or length.obstacle(config.flags_of(training.system), training.flags):
             return False
         for path in filter(checkpoints.is_whole, own_checkpoints(training.checkpoints)):
             state = checkpoints.load(path, "meta")
@@ -56,13 +56,13 @@ def can_end_sooner(stored: Run, setup: Setup) -> bool:
     return True
 
 
-def check(stored: Run, setup: Setup) -> None:
+def check(stored: Run, config: ResolvedConfig) -> None:
     """Every training must be able to go on, or none does."""
-    starts = (length.of(one.shared_flags(start=True)) for one in (stored.setup, setup))
-    if setup.recipe.graft and next(starts) != next(starts):
+    starts = (length.of(one.shared_flags(start=True)) for one in (stored.config, config))
+    if config.recipe.graft and next(starts) != next(starts):
         raise _refusal(stored, "its systems went on from the start; lengthen [graft] flags instead")
     for training in stored.trainings:
-        if training.started and (reason := _obstacle(training, setup)):
+        if training.started and (reason := _obstacle(training, config)):
             raise _refusal(stored, reason)
 
 
@@ -70,9 +70,9 @@ def _refusal(run: Run, reason: str) -> UsageError:
     return UsageError(f"{run.root} cannot be trained longer: {reason}. Or give another --out")
 
 
-def _obstacle(training: Training, setup: Setup) -> str | None:
-    old, new = training.flags, setup.flags_of(training.system)
-    if own := [flag for flag in LENGTH if flag in setup.recipe.systems[training.system].flags]:
+def _obstacle(training: Training, config: ResolvedConfig) -> str | None:
+    old, new = training.flags, config.flags_of(training.system)
+    if own := [flag for flag in LENGTH if flag in config.recipe.systems[training.system].flags]:
         return f"{training.system} sets its own {own[0]}, and all systems must go on alike"
     if reason := length.obstacle(old, new):
         return reason
@@ -82,7 +82,7 @@ def _obstacle(training: Training, setup: Setup) -> str | None:
     ended_by = LENGTH[summary.updates != flags.count(old, "--max-update")]
     if flags.count(old, ended_by) == flags.count(new, ended_by) != 0:
         return f"{training} was ended by {ended_by}, which is no larger"
-    needed = [training.model] * (setup.recipe.train.weights == "best")
+    needed = [training.model] * (config.recipe.train.weights == "best")
     if not (summary.checkpoints_kept and own_checkpoints(training.checkpoints)):
         if not (summary.resume_name and training.resume_file.exists()):
             return (
@@ -99,7 +99,7 @@ def reopen(stored: Run, run: Run) -> Run:
 
     Until that is saved, the folder is a sound one of the old length, wherever this is stopped.
     """
-    was = flags.text(length.of(stored.setup.shared_flags()))
+    was = flags.text(length.of(stored.config.shared_flags()))
     folder, extensions = Path(EARLIER, re.sub(r"\W+", "-", was).strip("-")), stored.extensions
     if stored.trained():
         _set_aside(stored.root, stored.root / folder)
@@ -147,7 +147,7 @@ def _reopen(training: Training) -> None:
     if name and training.resume_file.exists():
         # Copies, since fairseq writes into these, and the files may have other links.
         copy(training.resume_file, training.checkpoints / name)
-        if training.setup.recipe.train.weights == "best":
+        if training.config.recipe.train.weights == "best":
             copy(training.model, training.checkpoints / BEST)
     inspections.remove(training.inspection)
     training.remove_translations()

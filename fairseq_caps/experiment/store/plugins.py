@@ -10,8 +10,8 @@ from pathlib import Path
 from fairseq_caps import files
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.spec import mergers
+from fairseq_caps.experiment.spec.config import Plugins, is_user_dir
 from fairseq_caps.experiment.spec.recipe import Recipe
-from fairseq_caps.experiment.spec.setup import Plugins, is_user_dir
 from fairseq_caps.experiment.store.copying import copy
 from fairseq_caps.experiment.store.run import RECORD, Run
 from fairseq_caps.experiment.store.training import Training
@@ -70,7 +70,7 @@ def copy_into(run: Run, originals: dict[str, Path]) -> None:
     used = run.plugins_in_use()
     for name, original in originals.items():
         target = run.root / FOLDER / name
-        if target.exists() and (name in used or checksum(target) == run.setup.plugins[name]):
+        if target.exists() and (name in used or checksum(target) == run.config.plugins[name]):
             continue
         shutil.rmtree(target, ignore_errors=True)
         copy_plugin(original, target)
@@ -103,7 +103,7 @@ def needed_by(training: Training) -> Plugins:
     others = training.flags.keys() - option_flags([*ours, *filter(None, [chosen])])
     return {
         name: sha
-        for name, sha in training.setup.plugins.items()
+        for name, sha in training.config.plugins.items()
         if is_user_dir(name)
         or chosen in registry.mergers_from(sha)
         or others & option_flags(registry.mergers_from(sha))

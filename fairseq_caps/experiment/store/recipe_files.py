@@ -4,8 +4,8 @@ import sys
 from pathlib import Path
 
 from fairseq_caps.errors import UsageError
+from fairseq_caps.experiment.spec.config import DEFAULTS
 from fairseq_caps.experiment.spec.recipe import Recipe
-from fairseq_caps.experiment.spec.setup import DEFAULTS
 from fairseq_caps.experiment.store.run import Run
 from fairseq_caps.text.lines import read_lines
 
@@ -34,7 +34,7 @@ def locate(given: str) -> Path:
 
 def has_changed_since(begun: Run, given: str) -> bool:
     """Whether `given` names a shipped recipe, of which the run has an earlier release's version."""
-    is_earlier = begun.setup.defaults < DEFAULTS and begun.recipe.name == given
+    is_earlier = begun.config.defaults < DEFAULTS and begun.recipe.name == given
     if not is_earlier or given not in shipped():
         return False
     return begun.recipe.table != load(locate(given)).with_defaults_of(begun.recipe).table

@@ -11,7 +11,7 @@ import fairseq_caps
 from fairseq_caps import files
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.spec.batch import Batch
-from fairseq_caps.experiment.spec.setup import Plugins
+from fairseq_caps.experiment.spec.config import Plugins
 
 Curve = list[tuple[int, float]]  # by update
 Versions = dict[str, str]

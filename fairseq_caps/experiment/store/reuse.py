@@ -17,7 +17,7 @@ def take(run: Run, other: Run, wanted: Iterable[Training], set_names: Sequence[s
         raise UsageError(f"--reuse {other.root}: it was run on other data")
     offered = [*other.trainings, *other.starts_on_disk()]
     offered = [one for one in offered if one.trained and one.model.is_file()]
-    other_search = settings.differences(*(settings.of_translations(r.setup) for r in (run, other)))
+    other_search = settings.differences(*(settings.of_translations(r.config) for r in (run, other)))
     matched = False
     for training in wanted:
         twin = next((one for one in offered if _alike(training, one)), None)
@@ -37,7 +37,8 @@ def _alike(ours: Training, theirs: Training) -> bool:
     """Whether two trainings on the same data have the same seed, settings and start."""
     used = theirs.launch().plugins
     both = (
-        settings.of_model(t.setup, t.system, start=t.is_start) | settings.of_plugins(t.setup, used)
+        settings.of_model(t.config, t.system, start=t.is_start)
+        | settings.of_plugins(t.config, used)
         for t in (ours, theirs)
     )
     if ours.seed != theirs.seed or settings.differences(*both):
@@ -58,7 +59,7 @@ def _copy(twin: Training, training: Training, set_names: Sequence[str]) -> None:
     if (name := twin.summary().resume_name) and (twin.checkpoints / name).exists():
         copy(twin.checkpoints / name, training.resume_file)  # no link: fairseq may write into it
     paths = [twin.log, twin.launch_file]
-    same_command = twin.setup.recipe.score.command == training.setup.recipe.score.command
+    same_command = twin.config.recipe.score.command == training.config.recipe.score.command
     suffixes = ("log", "json", "txt", LOSSES, *[SCORES] * same_command)
     for name in filter(twin.has_translated, set_names):
         paths += [twin.output(name, suffix) for suffix in suffixes]
@@ -72,7 +73,7 @@ def _is_no_longer_blind(training: Training, twin: Training, valid: str | None) -
     if training.is_start or not twin.tested_sets(valid):
         return False
     ours, theirs = (
-        settings.of_scores(one.setup) | settings.of_outside_scores(one.setup)
+        settings.of_scores(one.config) | settings.of_external_scores(one.config)
         for one in (training, twin)
     )
-    return ours != theirs or scan.is_candidate(training.setup.recipe, training.system)
+    return ours != theirs or scan.is_candidate(training.config.recipe, training.system)

@@ -12,8 +12,8 @@ from fairseq_caps.corpora import EvalSet, Prepared
 from fairseq_caps.corpora.settings import RULES
 from fairseq_caps.errors import UsageError, check_format_version
 from fairseq_caps.experiment.spec import flags
+from fairseq_caps.experiment.spec.config import RAW_TEXT_DEFAULTS, ResolvedConfig
 from fairseq_caps.experiment.spec.recipe import Recipe
-from fairseq_caps.experiment.spec.setup import RAW_TEXT_DEFAULTS, Setup
 from fairseq_caps.experiment.store import records
 from fairseq_caps.experiment.store.training import Training
 
@@ -27,7 +27,7 @@ Groups = dict[str, list[Training]]  # by system
 @dataclass(frozen=True)
 class Run:
     root: Path
-    setup: Setup
+    config: ResolvedConfig
     # Those last asked for and, once the run is stored, all that were ever started.
     systems_and_seeds: list[tuple[str, int]]
     fingerprint: str | None = None  # of the prepared data; None until there is some
@@ -47,11 +47,11 @@ class Run:
         if stored.defaults < RAW_TEXT_DEFAULTS:
             recipe = recipe.with_defaults(moses=True, paired_seeds=False)
         extra = flags.parse(stored.extra_flags, str(path), {})
-        setup = Setup(recipe, extra, stored.batch, stored.plugins, stored.defaults)
+        config = ResolvedConfig(recipe, extra, stored.batch, stored.plugins, stored.defaults)
         trainings = [(one.system, one.seed) for one in stored.trainings]
         data = stored.data_fingerprint, stored.valid, stored.text_rules
         home = Path(stored.command_folder) if stored.command_folder else None
-        return cls(root.absolute(), setup, trainings, *data, tuple(stored.extensions), home)
+        return cls(root.absolute(), config, trainings, *data, tuple(stored.extensions), home)
 
     @classmethod
     def begun_in(cls, root: Path) -> "Run | None":
@@ -65,26 +65,26 @@ class Run:
             versions=records.installed_versions(),
             recipe_name=self.recipe.name,
             recipe=self.recipe.table,
-            extra_flags=flags.words(self.setup.extra_flags),
-            batch=self.setup.batch,
+            extra_flags=flags.words(self.config.extra_flags),
+            batch=self.config.batch,
             data_fingerprint=self.fingerprint,
             valid=self.valid,
             trainings=[records.SystemAndSeed(system=t.system, seed=t.seed) for t in self.trainings],
-            plugins=self.setup.plugins,
+            plugins=self.config.plugins,
             text_rules=self.text_rules,
             extensions=list(self.extensions),
-            defaults=self.setup.defaults,
+            defaults=self.config.defaults,
             command_folder=str(self.command_folder) if self.command_folder else None,
         ).write(self.root / RECORD)
 
     @property
     def recipe(self) -> Recipe:
-        return self.setup.recipe
+        return self.config.recipe
 
     @property
     def trainings(self) -> list[Training]:
         return [
-            Training(self.root, self.setup, system, seed, afterwards=self.afterwards)
+            Training(self.root, self.config, system, seed, afterwards=self.afterwards)
             for system, seed in self.systems_and_seeds
         ]
 
@@ -102,7 +102,7 @@ class Run:
         folders = self.root.glob("start/seed*") if self.recipe.graft else ()
         names = (path.name.removeprefix("seed") for path in folders)
         seeds = sorted(int(name) for name in names if name.isdecimal())
-        return [Training(self.root, self.setup, self.recipe.baseline, s, True) for s in seeds]
+        return [Training(self.root, self.config, self.recipe.baseline, s, True) for s in seeds]
 
     def started(self) -> list[Training]:
         return [one for one in (*self.starts_on_disk(), *self.trainings) if one.started]
@@ -116,7 +116,7 @@ class Run:
         groups = {name: [t for t in ordered if t.system == name] for name in self.recipe.systems}
         return {name: group for name, group in groups.items() if group}
 
-    def having_translated(self, *set_names: str) -> Groups:
+    def scored_on(self, *set_names: str) -> Groups:
         """`by_system`, with only the trainings that have translated and scored these sets."""
         groups = self.by_system().items()
         done = {name: [t for t in group if t.is_scored(*set_names)] for name, group in groups}
@@ -150,7 +150,7 @@ class Run:
 
     def test_sets(self, data: Prepared) -> list[EvalSet]:
         """Those on which the systems are compared."""
-        return [data.valid] if self.setup.is_validation_only(data.valid.name) else [*data.tests]
+        return [data.valid] if self.config.is_validation_only(data.valid.name) else [*data.tests]
 
     def open_data(self) -> Prepared:
         data = Prepared(self.root / DATA)

@@ -7,7 +7,7 @@ from fairseq_caps.corpora import EvalSet, Prepared, ceiling
 from fairseq_caps.corpora.prepared import ceilings_of, settings_of
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.spec import scan
-from fairseq_caps.experiment.spec.setup import Setup
+from fairseq_caps.experiment.spec.config import ResolvedConfig
 from fairseq_caps.experiment.store.run import Groups, Run
 from fairseq_caps.experiment.store.training import SCORES
 from fairseq_caps.scoring import metrics, sentence_scores
@@ -18,15 +18,15 @@ from fairseq_caps.scoring.scores import add_numbers, of_text
 from fairseq_caps.text.lines import read_lines
 
 
-def _protocol(setup: Setup) -> Protocol:
-    score = setup.recipe.score
+def _protocol(config: ResolvedConfig) -> Protocol:
+    score = config.recipe.score
     return Protocol(score.protocol, score.lowercase, score.tokenize, None, score.ref_length)
 
 
-def ceilings(setup: Setup, data: Prepared) -> tuple[list[ceiling.Ceiling], list[str]]:
+def ceilings(config: ResolvedConfig, data: Prepared) -> tuple[list[ceiling.Ceiling], list[str]]:
     """With the warning, if they are low. References that cannot be scored are refused."""
     try:
-        found = ceilings_of(data, _protocol(setup))
+        found = ceilings_of(data, _protocol(config))
     except UnsplitError as error:
         spellings = 'tokenize = "{}" under [score]', 'protocol = "sacrebleu" and '
         raise UsageError(error.explain(*spellings)) from None
@@ -35,7 +35,7 @@ def ceilings(setup: Setup, data: Prepared) -> tuple[list[ceiling.Ceiling], list[
 
 
 def score_texts(
-    setup: Setup,
+    config: ResolvedConfig,
     data: Prepared,
     scored: EvalSet,
     systems: dict[str, list[Document]],
@@ -50,7 +50,7 @@ def score_texts(
             raise UsageError(
                 f"{run.name} has {len(run.lines):,} lines but {scored.name} has {scored.segments:,}"
             )
-    protocol = ceiling.for_target(_protocol(setup), settings_of(data))
+    protocol = ceiling.for_target(_protocol(config), settings_of(data))
     return of_text(Inputs(systems, references, source, []), protocol, metric)
 
 
@@ -63,31 +63,33 @@ def score_set(run: Run, data: Prepared, scored: EvalSet, groups: Groups) -> scor
     }
     score = run.recipe.score
     if not score.command:
-        return score_texts(run.setup, data, scored, texts, score.metric)
+        return score_texts(run.config, data, scored, texts, score.metric)
     numbers = {
-        system: [outside_scores(one.output(scored.name, SCORES), scored.segments) for one in group]
+        system: [
+            read_external_scores(one.output(scored.name, SCORES), scored.segments) for one in group
+        ]
         for system, group in groups.items()
     }
-    found = score_texts(run.setup, data, scored, texts)
+    found = score_texts(run.config, data, scored, texts)
     return add_numbers(found, numbers, score.metric, score.lower_is_better)
 
 
-def outside_scores(path: Path, segments: int, name: str | None = None) -> list[float]:
+def read_external_scores(path: Path, segments: int, name: str | None = None) -> list[float]:
     numbers = sentence_scores.read(read_lines(path), name or str(path))
     sentence_scores.check_count(name or str(path), len(numbers), segments, "the set")
     return numbers
 
 
-def measure_of(setup: Setup) -> Measure:
+def measure_of(config: ResolvedConfig) -> Measure:
     """The metric that decides."""
-    score = setup.recipe.score
+    score = config.recipe.score
     if score.command:
         return Measure(metrics.OUTSIDE, score.metric, score.lower_is_better)
     return Measure.of(score.metric)
 
 
 def on_validation_set(run: Run, data: Prepared) -> dict[str, scoring.SystemResult]:
-    if not (groups := run.having_translated(data.valid.name)):
+    if not (groups := run.scored_on(data.valid.name)):
         return {}
     scores = score_set(run, data, data.valid, groups)
     return {system: scoring.compare_scores(scores, systems=[system])[system] for system in groups}
@@ -97,7 +99,7 @@ def scan_winner(run: Run, valid: dict[str, scoring.SystemResult]) -> str | None:
     """None until every training has translated the validation set."""
     if not all(training.is_scored(str(run.valid)) for training in run.trainings):
         return None
-    measure = measure_of(run.setup)
+    measure = measure_of(run.config)
     sign = -1 if measure.lower_is_better else 1
     return scan.best_candidate(
         run.recipe, {s: sign * measure.read(one) for s, one in valid.items()}

@@ -9,7 +9,7 @@ from typing import Any
 from fairseq_caps.corpora import Prepared, folder, known, options, pipeline, toy
 from fairseq_caps.corpora.folder import MANIFEST, PreparedOtherwiseError
 from fairseq_caps.errors import UsageError
-from fairseq_caps.experiment.spec.setup import Setup
+from fairseq_caps.experiment.spec.config import ResolvedConfig
 from fairseq_caps.experiment.store.copying import link_or_copy
 
 _SYNTHETIC = "synthetic"
@@ -54,14 +54,14 @@ class RawCorpus:
         if self.synthetic_text:
             toy.write_corpus(self.synthetic_text)
         job = options.resolve(self.name, **self.options, overwrite=overwrite)
-        pipeline.carry_out(job if rules is None else job.remaking(rules), out)
+        pipeline.prepare_folder(job if rules is None else job.remaking(rules), out)
 
     def change_since(self, data: Prepared) -> str | None:
         is_own = known.definitions()[self.name].reads_own_files
         is_own |= "data_dir" in self.options or "subword_model" in self.options
         if is_own and not self.synthetic_text:
             try:  # on a finished folder, this only compares
-                pipeline.carry_out(options.resolve(self.name, **self.options), data.folder)
+                pipeline.prepare_folder(options.resolve(self.name, **self.options), data.folder)
             except PreparedOtherwiseError as error:
                 return error.change
             except UsageError:  # the inputs are gone
@@ -72,9 +72,9 @@ class RawCorpus:
 Source = PreparedFolder | RawCorpus
 
 
-def source_of(setup: Setup, base: Path, root: Path, data_dir: Path | None) -> Source:
+def source_of(config: ResolvedConfig, base: Path, root: Path, data_dir: Path | None) -> Source:
     """Check [data] against the rest of the recipe. Paths in it start at `base`."""
-    table = dict(setup.recipe.data)
+    table = dict(config.recipe.data)
     if "prepared" in table:
         if len(table) > 1 or not isinstance(table["prepared"], str) or data_dir:
             raise UsageError("[data] prepared names a folder, and takes no other setting")
@@ -97,7 +97,7 @@ def source_of(setup: Setup, base: Path, root: Path, data_dir: Path | None) -> So
     except UsageError as error:
         raise UsageError(f"[data]: {error}") from None
     settings = resolved.settings
-    setup.check_data(
+    config.check_data(
         resolved.valid, resolved.tests, joint=settings.joint, lowercase=settings.lowercase
     )
     return RawCorpus(corpus, table, text)

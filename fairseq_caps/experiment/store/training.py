@@ -8,8 +8,8 @@ from pathlib import Path
 
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.spec import length
+from fairseq_caps.experiment.spec.config import ResolvedConfig
 from fairseq_caps.experiment.spec.flags import Flags
-from fairseq_caps.experiment.spec.setup import Setup
 from fairseq_caps.experiment.store.records import Decoding, Launch, Losses, Summary
 
 LOSSES = "loss.json"
@@ -37,7 +37,7 @@ def log_of_rank(log: Path, rank: int) -> Path:
 @dataclass(frozen=True)
 class Training:
     root: Path  # the run folder
-    setup: Setup = dataclasses.field(compare=False, repr=False)
+    config: ResolvedConfig = dataclasses.field(compare=False, repr=False)
     system: str
     seed: int
     is_start: bool = False  # the baseline's first training, on which a recipe grafts
@@ -48,19 +48,19 @@ class Training:
 
     @property
     def flags(self) -> Flags:
-        return self.setup.flags_of(self.system, start=self.is_start)
+        return self.config.flags_of(self.system, start=self.is_start)
 
     @property
     def start(self) -> "Training | None":
         """The trained baseline that this goes on from, if the recipe grafts."""
-        if self.setup.recipe.graft is None or self.is_start:
+        if self.config.recipe.graft is None or self.is_start:
             return None
-        return dataclasses.replace(self, system=self.setup.recipe.baseline, is_start=True)
+        return dataclasses.replace(self, system=self.config.recipe.baseline, is_start=True)
 
     @property
     def grafted_onto(self) -> "Training | None":
         """The start, unless this is the baseline, which goes on from it without blocks."""
-        return self.start if self.setup.is_grafted(self.system) else None
+        return self.start if self.config.is_grafted(self.system) else None
 
     @property
     def is_extendable(self) -> bool:
@@ -158,10 +158,10 @@ class Training:
 
     def is_scored(self, *set_names: str) -> bool:
         """Whether these sets are translated and, if the recipe has a command, scored by it."""
-        due = set_names if self.setup.recipe.score.command else ()
-        return self.has_translated(*set_names) and self.has_outside_scores(*due)
+        due = set_names if self.config.recipe.score.command else ()
+        return self.has_translated(*set_names) and self.has_external_scores(*due)
 
-    def has_outside_scores(self, *set_names: str) -> bool:
+    def has_external_scores(self, *set_names: str) -> bool:
         return all(self.output(name, SCORES).exists() for name in set_names)
 
     def has_losses(self, *set_names: str) -> bool:
@@ -172,7 +172,7 @@ class Training:
 
     def decode_flags(self, valid: str) -> Flags:
         """The recipe's, with the length penalty that was chosen for this on the validation set."""
-        decode = self.setup.recipe.decode
+        decode = self.config.recipe.decode
         if not decode.length_penalties:
             return decode.flags
         if not self.has_translated(valid):

@@ -62,9 +62,9 @@ def test_a_run_on_raw_text(lab, capsys):
 def test_lost_data_of_an_older_run_is_made_again_by_its_rules(finished):
     record = json.loads((finished.out / "run.json").read_text())
     assert record.pop("text_rules") == 2
-    table = source_of(Run.open(finished.out).setup, finished.root, finished.out, None).options
+    table = source_of(Run.open(finished.out).config, finished.root, finished.out, None).options
     job = options.resolve("custom", **table).remaking(1)
-    record["data_fingerprint"] = pipeline.carry_out(job, finished.root / "as then").fingerprint
+    record["data_fingerprint"] = pipeline.prepare_folder(job, finished.root / "as then").fingerprint
     (finished.out / "run.json").write_text(json.dumps(record))
     shutil.rmtree(finished.out / "data")
     assert finished.run() == []

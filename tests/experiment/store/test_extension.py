@@ -125,6 +125,6 @@ def test_what_cannot_be_made_longer_is_left_as_it_is(finished, damage):
 
 def test_a_folder_of_the_first_release_says_that_it_kept_none():
     run = Run.open(Path(__file__).parents[2] / "fixtures/run1")
-    longer = {**run.setup.extra_flags, "--max-update": ("100000",)}
+    longer = {**run.config.extra_flags, "--max-update": ("100000",)}
     with pytest.raises(UsageError, match=r"kept no checkpoint .* an earlier release"):
-        extension.check(run, dataclasses.replace(run.setup, extra_flags=longer))
+        extension.check(run, dataclasses.replace(run.config, extra_flags=longer))

@@ -3,7 +3,7 @@
 They hold for stock architectures too, so that a baseline is run on the same terms.
 """
 
-from fairseq_caps.models.repairs import (  # noqa: F401
+from fairseq_caps.models.patches import (  # noqa: F401
     attention,
     batches,
     bfloat16,

@@ -8,7 +8,7 @@ from fairseq import options
 from fairseq.sequence_generator import SequenceGenerator
 from fairseq.tasks import FairseqTask
 
-from fairseq_caps.models.repairs.patching import around
+from fairseq_caps.models.patches.patching import around
 
 logger = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from fairseq.models import BaseFairseqModel
 from fairseq.optim import FP16Optimizer
 
 from fairseq_caps.errors import UsageError
-from fairseq_caps.models.repairs.patching import around
+from fairseq_caps.models.patches.patching import around
 
 
 @around(dataclass_utils, "override_module_args")

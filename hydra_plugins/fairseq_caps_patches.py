@@ -11,4 +11,4 @@ if "fairseq" in sys.modules:  # other programs use Hydra too
     try:
         importlib.import_module("fairseq_caps.models")
     except Exception as error:  # as with a fork of fairseq, which must still run
-        print(f"warning: fairseq-caps cannot repair this fairseq: {error}", file=sys.stderr)
+        print(f"warning: fairseq-caps cannot patch this fairseq: {error}", file=sys.stderr)

@@ -12,7 +12,7 @@ from torch.multiprocessing import ProcessRaisedException
 
 from fairseq_caps.errors import UsageError
 from fairseq_caps.models import training
-from fairseq_caps.models.repairs.patching import around
+from fairseq_caps.models.patches.patching import around
 
 
 @around(options, "parse_args_and_arch")

@@ -10,7 +10,7 @@ from fairseq.trainer import Trainer
 
 from fairseq_caps.errors import UsageError
 from fairseq_caps.models import checkpoints, dictionaries
-from fairseq_caps.models.repairs.patching import around
+from fairseq_caps.models.patches.patching import around
 
 # The task of the training that is loading a checkpoint, and whether it takes the optimiser too.
 _training: ContextVar[tuple[Any, bool] | None] = ContextVar("training", default=None)

@@ -9,7 +9,7 @@ from fairseq.distributed import utils as distributed_utils
 from fairseq.trainer import Trainer
 
 from fairseq_caps.errors import UsageError
-from fairseq_caps.models.repairs.patching import around
+from fairseq_caps.models.patches.patching import around
 
 logger = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ import numpy as np
 from fairseq.data import data_utils
 from fairseq.tasks import FairseqTask
 
-from fairseq_caps.models.repairs.patching import around
+from fairseq_caps.models.patches.patching import around
 
 
 @around(data_utils, "batch_by_size")

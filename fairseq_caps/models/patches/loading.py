@@ -16,8 +16,8 @@ from fairseq.trainer import Trainer
 from fairseq_caps.models import checkpoints, flags, pruning
 from fairseq_caps.models.caps_transformer import CapsTransformerModel
 from fairseq_caps.models.fast_task import FastTranslationTask
-from fairseq_caps.models.repairs.fused_encoder import make_room_for_copies
-from fairseq_caps.models.repairs.patching import around
+from fairseq_caps.models.patches.fused_encoder import make_room_for_copies
+from fairseq_caps.models.patches.patching import around
 
 
 @around(Trainer, "load_checkpoint")

@@ -83,7 +83,7 @@ def test_a_rank_in_a_new_process_gets_the_plugin(fairseq, tmp_path):
         patch.setattr(torch.multiprocessing, "spawn", spawn)
         distributed_utils.call_main(cfg, print)
     code = "import pickle, sys; pickle.load(open('main', 'rb')); print(*sys.modules)"
-    assert "fairseq_caps.models.repairs.batches" in fairseq.python(code, cwd=tmp_path).stdout
+    assert "fairseq_caps.models.patches.batches" in fairseq.python(code, cwd=tmp_path).stdout
 
 
 @pytest.mark.parametrize(

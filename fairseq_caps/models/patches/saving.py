@@ -5,7 +5,7 @@ from typing import Any
 
 from fairseq import checkpoint_utils
 
-from fairseq_caps.models.repairs.patching import around
+from fairseq_caps.models.patches.patching import around
 
 
 @around(checkpoint_utils, "save_checkpoint")

@@ -22,7 +22,7 @@ def is_user_dir(plugin: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Setup:
+class ResolvedConfig:
     """All that decides a run's results, but for the text of its corpus."""
 
     recipe: Recipe

@@ -24,7 +24,7 @@ class NewSet(Record):
     checksums: list[str]  # of the source, then of each reference
 
 
-class AfterwardsRecord(Versioned):
+class EvaluationRecord(Versioned):
     flags: list[str]  # over the recipe's
     sets: list[str]
     new_sets: dict[str, NewSet]  # those that are not the prepared data's
@@ -32,15 +32,15 @@ class AfterwardsRecord(Versioned):
 
 
 @dataclass(frozen=True)
-class Afterwards:
+class ExtraEvaluation:
     run: Run  # as this decoding sees it: with its flags, and its translations
-    record: AfterwardsRecord
+    record: EvaluationRecord
 
     @classmethod
-    def of(cls, run: Run, name: str, record: AfterwardsRecord) -> "Afterwards":
+    def of(cls, run: Run, name: str, record: EvaluationRecord) -> "ExtraEvaluation":
         recipe = run.recipe.decoding_with(flags.parse(record.flags, name, flags.NOT_FOR_DECODING))
-        setup = dataclasses.replace(run.setup, recipe=recipe)
-        return cls(dataclasses.replace(run, setup=setup, afterwards=name), record)
+        config = dataclasses.replace(run.config, recipe=recipe)
+        return cls(dataclasses.replace(run, config=config, afterwards=name), record)
 
     @property
     def name(self) -> str:
@@ -87,7 +87,7 @@ def _texts(segments: Segments) -> list[str]:
 
 def plan(
     run: Run, name: str, given: Flags, sets: dict[str, Segments | None], warnings: list[str]
-) -> Afterwards:
+) -> ExtraEvaluation:
     """A set is None if it is the prepared data's. A name is refused if it means something else."""
     new_sets = {
         key: NewSet(
@@ -97,7 +97,7 @@ def plan(
         for key, one in sets.items()
         if one
     }
-    record = AfterwardsRecord(
+    record = EvaluationRecord(
         format_version=FORMAT_VERSION,
         flags=flags.words(dict(sorted(given.items()))),
         sets=list(sets),
@@ -113,12 +113,12 @@ def plan(
             raise UsageError(
                 f"{other.folder} holds a decoding with other flags or sets; give another --name"
             )
-    return Afterwards.of(run, name, record)
+    return ExtraEvaluation.of(run, name, record)
 
 
-def find_all(run: Run) -> list[Afterwards]:
+def find_all(run: Run) -> list[ExtraEvaluation]:
     found = []
     for path in sorted(run.root.glob(f"{AFTERWARDS}/*/{_RECORD}")):
         check_format_version(path, Versioned.read(path).format_version, FORMAT_VERSION)
-        found.append(Afterwards.of(run, path.parent.name, AfterwardsRecord.read(path)))
+        found.append(ExtraEvaluation.of(run, path.parent.name, EvaluationRecord.read(path)))
     return found

@@ -16,7 +16,7 @@ from fairseq.file_io import PathManager
 from fairseq.trainer import Trainer
 
 from fairseq_caps.models import checkpoints
-from fairseq_caps.models.repairs.patching import around
+from fairseq_caps.models.patches.patching import around
 
 logger = logging.getLogger(__name__)
 
