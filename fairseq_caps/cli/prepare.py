@@ -31,8 +31,9 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
         {"metavar": "N,N"},
     ),
     "encoding": (
-        "the encoding of files that are not Unicode (default: gb18030 for Chinese, else none)",
-        {"metavar": "NAME"},
+        "the encoding of a language's files or of one file, as in zh=gb18030,dev.en=cp1252 "
+        "(default: UTF-8, or what a byte-order mark says)",
+        {"metavar": "LANG=NAME"},
     ),
     "pretokenized": (
         "these languages, or both, are tokenised or segmented already",

@@ -96,6 +96,9 @@ def _is_finished(out: Path, corpus: Corpus, job: PrepareJob) -> bool:
         if job.overwrite:
             return False
         raise folder.PreparedOtherwiseError(out, change)
+    if manifest["settings"]["encoding"] != job.settings.encoding:
+        job.say("--encoding has changed; checking that it gives the same files")
+        return False
     if changed := folder.first_changed(out, manifest["files"]):
         job.say(f"{changed} is missing or has changed; making it again")
         return False
@@ -111,6 +114,8 @@ def _change(manifest: dict[str, Any], job: PrepareJob, corpus: Corpus) -> str | 
     if manifest["corpus"] != job.corpus:
         return f"from the corpus {manifest['corpus']}, not {job.corpus}"
     asked = job.settings.model_dump(mode="json", exclude={"rules"})
+    if not job.overwrite:  # two spellings may mean the same, so the files that it gives decide
+        del asked["encoding"]
     if manifest["settings"]["raw"] != asked["raw"]:  # first, since other settings follow from it
         return "with --moses, not --raw" if asked["raw"] else "with --raw, not --moses"
     for name in asked:
@@ -175,8 +180,12 @@ def _build(out: Path, corpus: Corpus, sets: dict[str, Segments], job: PrepareJob
 
 def _check_repair(out: Path, made: dict[str, Any], job: PrepareJob) -> None:
     """Models may have been trained on a damaged folder, so it must come out the same."""
-    is_repair = not job.overwrite and (out / folder.MANIFEST).exists()
-    if is_repair and read_manifest(out)["files"] != made:
-        raise folder.PreparedOtherwiseError(
-            out, "by other tools, which it needs for its repair, since these give other files"
-        )
+    if job.overwrite or not (out / folder.MANIFEST).exists():
+        return
+    manifest = read_manifest(out)
+    if manifest["files"] == made:
+        return
+    change = "by other tools, and the present ones would give other files"
+    if (before := manifest["settings"]["encoding"]) != job.settings.encoding:
+        change = f"with --encoding {json.dumps(before)}, not {json.dumps(job.settings.encoding)}"
+    raise folder.PreparedOtherwiseError(out, change)

@@ -1,10 +1,11 @@
-"""Which codec reads a file. Its first bytes decide, never its name, and nothing else is guessed."""
+"""A file's encoding: its byte-order mark decides, else the one named for it, else UTF-8."""
 
 import codecs
-import contextlib
-import re
+from collections.abc import Collection
+from pathlib import Path
 
-from fairseq_caps.errors import UsageError
+from fairseq_caps.errors import OptionError, UsageError
+from fairseq_caps.text import languages
 
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
 MARKS = {
@@ -14,54 +15,42 @@ MARKS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
     codecs.BOM_UTF8: "utf-8",
 }
-_ARCHIVES = {
-    "a zip": rb"PK\x03\x04",
-    "an xz": rb"\xfd7zXZ\x00",
-    "a zstd": rb"\x28\xb5\x2f\xfd",
-    "a bzip2": rb"BZh[1-9]1AY&SY",
-    "a tar": rb"(?s).{257}ustar(\x0000|  \x00)",
-}
 # Files labelled GB2312 or GBK hold characters outside those sets, and the codecs utf-16 and utf-32
 # would demand a mark.
-_READ_AS = {
-    "gb2312": "gb18030",
-    "gbk": "gb18030",
-    "utf-8-sig": "utf-8",
-    "utf-16": "utf-16-le",
-    "utf-32": "utf-32-le",
-}
+_READ_AS = {"gb2312": "gb18030", "gbk": "gb18030", "utf-16": "utf-16-le", "utf-32": "utf-32-le"}
 
 
-def lookup(encoding: str | None) -> str | None:
-    """The codec for an encoding that a user or a file has named."""
-    if not encoding:
-        return None
+def lookup(encoding: str) -> str:
+    """Return the name of Python's codec for an encoding that the user has named."""
     try:
         "a".encode(encoding)  # refuses base64 and the like, which `codecs.lookup` knows
-        name = codecs.lookup(encoding).name
+        codec = codecs.lookup(encoding).name
     except (LookupError, ValueError):
         raise UsageError(
             f"unknown encoding {encoding!r}; --encoding takes names such as gb18030 or cp1252"
         ) from None
-    return _READ_AS.get(name, name)
+    return _READ_AS.get(codec, codec)
 
 
-def identify(head: bytes, name: str, given: str | None) -> str:
-    """The codec of the file that begins with `head`. A byte-order mark outranks the `given` one."""
-    for kind, magic in _ARCHIVES.items():
-        if re.match(magic, head):
-            raise UsageError(f"{name} is {kind} archive, not text; unpack it first")
-    marked = next((codec for mark, codec in MARKS.items() if head.startswith(mark)), None)
-    return marked or given or _unmarked_utf16(head) or "utf-8"
+def named_for(path: Path, option: str | None, langs: Collection[str] = ()) -> str | None:
+    """Return the encoding that `--encoding` names for a file in `langs`, if it names one.
 
-
-def _unmarked_utf16(head: bytes) -> str | None:
-    # It can be valid UTF-8. Its spaces and line feeds put zero bytes in one column of the pairs,
-    # which a stray zero in a crawled corpus does not. charset-normalizer is fooled by one.
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if max(even, odd) >= max(2, len(head) / 50, 4 * min(even, odd)):
-        codec = "utf-16-le" if odd > even else "utf-16-be"
-        with contextlib.suppress(UnicodeError):
-            if "\n" in codecs.getincrementaldecoder(codec)().decode(head) or b"\n" not in head:
-                return codec
-    return None
+    The option lists FILE=NAME or LANG=NAME, with commas between. FILE is the end of a path, may
+    hold wildcards, and outranks LANG. Without `langs`, the file's suffix gives its language.
+    """
+    langs = langs or [languages.from_file_names([path.name]) or ""]
+    by_file = by_language = None
+    for entry in option.split(",") if option else ():
+        key, _, encoding = entry.strip().rpartition("=")
+        if not Path(key).parts:  # applied to every file, it would garble those in UTF-8
+            reason = (
+                f"say which file or language has this encoding, as in FILE={encoding} or "
+                f"LANG={encoding}, with commas between several; other files are read as UTF-8"
+            )
+            raise OptionError("--encoding", option, reason)
+        codec = lookup(encoding)
+        if Path(key) == path or path.absolute().match(key):
+            by_file = codec
+        elif key.replace("-", "_") in langs:
+            by_language = codec
+    return by_file or by_language

@@ -4,15 +4,13 @@ Only a line feed ends a line. Carriage returns just before it are dropped; one e
 as are U+2028 and U+0085.
 """
 
-import codecs
-import collections
-import contextlib
 import gzip
 import io
 import os
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
 from typing import IO, Any
 
 from fairseq_caps.errors import UsageError
@@ -21,24 +19,20 @@ from fairseq_caps.text import encodings
 StrPath = str | os.PathLike[str]
 
 MAX_LINE_BYTES = 1_000_000
-# Of a file that is held whole, once unpacked.
+# The limits of a file that is held in memory, once unpacked.
 MAX_BYTES = 200_000_000
 MAX_LINES = 2_000_000
 
 _BLOCK = 1 << 16
 _MAX_GZIP_LAYERS = 4
 _GZIP = b"\x1f\x8b"
-_DECLARED = re.compile(r"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""", re.A)
-# The decoder works ahead of the lines. So that an error can name its line, and the lines before it
-# still be given, bad bytes are first written into the text, behind what no sound text holds.
-_BAD = "\ud800"
-
-
-def _mark_bad_bytes(error: Any) -> tuple[str, int]:
-    return f"{_BAD}{error.object[error.start : error.end].hex()}{_BAD}", error.end
-
-
-codecs.register_error(__name__, _mark_bad_bytes)
+_ARCHIVES = {
+    "a zip": rb"PK\x03\x04",
+    "an xz": rb"\xfd7zXZ\x00",
+    "a zstd": rb"\x28\xb5\x2f\xfd",
+    "a bzip2": rb"BZh[1-9]1AY&SY",
+    "a tar": rb"(?s).{257}ustar(\x0000|  \x00)",
+}
 
 
 class TextError(UsageError):
@@ -52,89 +46,60 @@ class TextError(UsageError):
         return f"{self.path}, line {self.line:,}: {self.problem}"
 
 
-class EncodingError(TextError):
-    """Bytes that the encoding does not allow."""
-
-
 def iter_lines(
     path: StrPath, *, encoding: str | None = None, max_bytes: int | None = None
 ) -> Iterator[str]:
-    """Stream a file's lines, without their ends. `encoding` defaults to UTF-8.
+    """Stream a file's lines, without their ends. The file is opened once, so it may be a pipe.
 
     A line that takes more than `max_bytes` as UTF-8 is an error, and is never held whole.
     """
-    with _open(path) as file:
-        yield from iter_stream(file, os.fspath(path), encoding=encoding, max_bytes=max_bytes)
+    name, codec = os.fspath(path), encodings.lookup(encoding) if encoding else None
+    try:
+        with open(path, "rb") as file:
+            yield from _lines(file, name, codec, max_bytes, f"--encoding {name}=NAME")
+    except OSError as error:
+        raise UsageError(f"cannot read {name}: {error.strerror}") from None
+
+
+def iter_stream(
+    stream: IO[bytes], name: str, *, encoding: str | None = None, max_bytes: int | None = None
+) -> Iterator[str]:
+    """Stream the lines of an open stream. A pipe's come at once, or in blocks if it is gzipped."""
+    codec = encodings.lookup(encoding) if encoding else None
+    return _lines(stream, name, codec, max_bytes, "--encoding NAME")
 
 
 def read_lines(path: StrPath) -> list[str]:
     return list(iter_lines(path))
 
 
-def iter_unicode_first(path: StrPath, encoding: str | None) -> Iterator[str]:
-    """Stream a file as Unicode if it is, and else by `encoding`. A pipe can only be the latter."""
-    if encodings.lookup(encoding) and os.path.isfile(path):
-        with contextlib.suppress(EncodingError):
-            collections.deque(iter_lines(path, max_bytes=MAX_LINE_BYTES), maxlen=0)
-            encoding = None
-    return iter_lines(path, encoding=encoding, max_bytes=MAX_LINE_BYTES)
-
-
-def held_whole(lines: Iterable[str], name: str) -> list[str]:
-    """Refuses as soon as the lines are more than any test set's."""
-    held, size = [], 0
-    for line in lines:
-        held.append(line)
-        size += len(line.encode()) + 1
-        if size > MAX_BYTES or len(held) > MAX_LINES:
-            raise _too_large(name)
-    return held
-
-
-def _too_large(name: str) -> UsageError:
-    return UsageError(
-        f"{name} is too large for a test set; the limit is {MAX_LINES:,} lines and "
-        f"{MAX_BYTES:,} bytes, unpacked"
-    )
-
-
-def read_with_fallback(path: StrPath, *, encoding: str | None = None) -> list[str]:
-    """Read a small file as Unicode if it is; else by `encoding`, or by its XML declaration.
-
-    So one `--encoding` can serve a mixed set of files. The file is opened once: it may be a pipe.
-    """
-    codec, name = encodings.lookup(encoding), os.fspath(path)
-    with _open(path) as file:
-        data = file.read(MAX_BYTES + 1)
-    if len(data) > MAX_BYTES:
-        raise _too_large(name)
-
-    def read(codec: str | None) -> list[str]:
-        lines = iter_stream(io.BytesIO(data), name, encoding=codec, max_bytes=MAX_LINE_BYTES)
-        return held_whole(lines, name)
-
-    try:
-        return read(None)
-    except EncodingError:
-        if codec:
-            return read(codec)
-        if declared := _DECLARED.match("\n".join(read("latin-1"))):
-            return read(declared[1])
-        raise
-
-
-def iter_stream(
-    stream: IO[bytes], name: str, *, encoding: str | None = None, max_bytes: int | None = None
+def iter_unicode_first(
+    path: StrPath, encoding: str | None, langs: Collection[str] = ()
 ) -> Iterator[str]:
-    """`iter_lines` for an open stream. A pipe's lines come at once, or if gzipped in blocks."""
-    return _lines(stream, name, encodings.lookup(encoding), max_bytes)
+    """Stream one of a command's input files. `encoding` is the command's `--encoding` option."""
+    codec = encodings.named_for(Path(path), encoding, langs)
+    return iter_lines(path, encoding=codec, max_bytes=MAX_LINE_BYTES)
 
 
-def _open(path: StrPath) -> IO[bytes]:
-    try:
-        return open(path, "rb")
-    except OSError as error:
-        raise UsageError(f"cannot read {os.fspath(path)}: {error.strerror}") from None
+def read_with_fallback(
+    path: StrPath, *, encoding: str | None = None, langs: Collection[str] = ()
+) -> list[str]:
+    """Read a test set, or another small input file. `encoding` is the `--encoding` option."""
+    return collect_within_limits(iter_unicode_first(path, encoding, langs), os.fspath(path))
+
+
+def collect_within_limits(lines: Iterable[str], name: str) -> list[str]:
+    """List the lines, and refuse them as soon as they are more than any test set's."""
+    collected, size = [], 0
+    for line in lines:
+        collected.append(line)
+        size += len(line.encode()) + 1
+        if size > MAX_BYTES or len(collected) > MAX_LINES:
+            raise UsageError(
+                f"{name} is too large for a test set; the limit is {MAX_LINES:,} lines and "
+                f"{MAX_BYTES:,} bytes, unpacked"
+            )
+    return collected
 
 
 class _Peeked(io.RawIOBase):
@@ -158,40 +123,60 @@ class _Peeked(io.RawIOBase):
         return len(data)
 
 
-def _unpacked(stream: IO[bytes], name: str) -> _Peeked:
-    raw = _Peeked(stream)
-    for _ in range(_MAX_GZIP_LAYERS + 1):
-        if not raw.head.startswith(_GZIP):
-            return raw
+def _as_text(stream: IO[bytes], name: str, codec: str | None, flag: str) -> io.TextIOWrapper:
+    """Unpack and decode a stream, and refuse one that is clearly not text."""
+    raw, layers = _Peeked(stream), 0
+    while raw.head.startswith(_GZIP):
+        if (layers := layers + 1) > _MAX_GZIP_LAYERS:
+            raise UsageError(f"{name} is gzipped more than {_MAX_GZIP_LAYERS} times; unpack it")
         raw = _Peeked(gzip.GzipFile(fileobj=io.BufferedReader(raw), mode="rb"))
-    raise UsageError(f"{name} is gzipped more than {_MAX_GZIP_LAYERS} times over; unpack it first")
+    for kind, magic in _ARCHIVES.items():
+        if re.match(magic, raw.head):
+            raise UsageError(f"{name} is {kind} archive, not text; unpack it first")
+    codec = next((c for mark, c in encodings.MARKS.items() if raw.head.startswith(mark)), codec)
+    # UTF-16 can be valid UTF-8, and would be garbled in silence. Crawled text has a few zeros too.
+    if not codec and raw.head.count(0) > max(2, len(raw.head) / 50):
+        raise UsageError(
+            f"{name}, line 1: this is not UTF-8 text, for it is full of zero bytes; give {flag}, "
+            "where NAME is its encoding, such as utf-16-le"
+        )
+    return io.TextIOWrapper(io.BufferedReader(raw), codec or "utf-8", newline="\n")
 
 
-def _lines(stream: IO[bytes], name: str, codec: str | None, max_bytes: int | None) -> Iterator[str]:
+def _lines(
+    stream: IO[bytes], name: str, codec: str | None, max_bytes: int | None, flag: str
+) -> Iterator[str]:
+    """Yield the stream's lines. `flag` shows, in an error, how the user names its encoding."""
     limit = -1 if max_bytes is None else max_bytes + 16  # with room for a mark and the line's end
     number = 0
     try:
-        raw = _unpacked(stream, name)
-        codec = encodings.identify(raw.head, name, codec)
-        text = io.TextIOWrapper(io.BufferedReader(raw), codec, errors=__name__, newline="\n")
-        whole = text.readline(limit).lstrip("\ufeff")
-        # One within a line is text, unless that line is all there is.
-        has_return = "\r" in whole.rstrip("\r\n") and _BAD not in whole
-        second = text.readline(limit) if has_return and whole.endswith("\n") else ""
-        if has_return and (not second or (not second.strip() and whole.count("\r") > 2)):
+        text = _as_text(stream, name, codec, flag)
+        with_end = text.readline(limit).lstrip("\ufeff")
+        # A carriage return within the first line is text, unless that line is all there is.
+        has_return = "\r" in with_end.rstrip("\r\n")
+        second = ""
+        if has_return and with_end.endswith("\n"):
+            number = 1  # for an error in the second line
+            second, number = text.readline(limit), 0
+        if has_return and (not second or (not second.strip() and with_end.count("\r") > 2)):
             advice = "convert them to line feeds, as with tr '\\r' '\\n'"
             raise UsageError(f"{name}: its lines end in carriage returns alone; {advice}")
-        while whole:
+        while with_end:
             number += 1
-            line = whole.rstrip("\r\n")
-            if _BAD in line:
-                problem = f"0x{line.split(_BAD)[1]} is not valid {codec.upper()}"
-                advice = "name the file's encoding with --encoding (gb18030 or cp1252, for example)"
-                raise EncodingError(f"{problem}; {advice}", name, number)
-            if max_bytes is not None and (len(line.encode()) > max_bytes or len(whole) == limit):
+            line = with_end.rstrip("\r\n")
+            if max_bytes is not None and (len(line.encode()) > max_bytes or len(with_end) == limit):
                 raise TextError(f"longer than the limit of {max_bytes:,} bytes", name, number)
             yield line
-            whole, second = second or text.readline(limit), ""
+            with_end, second = second or text.readline(limit), ""
+    except UnicodeDecodeError as error:
+        # The decoder fails on a whole block, which begins in the line after the last one read.
+        number += 1 + error.object[: error.start].decode(text.encoding, "replace").count("\n")
+        problem = (
+            f"0x{error.object[error.start : error.end].hex()} is not valid "
+            f"{text.encoding.upper()}; save the file as UTF-8, or give {flag}, where NAME is its "
+            "encoding, such as gb18030 or cp1252"
+        )
+        raise TextError(problem, name, number) from None
     except EOFError:
         raise UsageError(f"{name}: the gzip file is truncated after line {number:,}") from None
     except (gzip.BadGzipFile, zlib.error):

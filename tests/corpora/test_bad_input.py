@@ -7,8 +7,6 @@ from fairseq_caps.corpora import prepare
 from fairseq_caps.errors import UsageError
 from fairseq_caps.text.lines import MAX_LINE_BYTES
 
-CHINESE = ["我们明天去北京。", "他们喜欢这本书。", "朱镕基访问了欧洲。"]  # 镕 is not in GB2312
-
 
 @pytest.mark.parametrize(
     ("name", "change", "message"),
@@ -70,7 +68,8 @@ def test_bad_file_is_one_line_and_can_be_mended(small, name, change, message):
         ({"test": "a,test"}, "the name test is taken"),
         ({"pretokenized": ["fr"]}, "expected en, de or both"),
         ({"columns": "1,1"}, "--columns"),
-        ({"encoding": "klingon"}, "unknown encoding"),
+        ({"encoding": "de=klingon"}, "unknown encoding"),
+        ({"encoding": "cp1252"}, "say which file or language"),
     ],
 )
 def test_bad_option_makes_no_folder(small, options, message):
@@ -145,26 +144,10 @@ def chinese(small, data, **options):
     return small(source_lang="zh", target_lang="en", test=None, **options)
 
 
-def test_gb18030_needs_no_flag(small):
-    text = "\n".join(CHINESE) + "\n"
-    assert chinese(small, text.encode("gb18030")).valid.source.read_bytes() == text.encode()
-
-
-def test_big5_is_not_taken_for_gb18030(small):
+@pytest.mark.parametrize("encoding", ["gb18030", "big5"])
+def test_chinese_that_is_not_utf8_is_refused_until_its_encoding_is_named(small, encoding):
     text = "我們明天去北京。\n他們喜歡這本書。\n今天天氣很好。\n"
-    with pytest.raises(UsageError, match=r"dev.zh, line 1.*--encoding"):
-        chinese(small, text.encode("big5"))
-    prepared = chinese(small, text.encode("big5"), encoding="big5")
+    with pytest.raises(UsageError, match=r"dev\.zh, line 1: .*--encoding \S*dev\.zh=NAME"):
+        chinese(small, text.encode(encoding))
+    prepared = chinese(small, text.encode(encoding), encoding=f"zh={encoding}")
     assert prepared.valid.source.read_bytes() == text.encode()
-
-
-def test_damaged_utf8_is_not_taken_for_gb18030(small):
-    data = "\n".join(CHINESE[:2]).encode() + b"\n" + CHINESE[2].encode("gb18030")
-    with pytest.raises(UsageError, match=r"dev.zh, line 3: .*damaged or mixes"):
-        chinese(small, data)
-
-
-def test_neither_utf8_nor_gb18030_names_the_line_of_each(small):
-    data = b"ok\n" + CHINESE[0].encode("gb18030") + b"\n\xff\n"
-    with pytest.raises(UsageError, match=r"dev.zh, line 2: not UTF-8, and line 3 is not GB18030"):
-        chinese(small, data)

@@ -256,6 +256,20 @@ def test_a_folder_of_the_first_rules_stays_as_it_was_made(small, capsys):
     assert small(overwrite=True, vocab_size=30).manifest["settings"]["rules"] == 2
 
 
+def test_a_folder_made_with_a_bare_encoding_is_refused_only_when_its_text_is_read(small):
+    small.write("train.de", [german for _, german in small.pairs["train"]], "cp1252")
+    old = small(encoding="train.de=cp1252")
+    old.manifest["settings"]["encoding"] = "cp1252"
+    files.write_json(small.out / "manifest.json", old.manifest)
+    assert small(encoding="cp1252").fingerprint == old.fingerprint
+    (small.out / "data-bin" / "dict.de.txt").unlink()
+    with pytest.raises(UsageError, match="say which file or language"):
+        small(encoding="cp1252")
+    with pytest.raises(PreparedOtherwiseError, match='with --encoding "cp1252", not "de=cp1252"'):
+        small(encoding="de=cp1252")  # which garbles the sets
+    assert small(encoding="train.de=cp1252").fingerprint == old.fingerprint
+
+
 def test_a_repair_never_changes_the_dictionary(small, monkeypatch):
     small()
     shutil.rmtree(small.out / "work")

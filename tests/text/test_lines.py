@@ -12,7 +12,7 @@ import pytest
 
 from fairseq_caps.errors import UsageError
 from fairseq_caps.text.lines import (
-    EncodingError,
+    TextError,
     iter_lines,
     iter_stream,
     read_lines,
@@ -59,8 +59,10 @@ def test_every_form_reads_alike_however_it_arrives(form, tmp_path):
 
 @pytest.mark.parametrize("codec", ["utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize("text", [TEXT, "Индия и Япония\n" * 2])
-def test_utf16_needs_no_mark(text, codec):
-    assert read(text.encode(codec)) == text.split("\n")[:-1]
+def test_utf16_with_no_mark_is_refused_until_it_is_named(text, codec):
+    with pytest.raises(UsageError, match=r"f\.txt, line 1: .*--encoding NAME"):
+        read(text.encode(codec))
+    assert read(text.encode(codec), encoding=codec) == text.split("\n")[:-1]
 
 
 @pytest.mark.parametrize("text", ["a\0b\0c d\ne\n", "Индия и Япония\0\n"])
@@ -117,16 +119,38 @@ def test_gb2312_is_read_as_gb18030():
     assert read("朱镕基𠀀\n".encode("gb18030"), encoding="GB2312") == ["朱镕基𠀀"]
 
 
-def test_a_fallback_leaves_unicode_alone(tmp_path):
-    for codec in ("utf-8", "cp1252"):
-        (tmp_path / "f").write_bytes("Grüße\n".encode(codec))
-        assert read_with_fallback(tmp_path / "f", encoding="cp1252") == ["Grüße"]
+@pytest.mark.parametrize(
+    ("option", "saved_as"),
+    [
+        ("de=cp1252", "cp1252"),
+        ("ref.de=cp1252", "cp1252"),
+        ("en=gb18030, sets/*.de=cp1252", "cp1252"),
+        ("{path}=cp1252", "cp1252"),
+        ("en=cp1252,hyp.de=cp1252,other/ref.de=cp1252,f.de=cp1252", "utf-8"),
+        ("ref.de=utf-8,de=cp1252", "utf-8"),
+        ("de=cp1252", "utf-8-sig"),
+        ("ref.de=cp1252", "utf-16"),
+    ],
+)
+def test_an_encoding_applies_to_what_it_names_unless_there_is_a_mark(tmp_path, option, saved_as):
+    path = tmp_path / "[1]" / "sets" / "ref.de"
+    path.parent.mkdir(parents=True)
+    path.write_bytes("Grüße\n".encode(saved_as))
+    assert read_with_fallback(path, encoding=option.format(path=path)) == ["Grüße"]
+
+
+@pytest.mark.parametrize("option", ["cp1252", "=cp1252", "zh=gb18030,cp1252"])
+def test_an_encoding_that_names_no_file_or_language_is_refused(tmp_path, option):
+    (tmp_path / "f").write_bytes("Grüße\n".encode())
+    with pytest.raises(UsageError, match="as in FILE=cp1252 or LANG=cp1252"):
+        read_with_fallback(tmp_path / "f", encoding=option)
 
 
 @pytest.mark.parametrize(
     ("data", "options", "message"),
     [
         (b"ok\n" * 30_000 + b"gr\xfc\xdfe\n", {}, "f.txt, line 30,001: 0xfc .*--encoding"),
+        (b"a\rb\n" + b"c" * 70_000 + b"\xff\n", {}, "line 2: 0xff"),
         (b"ok\n\xe4\xb8", {}, "line 2: 0xe4b8"),
         ("中\n文\n".encode("gbk") + b"\xff\n", {"encoding": "gbk"}, "line 3: .*GB18030"),
         ("a\nb".encode("utf-16")[:-1], {}, "line 2: .*UTF-16"),
@@ -146,11 +170,9 @@ def test_faults_name_the_place(data, options, message):
         read(data, **options)
 
 
-def test_bad_bytes_come_after_the_sound_lines_and_keep_their_place():
-    lines = iter_stream(io.BytesIO(b"a\nb\n\xffc\nd\n"), "f.txt")
-    assert [next(lines), next(lines)] == ["a", "b"]
-    with pytest.raises(EncodingError) as caught:
-        next(lines)
+def test_an_error_keeps_its_place_in_another_process():
+    with pytest.raises(TextError) as caught:
+        read(b"a\nb\n\xffc\nd\n")
     error = pickle.loads(pickle.dumps(caught.value))
     assert (error.path, error.line) == ("f.txt", 3)
     assert error.problem.startswith("0xff is not valid UTF-8;")

@@ -69,7 +69,7 @@ def test_documents_shared_out_among_translators():
     assert aligned(text) == [["x a/1 1", "x a/1 2", "y b 1"], ["y a/1 1", "y a/1 2", "z b 1"]]
 
 
-def test_xml_with_a_declared_encoding(tmp_path):
+def test_xml_is_read_by_the_named_encoding_whatever_it_declares(tmp_path):
     sets = "".join(
         f'<refset refid="r{n}"><doc docid="d"><seg id="1">镕{n}</seg><seg id="2"/></doc></refset>'
         for n in (1, 2)
@@ -77,7 +77,8 @@ def test_xml_with_a_declared_encoding(tmp_path):
     text = f'<?xml version="1.0" encoding="GB2312"?>\n<mteval>{sets}</mteval>'
     for codec in ("gb18030", "utf-8"):  # iconv leaves the declaration as it was
         (tmp_path / "f").write_bytes(text.encode(codec))
-        found = {s.label: list(s.segments.values()) for s in read_sets(tmp_path / "f")}
+        sets = parse_sets(read_with_fallback(tmp_path / "f", encoding=f"f={codec}"), "f")
+        found = {s.label: list(s.segments.values()) for s in sets}
         assert found == {"r1": ["镕1", ""], "r2": ["镕2", ""]}
 
 

@@ -11,7 +11,7 @@ from fairseq_caps.corpora.settings import Settings
 from fairseq_caps.errors import UsageError
 from fairseq_caps.text import languages, markup
 from fairseq_caps.text.languages import is_chinese
-from fairseq_caps.text.lines import MAX_LINE_BYTES, held_whole, iter_lines
+from fairseq_caps.text.lines import MAX_LINE_BYTES, collect_within_limits, iter_lines
 
 _MARKUP = re.compile(r"\.(sgml?|xml)(\.gz)?$", re.I)
 _SET_TAG = re.compile(r"<(srcset|refset|tstset)\b([^<>]*)>", re.I)
@@ -165,7 +165,7 @@ def _is_named(path: Path, lang: str) -> bool:
 def _mteval_kinds(path: Path, settings: Settings) -> set[str]:
     """Which of a source and references in our direction the file holds."""
     lines = iter_lines(path, encoding="latin-1", max_bytes=2 * MAX_LINE_BYTES)  # as UTF-8 again
-    text = "\n".join(held_whole(itertools.islice(lines, 200_000), str(path)))
+    text = "\n".join(collect_within_limits(itertools.islice(lines, 200_000), str(path)))
     if markup.is_wmt(text):
         ours = map(partial(_has_element, text), ("src", "ref"), settings.langs)
         return {"srcset", "refset"} if all(ours) else set()

@@ -9,10 +9,28 @@ from typing import Any
 from fairseq_caps.corpora.job import PrepareJob
 from fairseq_caps.corpora.reading import iwslt, tabular
 from fairseq_caps.corpora.reading.corpus import Bitext, Corpus, Input, Segments
-from fairseq_caps.corpora.reading.decoding import TextFile, read_whole, scan
 from fairseq_caps.errors import UsageError
 from fairseq_caps.text import markup
+from fairseq_caps.text.lines import iter_unicode_first, read_with_fallback
 from fairseq_caps.text.segments import align, filled_length, refuse_joined_references
+
+
+class _TextFile:
+    """A file that is too large to hold. It is counted once, and streamed at each iteration."""
+
+    def __init__(self, path: Path, encoding: str | None, langs: Sequence[str]) -> None:
+        self.path, self._encoding, self._langs = path, encoding, langs
+        self._count = self.filled = 0  # `filled` leaves out the blank lines at the end
+        for line in self:
+            self._count += 1
+            if line.strip():
+                self.filled = self._count
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[str]:
+        return iter_unicode_first(self.path, self._encoding, self._langs)
 
 
 def corpus_of_files(
@@ -28,13 +46,13 @@ def corpus_of_files(
 
 def read_bitext(paths: Sequence[Path], job: PrepareJob) -> Bitext:
     """From a file for each language, or one table."""
-    langs, name = job.settings.langs, paths[0].name
+    langs, encoding, name = job.settings.langs, job.settings.encoding, paths[0].name
     if len(paths) == 1:
-        table = tabular.Table(paths[0], _not_markup(scan(paths[0], job, *langs)), job)
+        table = tabular.Table(paths[0], _not_markup(_TextFile(paths[0], encoding, langs)), job)
         count = filled_length("".join(row) for row in table)
         _check_not_empty(paths[0], count)
         return Bitext(name, count, lambda: ((r[0], r[1]) for r in itertools.islice(table, count)))
-    texts = [scan(path, job, lang) for path, lang in zip(paths, langs, strict=True)]
+    texts = [_TextFile(path, encoding, [lang]) for path, lang in zip(paths, langs, strict=True)]
     count = _common_count(paths, texts)
     if not _has_metadata(paths, texts, job):
         return Bitext(name, count, functools.partial(_rows, list(map(_not_markup, texts)), count))
@@ -52,7 +70,7 @@ def _rows(texts: Sequence[Iterable[str]], count: int) -> Iterator[Any]:
     return itertools.islice(zip(*sides, strict=False), count)
 
 
-def _not_markup(text: TextFile) -> TextFile:
+def _not_markup(text: _TextFile) -> _TextFile:
     if markup.is_markup(text):
         raise UsageError(f"{text.path} is SGML or XML; training text has one sentence a line")
     return text
@@ -65,8 +83,9 @@ def _has_metadata(paths: Sequence[Path], texts: Sequence[Iterable[str]], job: Pr
 def read_segments(paths: Sequence[Path], job: PrepareJob) -> Segments:
     """From the source and its references, plain or in markup, or from one table."""
     langs = job.settings.langs
-    texts = [read_whole(paths[0], job, *(langs if len(paths) == 1 else langs[:1]))]
-    texts += [read_whole(path, job, langs[1]) for path in paths[1:]]
+    read = functools.partial(read_with_fallback, encoding=job.settings.encoding)
+    texts = [read(paths[0], langs=langs[:1] if paths[1:] else langs)]
+    texts += [read(path, langs=langs[1:]) for path in paths[1:]]
     for path, lines in zip(paths, texts, strict=True):
         _check_not_empty(path, len(lines))
     if _has_metadata(paths, texts, job):
@@ -97,10 +116,10 @@ def _from_rows(path: Path, rows: Iterable[Sequence[str]]) -> Segments:
     return Segments(columns[0], columns[1:])
 
 
-def _common_count(paths: Sequence[Path], texts: Sequence[TextFile | list[str]]) -> int:
+def _common_count(paths: Sequence[Path], texts: Sequence[_TextFile | list[str]]) -> int:
     """Parallel files have equally many lines, but for blank ones at the end, which are not read."""
     counts = list(map(len, texts))
-    filled = [one.filled if isinstance(one, TextFile) else filled_length(one) for one in texts]
+    filled = [one.filled if isinstance(one, _TextFile) else filled_length(one) for one in texts]
     shortest = counts.index(min(counts))
     _check_not_empty(paths[shortest], min(counts[shortest], max(filled)))
     if max(filled) > counts[shortest]:

@@ -66,7 +66,8 @@ def test_files_as_people_save_them(small, how):
         data = SAVED[how](path.read_bytes())
         path.unlink()
         path.with_name(name + ".gz" * (how == "gzip")).write_bytes(data)
-    assert small(encoding=how if how == "cp1252" else None).fingerprint == clean.fingerprint
+    encoding = "de=cp1252,dev.de=utf-8,dev.en=cp1252" if how == "cp1252" else None
+    assert small(encoding=encoding).fingerprint == clean.fingerprint
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from fairseq_caps.errors import UsageError
 from fairseq_caps.text.lines import read_lines
 
 NAMES = ("mt02", "mt03", "mt04", "mt05", "mt06", "mt08")
+ENCODING = "zh=gb18030,MT05/src=utf-8,*.xml=utf-8"
 OWN = [
     ("我们明天去北京。", "We go to Beijing tomorrow."),
     ("朱镕基访问了欧洲。", "Zhu Rongji visited Europe."),  # 镕 is not in GB2312
@@ -107,7 +108,9 @@ def ldc(small):
 @pytest.mark.slow
 def test_each_form_and_an_output_folder_among_the_inputs(ldc):
     for _ in range(2):
-        prepared = prepare("nist-zh-en", ldc / "out", data_dir=ldc, vocab_size=20)
+        prepared = prepare(
+            "nist-zh-en", ldc / "out", data_dir=ldc, encoding=ENCODING, vocab_size=20
+        )
     assert_sets_are(prepared, SETS)
     assert read_lines(ldc / "out" / "work" / "tokenized" / "train.zh")[0] == "我们 明天 去 北京 。"
     assert read_lines(ldc / "out" / "work" / "tokenized" / "train.en")[0].startswith("we go to")
@@ -116,7 +119,7 @@ def test_each_form_and_an_output_folder_among_the_inputs(ldc):
 def test_missing_test_set_is_reported_and_the_others_go_on(ldc, small, capsys):
     (ldc / "mt08_ref.xml").unlink()
     (ldc / "mt04.ref3").unlink()
-    prepared = prepare("nist-zh-en", small.out, data_dir=ldc)
+    prepared = prepare("nist-zh-en", small.out, data_dir=ldc, encoding=ENCODING)
     assert [one.name for one in prepared.tests] == ["mt03", "mt04", "mt05", "mt06"]
     err = capsys.readouterr().err
     assert "warning: mt08 is missing and is left out" in err
@@ -139,14 +142,16 @@ def test_two_candidates_are_never_guessed_between(ldc, small):
     small.write("ldc/mt04.tok.zh", ["x"] * 5)
     with pytest.raises(UsageError, match=r"mt04.tok.zh and .*mt04.zh could each be the source"):
         prepare("nist-zh-en", small.out, data_dir=ldc)
-    prepared = prepare("nist-zh-en", small.out, data_dir=ldc, test=f"mt04={ldc}/mt04")
+    prepared = prepare(
+        "nist-zh-en", small.out, data_dir=ldc, encoding=ENCODING, test=f"mt04={ldc}/mt04"
+    )
     assert_sets_are(prepared, SETS)
 
 
 def test_reference_with_a_segment_missing(ldc, small):
     small.write("ldc/LDC/mt2003/ref/E2.sgm", wrap("refset", documents(["a"] * 4, "E2")))
     with pytest.raises(UsageError, match=r"E2.sgm .*lacks segment 1 of document AFC4"):
-        prepare("nist-zh-en", small.out, data_dir=ldc)
+        prepare("nist-zh-en", small.out, data_dir=ldc, encoding=ENCODING)
 
 
 @pytest.mark.slow
@@ -165,7 +170,7 @@ def test_real_chinese_through_training_to_a_four_reference_score(
     sets = {name: news[11 * index : 11 * index + 11] for index, name in enumerate(NAMES)}
     sets["mt03"] = train[:21]  # a moment's training can only learn by heart
     ldc = write_nist(small, train, sets)
-    prepared = prepare("nist-zh-en", small.out, data_dir=ldc, vocab_size=100)
+    prepared = prepare("nist-zh-en", small.out, data_dir=ldc, encoding=ENCODING, vocab_size=100)
     assert_sets_are(prepared, sets)
 
     monkeypatch.setenv("FAIRSEQ_CAPS_BACKEND", "eager")

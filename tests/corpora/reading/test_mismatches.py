@@ -57,10 +57,10 @@ def test_unsegmented_sets_beside_segmented_training_text(small):
             small(**langs, **options)
 
 
-def test_an_encoding_meant_for_english_leaves_chinese_alone(small):
+def test_each_language_has_its_own_encoding(small):
     langs = chinese_sides(small, "gb2312")
     small.write("news.en", ["the café."] * 7, "cp1252")
-    (news,) = small(**langs, encoding="cp1252").tests
+    (news,) = small(**langs, encoding="zh=gb2312,en=cp1252").tests
     assert read_lines(news.source)[:3] == CHINESE
     assert read_lines(news.references[0])[0] == "the café."
 
