@@ -1,8 +1,11 @@
 import os
 import re
+import runpy
 import signal
 import subprocess
 import sys
+from collections import defaultdict
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -13,6 +16,10 @@ from fairseq_caps.corpora.toy import sentence_pairs
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it when anything first imports it
+
+# pytest's importlib mode puts no folder of tests on the path.
+WarmProcess = runpy.run_path(str(Path(__file__).with_name("warm_process.py")))["WarmProcess"]
+READ_AT_START = ("PYTHON", "OMP_", "MKL_", "TORCH", "TRITON_", "LANG", "LC_")  # variables' prefixes
 
 SMALL = (
     "--encoder-layers 2 --decoder-layers 2 --encoder-embed-dim 24 --encoder-ffn-embed-dim 32 "
@@ -69,34 +76,66 @@ def _interruptible():
 
 
 class Fairseq:
-    """Runs fairseq's commands as a user does: in a new process, with our --user-dir."""
+    """Runs fairseq's commands as a user does: each in its own process, with our --user-dir.
+
+    A command is forked from a process that has imported torch and fairseq, but not the plugin.
+    `python` and `run` start a new interpreter, which takes seconds longer, unless `forked` is set.
+    """
 
     small = SMALL
     training = TRAINING
     user_dir = fairseq_caps.__path__[0]
+    can_fork = sys.platform == "linux" and not torch.cuda.is_available()  # a fork loses CUDA
+
+    def __init__(self):
+        self._idle = defaultdict(list)  # warm processes, by the variables that they started with
 
     def flags(self, *words):
         """Strings are split at spaces; paths are kept whole."""
         flags = [part for word in words for part in (word.split() if type(word) is str else [word])]
         return [*map(str, flags), "--user-dir", self.user_dir]
 
-    def __call__(self, command, *words, **options):
+    def __call__(self, command, *words, forked=True, **options):
         module = [sys.executable, "-m", f"fairseq_cli.{command}"]
-        return self.run([*module, *self.flags(*words)], **options)
+        return self.run([*module, *self.flags(*words)], forked=forked, **options)
 
     def python(self, code, *args, **options):
         return self.run([sys.executable, "-c", code, *map(str, args)], **options)
 
-    def run(self, argv, *, check=True, env=None, **options):
+    def run(self, argv, *, check=True, env=None, forked=False, **options):
         env = {**os.environ, "PYTHONWARNINGS": "ignore", "OMP_NUM_THREADS": "1", **(env or {})}
-        done = subprocess.run(argv, capture_output=True, text=True, env=env, timeout=600, **options)
+        options |= {"env": env, "timeout": 600}
+        if forked and self.can_fork:
+            done = self._fork(argv, **options)
+        else:
+            done = subprocess.run(argv, capture_output=True, text=True, **options)
         assert not check or done.returncode == 0, done.stdout[-500:] + done.stderr[-3000:]
         return done
+
+    def _fork(self, argv, env, **options):
+        at_start = frozenset(item for item in env.items() if item[0].startswith(READ_AT_START))
+        try:
+            process = self._idle[at_start].pop()
+        except IndexError:
+            process = WarmProcess(env)
+        try:
+            done = process.run(argv, env=env, **options)
+        except BaseException:
+            process.close()
+            raise
+        self._idle[at_start].append(process)
+        return done
+
+    def close(self):
+        for processes in self._idle.values():
+            for process in processes:
+                process.close()
 
 
 @pytest.fixture(scope="session")
 def fairseq():
-    return Fairseq()
+    with closing(Fairseq()) as commands:
+        yield commands
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""For fairseq's own commands, each in a new process, on a capsule model."""
+"""For fairseq's own commands, each in its own process, on a capsule model."""
 
 import json
 import re
@@ -59,7 +59,7 @@ def logged():
 @pytest.fixture(scope="session")
 def translations():
     def translations(output):
-        found = re.findall(r"^D-(\d+)\t(\S+)\t(.*)$", output, re.MULTILINE)
-        return {int(number): (float(score), text) for number, score, text in found}
+        rows = re.findall(r"^D-(\d+)\t(\S+)\t(.*)$", output, re.MULTILINE)
+        return {int(number): (float(score), text) for number, score, text in rows}
 
     return translations

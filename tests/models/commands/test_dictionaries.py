@@ -21,7 +21,7 @@ def rebinarised(data_bin, folder, change):
     for lang in ("en", "de"):
         lines = (data_bin / f"dict.{lang}.txt").read_text("utf-8").splitlines(keepends=True)
         (folder / f"dict.{lang}.txt").write_text("".join(change(lines)), "utf-8")
-        old, new = (binary.Dictionary(one / f"dict.{lang}.txt") for one in (data_bin, folder))
+        old, new = (binary.Dictionary(root / f"dict.{lang}.txt") for root in (data_bin, folder))
         for name in (f"{split}.en-de.{lang}" for split in ("train", "valid", "test")):
             new.write(folder / name, [new.encode(old.read(data_bin / name))])
     return folder
@@ -99,8 +99,8 @@ def test_fine_tuning_follows_the_symbols_and_resuming_is_refused(
     assert after == pytest.approx(before, abs=0.002)
     state = torch.load(tmp_path / "new/checkpoint_last.pt")
     old = torch.load(trained / "checkpoint2.pt")
-    symbols = [one[dictionaries.KEY]["decoder"].split("\n") for one in (old, state)]
-    rows = [one["extra_state"]["ema"]["decoder.embed_tokens.weight"] for one in (old, state)]
+    symbols = [saved[dictionaries.KEY]["decoder"].split("\n") for saved in (old, state)]
+    rows = [saved["extra_state"]["ema"]["decoder.embed_tokens.weight"] for saved in (old, state)]
     torch.testing.assert_close(
         rows[0][9], rows[1][symbols[1].index(symbols[0][9])], atol=1e-3, rtol=0
     )

@@ -80,7 +80,7 @@ for name, module in model.named_modules():
 with torch.no_grad():
     torch.save((model(*torch.load("batch.pt"))[0], ran), "result.pt")
 """
-    fairseq.python(code, state["cfg"]["task"]["data"], fairseq.user_dir, cwd=tmp_path)
+    fairseq.python(code, state["cfg"]["task"]["data"], fairseq.user_dir, cwd=tmp_path, forked=True)
     logits, ran = torch.load(tmp_path / "result.pt", weights_only=True)
     assert [name.removesuffix(".out_proj") for name in ran] == [
         "encoder.layers.0.self_attn",
@@ -114,7 +114,7 @@ def test_with_other_batches_a_resumed_epoch_has_each_sentence_once(train, tmp_pa
         flags = "--disable-validation --max-epoch 2 --log-interval 1 --log-format json"
         output = train(tmp_path, flags, sizes, f"--max-update {update}").stdout
         steps = logged(output, "update")
-        return [(one["epoch"], float(one["bsz"]), float(one["wpb"])) for one in steps]
+        return [(step["epoch"], float(step["bsz"]), float(step["wpb"])) for step in steps]
 
     steps = stop_at(3, "--max-tokens 100")
     steps += stop_at(6, "--max-tokens 50 --update-freq 2")
@@ -164,7 +164,7 @@ def test_bf16_trains_resumes_and_decodes_close_to_fp32(
     perplexities = []
     for flag, dtype in (("--bf16", "torch.bfloat16"), ("", "torch.float32")):
         argv = fairseq.flags(data_bin, flags, flag)
-        output = fairseq.python(VALIDATE_AND_PRINT_DTYPES, *argv, cwd=tmp_path).stdout
+        output = fairseq.python(VALIDATE_AND_PRINT_DTYPES, *argv, cwd=tmp_path, forked=True).stdout
         # The perplexities are rounded, and may be equal, so they cannot tell the precision.
         assert set(re.findall(r"^computed in (\S+)", output, re.MULTILINE)) == {dtype}
         perplexities.append(float(logged(output, "valid_ppl")[0]["valid_ppl"]))
