@@ -20,7 +20,6 @@ from typing import IO
 from zipfile import BadZipFile, ZipFile, is_zipfile
 
 import filelock
-import pooch
 import requests
 
 from fairseq_caps import files
@@ -29,7 +28,7 @@ from fairseq_caps.errors import UsageError
 
 DATA_VARIABLE = "FAIRSEQ_CAPS_DATA"
 CACHE_VARIABLE = "FAIRSEQ_CAPS_CACHE"
-PAUSES = (1.0, 4.0)  # seconds before the second and the third attempt
+PAUSES = (1.0, 4.0)  # seconds before the second and the third try at an address
 TIMEOUT = 30  # seconds of silence from a server
 
 _DAMAGE = (tarfile.TarError, BadZipFile, BadGzipFile, LZMAError, zlib.error, EOFError)
@@ -37,12 +36,12 @@ _DAMAGE = (tarfile.TarError, BadZipFile, BadGzipFile, LZMAError, zlib.error, EOF
 Folder = str | os.PathLike[str] | None
 
 
-class _WrongBytes(Exception):
-    pass
+class _ChecksumError(Exception):
+    """A download is not the published file."""
 
 
 _CAUSES: dict[type[Exception], str] = {  # the narrower kinds first
-    _WrongBytes: "what came does not have the published checksum",
+    _ChecksumError: "the file does not have the published checksum",
     requests.Timeout: "the server did not answer in time",
     requests.exceptions.SSLError: "the secure connection failed",
     requests.ConnectionError: "no connection",
@@ -63,30 +62,30 @@ class Remote:
         # Where no checksum is published, the second test keeps an error page out of the cache.
         if not path.is_file() or (self.name.endswith(".zip") and not is_zipfile(path)):
             return False
-        wanted = {"sha256": self.sha256, "md5": self.md5}
-        return all(files.checksum(path, kind) == value for kind, value in wanted.items() if value)
+        digests = {"sha256": self.sha256, "md5": self.md5}
+        return all(files.checksum(path, kind) == value for kind, value in digests.items() if value)
 
 
 def data_folder(data_dir: Folder = None) -> Path | None:
-    """The user's folder of data, if they named one."""
-    given = data_dir or os.environ.get(DATA_VARIABLE)
-    if not given:
+    """Return the user's folder of data, if they named one."""
+    named = data_dir or os.environ.get(DATA_VARIABLE)
+    if not named:
         return None
-    folder = Path(given).expanduser()
+    folder = Path(named).expanduser()
     if not folder.is_dir():
-        raise UsageError(f"{'--data-dir' if data_dir else DATA_VARIABLE} {given}: no such folder")
+        raise UsageError(f"{'--data-dir' if data_dir else DATA_VARIABLE} {named}: no such folder")
     return folder
 
 
 def cache_folder(subfolder: str) -> Path:
-    if given := os.environ.get(CACHE_VARIABLE):
-        return Path(given).expanduser() / subfolder
+    if named := os.environ.get(CACHE_VARIABLE):
+        return Path(named).expanduser() / subfolder
     root = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     return Path(root) / "fairseq-caps" / subfolder
 
 
 def find(names: str | Sequence[str], subfolder: str, *, data_dir: Folder = None) -> Path | None:
-    """The user's own copy of a file, under any of `names` (relative paths). It is not checked."""
+    """Find the user's own copy of a file, under any of the relative paths `names`, unchecked."""
     root = data_folder(data_dir)
     if root is None:
         return None
@@ -98,7 +97,7 @@ def find(names: str | Sequence[str], subfolder: str, *, data_dir: Folder = None)
 def fetch(
     remote: Remote, subfolder: str, *, data_dir: Folder = None, wanted: Collection[str] = ()
 ) -> Path:
-    """For a file that `find` has not found: the cached copy or a new download, checked.
+    """Return the checked copy of a file in the cache, and download it first if need be.
 
     A failure says to put it in `data_dir`, and lists the other files that are `wanted` there.
     """
@@ -111,20 +110,21 @@ def fetch(
         if remote.matches(cached) or not (cause := _try_mirrors(remote, cached)):
             return cached
     where = data_folder(data_dir) or f"a folder named by --data-dir or {DATA_VARIABLE}"
-    others = [n for n in wanted if n != remote.name and not cached.with_name(n).is_file()]
-    raise UsageError(
+    message = (
         f"could not download {remote.urls[0]} ({cause}); "
         f"get it another way and put it, as {remote.name}, in {where}"
-        + (f"; also needed there: {', '.join(others)}" if others else "")
     )
+    lacking = [name for name in wanted if not cached.with_name(name).is_file()]
+    if others := [name for name in lacking if name != remote.name]:
+        message += f"; also needed there: {', '.join(others)}"
+    raise UsageError(message)
 
 
 def _try_mirrors(remote: Remote, path: Path) -> str | None:
-    """Download to `path`. Returns None, or why the first address failed."""
+    """Download to `path` and return None, or else return why the first address failed."""
     causes: dict[str, str] = {}
-    hopeful = list(remote.urls)
-    for pause in (0.0, *PAUSES):
-        for url in tuple(hopeful):
+    for url in remote.urls:
+        for pause in (0.0, *PAUSES):
             if pause:
                 progress.say(f"{remote.name}: {causes[url]}; trying again")
                 time.sleep(pause)
@@ -134,48 +134,32 @@ def _try_mirrors(remote: Remote, path: Path) -> str | None:
             except requests.HTTPError as error:
                 status = getattr(error.response, "status_code", 500)
                 causes[url] = f"HTTP {status}"
-                if status < 500 and status not in (408, 429):
-                    hopeful.remove(url)
+                if status < 500 and status not in (408, 429):  # another try would not help
+                    break
             except tuple(_CAUSES) as error:
                 causes[url] = next(_CAUSES[kind] for kind in _CAUSES if isinstance(error, kind))
     return causes[remote.urls[0]]
 
 
 def _download(remote: Remote, url: str, path: Path) -> None:
-    # Not `pooch.retrieve`, whose files only their owner can read, and whose leftovers pile up.
     progress.say(f"downloading {remote.name}")
-    with files.atomic(path) as partial, progress.task(f"{remote.name}, in MB") as task:
-        pooch.HTTPDownloader(
-            progressbar=_Bar(task),
-            chunk_size=1 << 16,
-            timeout=TIMEOUT,
-            headers={"Accept-Encoding": "identity"},  # the checksum is that of the packed bytes
-        )(url, partial, None)
+    headers = {"Accept-Encoding": "identity"}  # the checksum is that of the packed bytes
+    with (
+        requests.get(url, headers=headers, stream=True, timeout=TIMEOUT) as response,
+        files.atomic(path) as partial,
+    ):
+        response.raise_for_status()
+        megabytes = int(response.headers.get("Content-Length", 0)) / 1e6
+        with open(partial, "wb") as file, progress.task(f"{remote.name}, in MB", megabytes) as show:
+            for block in response.iter_content(1 << 16):
+                file.write(block)
+                show(file.tell() / 1e6)
         if not remote.matches(partial):
-            raise _WrongBytes
-
-
-@dataclass
-class _Bar:
-    """A task, as the progress bar that pooch expects. It counts bytes."""
-
-    task: progress.Task
-    total: int = 0
-    done: int = 0
-
-    def update(self, count: int) -> None:
-        self.done += count
-        self.task.total = self.total / 1e6
-        self.task(self.done / 1e6)
-
-    def reset(self) -> None:
-        self.done = 0
-
-    close = reset
+            raise _ChecksumError
 
 
 def read_members(archive: Path, names: Collection[str]) -> dict[str, bytes]:
-    """The named members of a tar or zip file, in memory."""
+    """Read the named members of a tar or zip file into memory."""
     buffers = {name: io.BytesIO() for name in names}
     _copy_members(archive, buffers)
     return {name: buffer.getvalue() for name, buffer in buffers.items()}
@@ -194,7 +178,7 @@ def extract(archive: Path, targets: Mapping[str, Path]) -> None:
 
 
 def _copy_members(archive: Path, sinks: Mapping[str, IO[bytes]]) -> None:
-    """Regular files only, in the archive's order, so that a compressed tar is read once."""
+    """Copy regular files in the archive's order, so that a compressed tar is read only once."""
     missing = dict(sinks)
     try:
         if archive.suffix == ".zip":
@@ -212,8 +196,8 @@ def _copy_members(archive: Path, sinks: Mapping[str, IO[bytes]]) -> None:
                     pass
     except _DAMAGE:
         raise UsageError(
-            f"{archive} ({archive.stat().st_size:,} bytes) is truncated, damaged or no archive; "
-            "get it again"
+            f"{archive} ({archive.stat().st_size:,} bytes) is truncated, damaged or not an "
+            "archive; download it again"
         ) from None
     if missing:
         raise UsageError(f"{archive} holds no file {', '.join(sorted(missing))}")

@@ -27,27 +27,12 @@ _EXPECTED = {
 }
 
 
-class UnknownOptionError(UsageError):
-    def __init__(self, option: str, known: Sequence[str], closest: str | None) -> None:
-        super().__init__(option, known, closest)
-        self.option, self.known, self.closest = option, known, closest
-        self.hint = f"did you mean {closest}?" if closest else f"use {', '.join(known)}"
-
-    def __str__(self) -> str:
-        return f"{self.option} is an unknown key; {self.hint}"
-
-
-class MissingOptionError(UsageError):
-    def __init__(self, options: Sequence[str]) -> None:
-        super().__init__(options)
-        self.options = options
-
-    def __str__(self) -> str:
-        return f"{', '.join(self.options)} {'are' if self.options[1:] else 'is'} missing"
+class _UnknownKeyError(ValueError):
+    """Its arguments are the key, and what to use instead."""
 
 
 class Options(pydantic.BaseModel):
-    """A table of options. Nothing is converted: "8" is no number, and a list is no tuple."""
+    """A table of options. Nothing is converted: "8" is not a number, nor a list a tuple."""
 
     model_config = pydantic.ConfigDict(strict=True, frozen=True)
 
@@ -57,16 +42,18 @@ class Options(pydantic.BaseModel):
         known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in values if isinstance(values, dict) else ():
             if key not in known:
-                raise unknown_option(key, known)
+                raise _UnknownKeyError(key, suggest(key, known))
         return values
 
 
-def unknown_option(name: str, known: Sequence[str]) -> UnknownOptionError:
-    return UnknownOptionError(name, known, next(iter(difflib.get_close_matches(name, known)), None))
+def suggest(name: str, known: Sequence[str]) -> str:
+    """Say which of the `known` names to use in place of an unknown one."""
+    closest = difflib.get_close_matches(name, known)
+    return f"did you mean {closest[0]}?" if closest else f"use {', '.join(known)}"
 
 
 def expecting(description: str) -> pydantic.WrapValidator:
-    """Last in an `Annotated`, it gives every failure before it the reason "expected ..."."""
+    """Make a validator that gives each failure before it in an `Annotated` the same reason."""
 
     def check(value: Any, inner: Callable[[Any], Any]) -> Any:
         try:
@@ -96,13 +83,14 @@ def validate(
     places = [tuple(key for key in fault["loc"] if isinstance(key, str)) for fault in faults]
     fault, context = faults[0], faults[0].get("ctx", {})
     cause = context.get("error")
-    if isinstance(cause, UnknownOptionError):
-        raise UnknownOptionError(spell((*places[0], cause.option)), cause.known, cause.closest)
+    if isinstance(cause, _UnknownKeyError):
+        key, hint = cause.args
+        raise UsageError(f"{spell((*places[0], key))} is an unknown key; {hint}")
     if isinstance(cause, UsageError):
         raise cause
     if fault["type"] == "missing":
-        lacking = [at for at, one in zip(places, faults, strict=True) if one["type"] == "missing"]
-        raise MissingOptionError(list(map(spell, lacking)))
+        missing = [spell(places[i]) for i, other in enumerate(faults) if other["type"] == "missing"]
+        raise UsageError(f"{', '.join(missing)} {'are' if missing[1:] else 'is'} missing")
     if expected := _EXPECTED.get(fault["type"]):
         cause = f"expected {expected.format(**context)}"
     raise OptionError(spell(places[0]), repr(fault["input"]), str(cause or fault["msg"]))

@@ -119,7 +119,7 @@ def make_text(seeds: list[str], pairs: int, folder: Path) -> None:
 
 
 def resident_bytes(session: int) -> int:
-    """The sum over a session's processes. Shared pages count once for each, so it errs high."""
+    """Sum the memory of a process session. Shared pages count in each process, so it errs high."""
     pages = 0
     for path in Path("/proc").glob("[0-9]*/stat"):
         try:
@@ -152,9 +152,9 @@ def measure(script: str, folder: Path, variables: dict[str, object]) -> dict[str
     return {"seconds": round(time.perf_counter() - start, 1), "peak_mb": round(peak / 1e6)}
 
 
-def differing(first: Path, second: Path) -> int:
-    with open(first, "rb") as one, open(second, "rb") as other:
-        return sum(a != b for a, b in itertools.zip_longest(one, other))
+def count_differing_lines(first: Path, second: Path) -> int:
+    with open(first, "rb") as left, open(second, "rb") as right:
+        return sum(a != b for a, b in itertools.zip_longest(left, right))
 
 
 def main() -> None:
@@ -183,10 +183,11 @@ def main() -> None:
                 row[f"distinct_words_{lang}"] = counts.read_bytes().count(b"\n")
             ours = text.with_name(f"bpe-{pairs}") / "work"
             if system == "tools" and ours.exists():
-                row["merges_that_differ"] = differing(ours / "models/bpe.codes", folder / "codes")
+                codes = ours / "models/bpe.codes", folder / "codes"
+                row["merges_that_differ"] = count_differing_lines(*codes)
                 for lang in LANGS:
                     both = ours / f"segmented/train.{lang}", folder / f"bpe.train.{lang}"
-                    row[f"lines_that_differ_{lang}"] = differing(*both)
+                    row[f"lines_that_differ_{lang}"] = count_differing_lines(*both)
             print(json.dumps(row), flush=True)
 
 

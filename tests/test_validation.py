@@ -6,14 +6,7 @@ import pydantic
 import pytest
 
 from fairseq_caps.errors import OptionError, UsageError
-from fairseq_caps.validation import (
-    Count,
-    MissingOptionError,
-    Options,
-    UnknownOptionError,
-    expecting,
-    validate,
-)
+from fairseq_caps.validation import Count, Options, expecting, validate
 
 
 class System(Options):
@@ -76,8 +69,7 @@ def test_errors_have_fields_in_the_callers_spelling():
     with pytest.raises(OptionError) as wrong:
         validate(Study, {"name": "a", "jobs": 0}, spell)
     assert (wrong.value.option, wrong.value.value) == ("--jobs", "0")
-    with pytest.raises(MissingOptionError, match="--name, --jobs are missing"):
+    with pytest.raises(UsageError, match="--name, --jobs are missing"):
         validate(Study, {}, spell)
-    with pytest.raises(UnknownOptionError) as unknown:
+    with pytest.raises(UsageError, match="--nmae is an unknown key; did you mean name"):
         validate(Study, {"nmae": "a"}, spell)
-    assert (unknown.value.option, unknown.value.closest) == ("--nmae", "name")

@@ -11,7 +11,7 @@ from fairseq_caps.scoring.metrics.bleu import Bleu
 from fairseq_caps.scoring.protocols import Protocol, UnsplitError
 from fairseq_caps.text import languages
 
-ENOUGH = 98
+_WARN_BELOW = 98
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Ceiling:
     signature: str
 
     def stored(self) -> dict[str, Any]:
-        """Its part of a set's entry in the manifest."""
+        """Return its part of a set's entry in the manifest."""
         rest = {"changed_lines": self.changed_lines, "ceiling_signature": self.signature}
         return {"ceiling": self.bleu, **rest}
 
@@ -33,9 +33,9 @@ class Ceiling:
 
 
 def for_target(protocol: Protocol, settings: Settings) -> Protocol:
-    """With the target's language. Folders of the first rules had no MeCab, and stay comparable."""
+    """Give the protocol the target's language. Data of version 1 is still scored without MeCab."""
     has_mecab = languages.of(settings.target_lang) in ("ja", "ko") and not protocol.uses_moses
-    if settings.rules > 1 or not has_mecab:
+    if settings.preprocessing_version > 1 or not has_mecab:
         return dataclasses.replace(protocol, target_lang=settings.target_lang)
     is_korean = languages.of(settings.target_lang) == "ko"
     return dataclasses.replace(
@@ -50,9 +50,10 @@ def measure(
     settings: Settings,
     protocol: Protocol | None = None,
 ) -> Ceiling:
-    """Each reference in turn is the translation, and the lowest counts.
+    """Score each reference in turn as the translation, and keep the lowest BLEU.
 
-    With no `protocol`, by a run's default; uncased if the text is, and by characters if need be.
+    With no `protocol`, a run's default is used: uncased if the text is, and by characters if no
+    tokeniser finds words.
     """
     rows = scores.by_sentence(references)
     first = [row[0] for row in rows]
@@ -63,30 +64,31 @@ def measure(
         if protocol:
             raise
         filled = dataclasses.replace(asked, tokenize="char")
-    back = [list(map(codec.round_trip, row)) for row in rows]
+    round_trips = [list(map(codec.round_trip, row)) for row in rows]
     sizes = set(map(len, rows))
     # Where a sentence has fewer references than others, its last stands in.
-    runs = [[row[min(index, len(row) - 1)] for row in back] for index in range(max(sizes))]
+    runs = [[row[min(index, len(row) - 1)] for row in round_trips] for index in range(max(sizes))]
     metric = Bleu(filled)
     bleu = Bleu.score(scores.count(metric, runs, rows).sum(axis=1)).min()
     fold = str.lower if filled.uncased else str
     changed = sum(
         fold(" ".join(was)).split() != fold(" ".join(now)).split()
-        for was, now in zip(rows, back, strict=True)
+        for was, now in zip(rows, round_trips, strict=True)
     )
     signature = metric.signature(max(sizes) if len(sizes) == 1 else None)
     return Ceiling(name, round(float(bleu), 2), changed, signature)
 
 
 def warning(ceilings: Sequence[Ceiling], settings: Settings, raw: str = "--raw") -> str | None:
-    """`raw` spells that option for the reader."""
-    low = [one for one in ceilings if one.bleu < ENOUGH and one.changed_lines]
+    """Word a warning if a ceiling is low. `raw` is how the reader would spell that option."""
+    low = [ceiling for ceiling in ceilings if ceiling.bleu < _WARN_BELOW and ceiling.changed_lines]
     if not low:
         return None
-    listed = ", ".join(f"{one.bleu:.2f} on {one.set}" for one in low)
+    listed = ", ".join(f"{ceiling.bleu:.2f} on {ceiling.set}" for ceiling in low)
     if settings.subword == OWN_MODEL:
         cure = f"the subword model normalises text; {raw} without that model keeps it as it is"
     else:
         cure = f"tokenising changes the text, or the dictionary lacks some; {raw} keeps it as it is"
-    cure += ", and a new folder would have some faults mended" * (settings.rules < RULES)
+    if settings.preprocessing_version < RULES:
+        cure += ", and a new folder would have some faults mended"
     return f"a perfect translation would score only {listed}, so every system's BLEU is low: {cure}"

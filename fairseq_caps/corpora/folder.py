@@ -1,7 +1,7 @@
 """The output folder: who owns it, and the stages that survive a kill.
 
-A stage is built under another name and renamed when whole, with a record of what it was made from
-and of its files' checksums. `manifest.json` is written last, and only it makes a folder finished.
+A stage is built under another name and renamed when complete, with a record of what it was made
+from and of its files' checksums. `manifest.json` is written last, and marks a folder as finished.
 """
 
 import contextlib
@@ -17,6 +17,7 @@ from typing import Any
 from fairseq_caps import files
 from fairseq_caps.corpora.job import PrepareJob
 from fairseq_caps.errors import UsageError
+from fairseq_caps.records import Record, read_json
 
 MARKER = ".fairseq-caps-prepare"
 MANIFEST = "manifest.json"
@@ -69,9 +70,8 @@ def check_ours(out: Path) -> None:
     files.refuse_file(out, "--out")
     if not out.exists() or (out / MARKER).exists():
         return
-    with contextlib.suppress(OSError, ValueError, AttributeError):  # copied without hidden files
-        if json.loads((out / MANIFEST).read_bytes()).get("format") == FORMAT:
-            return
+    if _manifest_field(out, "format") == FORMAT:  # it was copied without its hidden files
+        return
     if others := sorted(set(os.listdir(out)) - _HARMLESS):
         raise UsageError(
             f"--out {out} holds {others[0]} and was not made by fairseq-caps prepare; "
@@ -88,7 +88,7 @@ def claimed(out: Path) -> contextlib.AbstractContextManager[None]:
 
 @contextlib.contextmanager
 def scratch(out: Path, name: str) -> Iterator[Path]:
-    """An empty folder, removed afterwards. What a kill leaves, the next attempt removes."""
+    """Yield an empty folder, and remove it afterwards. After a kill, the next attempt does."""
     folder = out / WORK / f".{name}{files.PARTIAL}"
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
@@ -101,6 +101,13 @@ def scratch(out: Path, name: str) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+class _StageRecord(Record):
+    key: str
+    result: dict[str, Any]
+    warnings: list[str]
+    files: dict[str, dict[str, Any]]
+
+
 @dataclass(frozen=True)
 class Stage:
     folder: Path
@@ -111,29 +118,28 @@ class Stage:
 def stage(
     out: Path, name: str, key: Any, build: Callable[[Path], dict[str, Any]], job: PrepareJob
 ) -> Stage:
-    """The folder that `build` fills: kept from an earlier run if `key` and its files still hold."""
+    """Let `build` fill a folder in work/, unless an intact one with the same `key` is there."""
     folder = out / WORK / name
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        record = json.loads((folder / _RECORD).read_bytes())
-        if record["key"] == digest(key) and not first_changed(folder, record["files"]):
+    with contextlib.suppress(OSError, UsageError, KeyError):
+        record = read_json(folder / _RECORD, _StageRecord)
+        if record.key == digest(key) and not first_changed(folder, record.files):
             job.say(f"{name}: kept from an earlier run")
-            for warning in record["warnings"]:
+            for warning in record.warnings:
                 job.warn(warning)
-            return Stage(folder, record["result"], digest(record["files"]))
+            return Stage(folder, record.result, digest(record.files))
     with scratch(out, name) as partial:
         earlier = len(job.warnings)
         result = build(partial)
-        listed = inventory(partial)
-        warnings = job.warnings[earlier:]
-        record = {"key": digest(key), "result": result, "warnings": warnings, "files": listed}
-        files.write_json(partial / _RECORD, record)
+        listed, warnings = inventory(partial), job.warnings[earlier:]
+        record = _StageRecord(key=digest(key), result=result, warnings=warnings, files=listed)
+        record.write(partial / _RECORD)
         shutil.rmtree(folder, ignore_errors=True)
         partial.rename(folder)
     return Stage(folder, result, digest(listed))
 
 
 def publish(out: Path, built: Path, manifest: Mapping[str, Any]) -> None:
-    """Put the folders of `built` in place. Until now, an earlier result has stayed whole."""
+    """Move the files of `built` into place. Until this call, an earlier result is untouched."""
     for name in manifest["files"]:
         with open(built / name, "rb") as file:
             os.fsync(file.fileno())
@@ -154,7 +160,7 @@ def remove_listed(out: Path, but: Collection[str] = ()) -> None:
 
 
 def foreign_splits(out: Path, built: Path) -> list[Path]:
-    """What the user binarised into `data-bin`, if the new dictionaries would misread it."""
+    """List what the user binarised into `data-bin`, if the new dictionaries would misread it."""
     pairs = ((out / "data-bin" / new.name, new) for new in built.glob("data-bin/dict.*"))
     if all(not old.exists() or old.read_bytes() == new.read_bytes() for old, new in pairs):
         return []
@@ -162,8 +168,14 @@ def foreign_splits(out: Path, built: Path) -> list[Path]:
     return [p for p in sorted(out.glob("data-bin/*.idx")) if f"data-bin/{p.name}" not in ours]
 
 
-def _listed(out: Path) -> set[str]:
+def _manifest_field(out: Path, name: str) -> Any:
+    """Read one field of a manifest of any version, or None if that cannot be done."""
     try:
-        return set(json.loads((out / MANIFEST).read_bytes())["files"])
-    except (OSError, ValueError, KeyError, TypeError):
-        return set()
+        return read_json(out / MANIFEST, dict).get(name)
+    except (OSError, UsageError):
+        return None
+
+
+def _listed(out: Path) -> set[str]:
+    listed = _manifest_field(out, "files")
+    return set(listed) if isinstance(listed, dict) else set()

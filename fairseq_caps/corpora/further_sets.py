@@ -16,19 +16,19 @@ from fairseq_caps.text.lines import read_lines
 def read(
     data: Prepared, places: Sequence[str], **reading: Any
 ) -> tuple[dict[str, Segments], list[str]]:
-    """By name, and the warnings. `reading` may hold `columns` and `encoding`."""
+    """Return the sets by name, and the warnings. `reading` may hold `columns` and `encoding`."""
     langs = {"source_lang": data.source_lang, "target_lang": data.target_lang}
     # `resolve` wants a whole corpus; only its test sets are read.
     job = options.resolve(
         "custom", **langs, train=".", valid=f"{data.valid.name}=.", test=[*places], **reading
     )
-    own = {key: getattr(job.settings, key) for key in ("columns", "encoding")}
-    job = dataclasses.replace(job, settings=settings_of(data).model_copy(update=own))
+    overrides = {key: getattr(job.settings, key) for key in ("columns", "encoding")}
+    job = dataclasses.replace(job, settings=settings_of(data).model_copy(update=overrides))
     for name in job.tests:
-        if name.lower() in (one.name.lower() for one in data.tests):
+        if name.lower() in (test.name.lower() for test in data.tests):
             place = job.places[name]
             raise OptionError(
-                "--test", place, f"the run has a {name}; name this one, as NEW={place}"
+                "--test", place, f"the run has a {name} already; rename this one, as NEW={place}"
             )
     sets = {
         name: reader.read_segments(locating.set_files(job.places[name], job), job)
@@ -36,8 +36,8 @@ def read(
     }
     valid = Segments(read_lines(data.valid.source), [read_lines(data.valid.references[0])])
     mismatches.check_sets({data.valid.name: valid, **sets}, job)
-    sources = {name: list(map(data.encode, one.source)) for name, one in sets.items()}
+    sources = {name: list(map(data.encode, sets[name].source)) for name in sets}
     seen = set().union(*sources.values()).intersection(training_lines(data, 0) or ())
     for name, segments in sets.items():
-        eval_sets.warn_of_faults(name, segments, sum(one in seen for one in sources[name]), job)
+        eval_sets.warn_of_faults(name, segments, sum(line in seen for line in sources[name]), job)
     return sets, job.warnings

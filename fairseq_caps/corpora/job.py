@@ -23,14 +23,14 @@ class PrepareJob:
     cores: int
     overwrite: bool
     quiet: bool
-    is_new: bool = True  # or else it makes again what a model may have been trained on
+    is_new: bool = True  # False if it remakes data that a model may have been trained on
     warnings: list[str] = field(default_factory=list)  # so far; the manifest keeps them
 
-    def remaking(self, rules: int) -> "PrepareJob":
-        """The job that makes an earlier folder again: by its rules, and with no new refusal."""
+    def remaking(self, preprocessing_version: int) -> "PrepareJob":
+        """Return a job that remakes an earlier folder as it was, without the newer refusals."""
         settings = self.settings
-        if not settings.raw:  # which is younger than the rules that differ
-            settings = settings.model_copy(update={"rules": rules})
+        if not settings.raw:  # version 1 had no raw text
+            settings = settings.model_copy(update={"rules": preprocessing_version})
         return replace(self, settings=settings, is_new=False)
 
     def say(self, text: str) -> None:

@@ -11,49 +11,58 @@ from pydantic import InstanceOf, PlainValidator
 
 from fairseq_caps.corpora import known, workers
 from fairseq_caps.corpora.job import PrepareJob
-from fairseq_caps.corpora.settings import OWN_MODEL, Settings, flag
+from fairseq_caps.corpora.settings import OWN_MODEL, Settings, flag, option
 from fairseq_caps.errors import OptionError, UsageError
-from fairseq_caps.validation import Count, expecting, unknown_option, validate
+from fairseq_caps.validation import Count, expecting, suggest, validate
 
 _COMMON = (
-    "raw moses subword subword_model vocab vocab_size lowercase max_words max_ratio workers "
+    "raw moses lowercase max_words max_ratio subword subword_model vocab vocab_size workers "
     "overwrite quiet"
 )
 
 
 def _paths(value: Any) -> list[str]:
-    """One path or several: in a list, or with commas between them as fairseq has it."""
+    """Accept one path, a list of them, or several with commas between as fairseq does."""
     paths = []
     for item in value if isinstance(value, list | tuple) else [value]:
         if isinstance(item, os.PathLike):
             paths.append(os.path.join(os.curdir, item))  # so it is never read as NAME=PREFIX
         elif isinstance(item, str) and item.strip(","):
-            in_name = "," in item and glob.glob(glob.escape(item) + "*")
-            paths += [item] if in_name else filter(None, item.split(","))
+            comma_is_in_name = "," in item and glob.glob(glob.escape(item) + "*")
+            paths += [item] if comma_is_in_name else filter(None, item.split(","))
         else:
             raise ValueError("expected a prefix or a file, or a list of them")
     return paths
 
 
 _Path = InstanceOf[str] | InstanceOf[os.PathLike]
+_Paths = Annotated[Sequence[str], PlainValidator(_paths)]
 
 
-class _Options(Settings):
-    train: Annotated[Sequence[str], PlainValidator(_paths)] = ()
-    valid: Annotated[Sequence[str], PlainValidator(_paths)] = ()
-    test: Annotated[Sequence[str], PlainValidator(_paths)] = ()
-    data_dir: Annotated[_Path, expecting("a folder")] = ""
-    subword_model: Annotated[_Path | None, expecting("a file")] = None
-    moses: bool = False
-    workers: Count | None = None
-    overwrite: bool = False
-    quiet: bool = False
+class PrepareOptions(Settings):
+    """The settings, and the options that say where the inputs are and how to work."""
+
+    train: _Paths = option((), "PREFIX.LANG for each language, or a .tsv or .csv file", "PREFIX")
+    valid: _Paths = option((), "the validation set, likewise, or in SGML or XML", "[NAME=]PREFIX")
+    test: _Paths = option(
+        (), "test sets, likewise; several references are PREFIX.LANG0, 1, ...", "[NAME=]PREFIX"
+    )
+    data_dir: Annotated[_Path, expecting("a folder")] = option(
+        "", "a folder with the corpus's files (default: $FAIRSEQ_CAPS_DATA)", "DIR"
+    )
+    subword_model: Annotated[_Path | None, expecting("a file")] = option(
+        None, "your own sentencepiece model; implies --raw", "FILE"
+    )
+    moses: bool = option(False, "tokenise by Moses' rules, and then learn BPE, as most papers do")
+    workers: Count | None = option(None, "processes (default: one a core)", "N")
+    overwrite: bool = option(False, "replace a finished folder whose inputs or settings differ")
+    quiet: bool = option(False, "print only warnings and errors")
 
 
 def defaults(definition: known.Definition) -> dict[str, Any]:
-    """A corpus takes exactly these options."""
-    common = {name: _Options.model_fields[name].default for name in _COMMON.split()}
-    return common | definition.options
+    """Return every option that a corpus takes, with its default."""
+    common = {name: PrepareOptions.model_fields[name].default for name in _COMMON.split()}
+    return definition.options | common | definition.options  # the corpus's own first, for --help
 
 
 def resolve(corpus: str, **options: Any) -> PrepareJob:
@@ -61,62 +70,63 @@ def resolve(corpus: str, **options: Any) -> PrepareJob:
     if not isinstance(corpus, str) or corpus not in known.definitions():
         raise UsageError(f"unknown corpus {corpus!r}; choose from {', '.join(known.definitions())}")
     definition = known.definitions()[corpus]
-    given = _checked(definition, options)
-    places = _set_places(given, definition.sets)
+    checked = _checked(definition, options)
+    places = _set_places(checked, definition.sets)
     valid, *tests = definition.sets or places
     return PrepareJob(
         corpus=corpus,
-        settings=Settings.taken_from(dict(given)),
+        settings=Settings.taken_from(dict(checked)),
         valid=valid,
         tests=tuple(tests),
-        train=tuple(Path(item).expanduser() for item in given.train),
+        train=tuple(Path(item).expanduser() for item in checked.train),
         places=places,
-        data_dir=Path(given.data_dir) if given.data_dir else None,
-        subword_model=Path(given.subword_model).expanduser() if given.subword_model else None,
-        cores=given.workers or workers.all_cores(),
-        overwrite=given.overwrite,
-        quiet=given.quiet,
+        data_dir=Path(checked.data_dir) if checked.data_dir else None,
+        subword_model=Path(checked.subword_model).expanduser() if checked.subword_model else None,
+        cores=checked.workers or workers.all_cores(),
+        overwrite=checked.overwrite,
+        quiet=checked.quiet,
     )
 
 
-def _checked(definition: known.Definition, options: dict[str, Any]) -> _Options:
+def _checked(definition: known.Definition, options: dict[str, Any]) -> PrepareOptions:
     allowed = defaults(definition)
-    given = {name: value for name, value in options.items() if value is not None}
-    values = {name: value for name, value in allowed.items() if value is not None} | given
-    values["raw"] = _is_raw(definition, given)
-    values |= _implied_by_raw(given, values["raw"])
+    explicit = {name: value for name, value in options.items() if value is not None}
+    values = {name: value for name, value in allowed.items() if value is not None} | explicit
+    values["raw"] = _is_raw(definition, explicit)
+    values |= _implied_by_raw(explicit, values["raw"])
     for name in values:
         if name not in allowed:
-            hint = unknown_option(name, list(allowed)).hint
+            hint = suggest(name, list(allowed))
             raise UsageError(f"the corpus {definition.name} has no option {name}; {hint}")
     if lacking := [flag(name) for name in definition.required if not values.get(name)]:
         raise UsageError(f"a {definition.name} corpus needs {', '.join(lacking)}")
     values.update(zip(("source_lang", "target_lang"), definition.langs, strict=False))
     values["lowercase_first"] = definition.lowercase_first and values["lowercase"]
-    return validate(_Options, values, lambda keys: flag(keys[0]))
+    return validate(PrepareOptions, values, lambda keys: flag(keys[0]))
 
 
-def _is_raw(definition: known.Definition, given: dict[str, Any]) -> Any:
-    """A value that is not true or false is passed on, for the check of types to refuse."""
-    if given.get("raw") is given.get("moses") is not None:
+def _is_raw(definition: known.Definition, explicit: dict[str, Any]) -> Any:
+    """Decide between raw text and Moses. A value of the wrong type is passed on, to be refused."""
+    if explicit.get("raw") is explicit.get("moses") is not None:
         raise UsageError("give one of --raw and --moses, not both")
-    if "raw" in given:
-        return given["raw"]
+    if "raw" in explicit:
+        return explicit["raw"]
     # Only Moses can tokenise the sets as the training text was.
-    is_usual = definition.options.get("moses") or given.get("pretokenized_train")
-    return not given.get("moses", is_usual)
+    moses_by_default = definition.options.get("moses") or explicit.get("pretokenized_train")
+    return not explicit.get("moses", moses_by_default)
 
 
-def _implied_by_raw(given: dict[str, Any], raw: bool) -> dict[str, Any]:
-    subword = given.get("subword")
-    if "subword_model" in given:
-        if not given["subword_model"]:
+def _implied_by_raw(explicit: dict[str, Any], raw: bool) -> dict[str, Any]:
+    """Return the values that follow from --raw or from --subword-model."""
+    subword = explicit.get("subword")
+    if "subword_model" in explicit:
+        if not explicit["subword_model"]:
             raise UsageError("--subword-model is empty; name a sentencepiece model")
         needs = {"raw": True, "moses": False, "vocab": "joint", "subword": None, "vocab_size": None}
         for name, value in needs.items():
-            if given.get(name, value) != value:
+            if explicit.get(name, value) != value:
                 reason = "it cannot go with --subword-model, which splits raw text on both sides"
-                raise OptionError(flag(name), repr(given[name]), reason)
+                raise OptionError(flag(name), repr(explicit[name]), reason)
         implied = {"raw": True, "vocab": "joint", "subword": OWN_MODEL}
     elif subword == OWN_MODEL:
         raise UsageError("name your own model with --subword-model")
@@ -125,19 +135,18 @@ def _implied_by_raw(given: dict[str, Any], raw: bool) -> dict[str, Any]:
     else:
         return {}
     # A corpus's own limit is one of words, and a sentence has more pieces.
-    return implied | {
-        "max_words": given.get("max_words", _Options.model_fields["max_words"].default)
-    }
+    max_pieces = explicit.get("max_words", Settings.model_fields["max_words"].default)
+    return implied | {"max_words": max_pieces}
 
 
-def _set_places(given: _Options, known_sets: tuple[str, ...]) -> dict[str, Path]:
-    """--valid and --test by the name of the set, validation first."""
-    if len(given.valid) > 1:
-        raise OptionError("--valid", repr(",".join(given.valid)), "expected one validation set")
-    valid = [_name_and_place(item, given.langs) for item in given.valid]
+def _set_places(options: PrepareOptions, known_sets: tuple[str, ...]) -> dict[str, Path]:
+    """Return the paths of --valid and --test by the name of the set, validation first."""
+    if len(options.valid) > 1:
+        raise OptionError("--valid", repr(",".join(options.valid)), "expected one validation set")
+    valid = [_name_and_place(item, options.langs) for item in options.valid]
     places = {known_sets[0] if known_sets else name: place for name, place in valid}
-    for index, item in enumerate(given.test):
-        name, place = _name_and_place(item, given.langs)
+    for index, item in enumerate(options.test):
+        name, place = _name_and_place(item, options.langs)
         if known_sets and (name := name.lower()) not in known_sets[1:]:
             choices, example = ", ".join(known_sets[1:]), f"--test {known_sets[1]}={place}"
             raise OptionError("--test", place, f"say which of {choices} it is, as in {example}")

@@ -33,47 +33,48 @@ def prepare(corpus: str, out: str | os.PathLike[str], **options: Any) -> Prepare
     job = resolve(corpus, **options)
     if not os.fspath(out):
         raise UsageError("--out is empty; name a folder")
-    place = Path(out).expanduser()
+    path = Path(out).expanduser()
     if all(options.get(name) is None for name in ("raw", "moses", "subword_model")):
-        with contextlib.suppress(UsageError):  # no folder yet, or a fault that is told later
-            if job.settings.raw and not read_manifest(place)["settings"]["raw"]:
+        with contextlib.suppress(UsageError):  # no folder yet, or a fault that is reported later
+            if job.settings.raw and not read_manifest(path)["settings"]["raw"]:
                 job = resolve(corpus, **{**options, "moses": True})
-                job.say(f"{place} was prepared with Moses, and stays so unless --raw is given")
-    data = prepare_folder(job, place)
+                job.say(f"{path} was prepared with Moses, and stays so unless --raw is given")
+    data = prepare_folder(job, path)
     if warning := ceiling.warning(ceilings_of(data), job.settings):
         job.warn(warning)
     return data
 
 
 def prepare_folder(job: PrepareJob, out: Path) -> Prepared:
-    """`prepare`, less the warning of a low ceiling, which depends on how the caller will score."""
+    """Do the job. A warning of a low ceiling is left to the caller, who knows how it will score."""
     folder.check_ours(out)
-    found = _locate(job)
-    with contextlib.suppress(UsageError):  # no folder yet, or a fault that is told below
+    corpus = _locate(job)
+    with contextlib.suppress(UsageError):  # no folder yet, or a fault that is reported below
         manifest = read_manifest(out)
         as_made = job.remaking(manifest["settings"]["rules"])
-        if not _change(manifest, as_made, found):
+        if not _difference(manifest, as_made, corpus):
             job = as_made
     # Asked first without the lock, so that a finished folder may be shared, or read-only.
-    if not _is_finished(out, found, job):
-        found = found if job.is_new else _locate(job)
-        _check_inputs_are_outside(out, found)
-        sets = {name: found.read_set(name) for name in found.set_inputs}
+    if not _is_finished(out, corpus, job):
+        if not job.is_new:  # the corpus reads by the job that located it
+            corpus = _locate(job)
+        _check_inputs_are_outside(out, corpus)
+        sets = {name: corpus.read_set(name) for name in corpus.set_inputs}
         mismatches.check_sets(sets, job)
         with folder.claimed(out):
-            if not _is_finished(out, found, job):
-                _build(out, found, sets, job)
+            if not _is_finished(out, corpus, job):
+                _build(out, corpus, sets, job)
     return Prepared(out)
 
 
 def _locate(job: PrepareJob) -> Corpus:
-    found = known.definitions()[job.corpus].locate(job)
+    corpus = known.definitions()[job.corpus].locate(job)
     if not (model := job.subword_model):
-        return found
+        return corpus
     if not model.is_file():
         raise UsageError(f"--subword-model {model} is not a file")
-    Pieces(model)  # refuses what is none
-    return dataclasses.replace(found, model_inputs=[Input.of(model)])
+    Pieces(model)  # refuses a file that is not a sentencepiece model
+    return dataclasses.replace(corpus, model_inputs=[Input.of(model)])
 
 
 def _check_inputs_are_outside(out: Path, corpus: Corpus) -> None:
@@ -92,7 +93,7 @@ def _is_finished(out: Path, corpus: Corpus, job: PrepareJob) -> bool:
         if job.overwrite:
             return False
         raise UsageError(f"{error}; or pass --overwrite to prepare it again") from error
-    if change := _change(manifest, job, corpus):
+    if change := _difference(manifest, job, corpus):
         if job.overwrite:
             return False
         raise folder.PreparedOtherwiseError(out, change)
@@ -104,13 +105,15 @@ def _is_finished(out: Path, corpus: Corpus, job: PrepareJob) -> bool:
         return False
     for warning in manifest["warnings"]:
         job.warn(warning)
-    older = ", by the older rules that made it; a new folder would get the present ones"
-    job.say(f"{out} is up to date{older * (manifest['settings']['rules'] < RULES)}")
+    message = f"{out} is up to date"
+    if manifest["settings"]["rules"] < RULES:
+        message += ", by the older rules that made it; a new folder would get the present ones"
+    job.say(message)
     return True
 
 
-def _change(manifest: dict[str, Any], job: PrepareJob, corpus: Corpus) -> str | None:
-    """How the folder was prepared, if that differs from what is asked now."""
+def _difference(manifest: dict[str, Any], job: PrepareJob, corpus: Corpus) -> str | None:
+    """Say how the folder was prepared, if that differs from what is asked now."""
     if manifest["corpus"] != job.corpus:
         return f"from the corpus {manifest['corpus']}, not {job.corpus}"
     asked = job.settings.model_dump(mode="json", exclude={"rules"})
@@ -138,7 +141,9 @@ def _change(manifest: dict[str, Any], job: PrepareJob, corpus: Corpus) -> str | 
 def _tools(settings: Settings) -> dict[str, str]:
     names = ["subword-nmt" if settings.has_merges else "sentencepiece"]
     if not settings.raw:
-        names = ["sacremoses", *names, *["rjieba"] * any(map(is_chinese, settings.langs))]
+        names.insert(0, "sacremoses")
+        if any(map(is_chinese, settings.langs)):
+            names.append("rjieba")
     versions = {name: importlib.metadata.version(name) for name in names}
     return {"fairseq-caps": fairseq_caps.__version__, **versions}
 
@@ -174,12 +179,12 @@ def _build(out: Path, corpus: Corpus, sets: dict[str, Segments], job: PrepareJob
             "warnings": job.warnings,
             "files": folder.inventory(built),
         }
-        _check_repair(out, manifest["files"], job)
+        _check_files_are_unchanged(out, manifest["files"], job)
         folder.publish(out, built, manifest)
 
 
-def _check_repair(out: Path, made: dict[str, Any], job: PrepareJob) -> None:
-    """Models may have been trained on a damaged folder, so it must come out the same."""
+def _check_files_are_unchanged(out: Path, made: dict[str, Any], job: PrepareJob) -> None:
+    """Refuse to remake a finished folder with other files, since models may depend on them."""
     if job.overwrite or not (out / folder.MANIFEST).exists():
         return
     manifest = read_manifest(out)

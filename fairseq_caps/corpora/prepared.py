@@ -1,13 +1,12 @@
 """A finished folder, opened wherever it now is. Neither torch nor fairseq is needed."""
 
-import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import model_validator
 
 from fairseq_caps.corpora import ceiling
 from fairseq_caps.corpora.folder import FORMAT, MANIFEST, MARKER, digest, first_changed
@@ -16,11 +15,35 @@ from fairseq_caps.corpora.steps import binary
 from fairseq_caps.corpora.steps.cleaning import describe_dropped
 from fairseq_caps.corpora.steps.codecs import Codec
 from fairseq_caps.display import tables
-from fairseq_caps.errors import UsageError, check_format_version
+from fairseq_caps.errors import UsageError
+from fairseq_caps.records import Record, read_versioned
 from fairseq_caps.scoring.protocols import Protocol
 from fairseq_caps.text.lines import read_lines
 
 FORMAT_VERSION = 2
+
+
+class _Manifest(Record):
+    """The fields that every manifest has."""
+
+    format: str
+    format_version: int
+    corpus: str
+    settings: dict[str, Any]
+    inputs: list[dict[str, Any]]
+    train: dict[str, Any]
+    sets: list[dict[str, Any]]
+    warnings: list[str]
+    files: dict[str, dict[str, Any]]
+
+    @model_validator(mode="after")
+    def _migrate_and_check(self) -> "_Manifest":
+        if self.format_version == 1:
+            self.settings |= {"raw": False, "rules": 1}
+        if self.format != FORMAT or Settings.model_fields.keys() - self.settings.keys():
+            raise ValueError("another kind of file, or a setting is missing")
+        Settings.taken_from(self.settings)
+        return self
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -29,18 +52,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         if (folder / MARKER).exists():
             raise UsageError(f"{folder} is not finished; run the same prepare command again")
         raise UsageError(f"{folder} has no {MANIFEST}, so fairseq-caps prepare did not make it")
-    try:
-        manifest = json.loads(path.read_bytes())
-        if manifest["format"] == FORMAT:
-            check_format_version(path, manifest["format_version"], FORMAT_VERSION)
-            if manifest["format_version"] == 1:
-                manifest["settings"] |= {"raw": False, "rules": 1}
-            Settings.taken_from(manifest["settings"])
-            if {"corpus", "inputs", "train", "sets", "files", "warnings"} <= manifest.keys():
-                return manifest
-    except (json.JSONDecodeError, UnicodeError, KeyError, TypeError, ValidationError):
-        pass
-    raise UsageError(f"{path} is damaged, or is not from fairseq-caps prepare")
+    return read_versioned(path, _Manifest, FORMAT_VERSION).model_dump()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +86,9 @@ class Prepared:
         self._settings = settings = Settings.taken_from(self.manifest["settings"])
         self.source_lang, self.target_lang = settings.langs
         self.lowercase, self.joint = settings.lowercase, settings.joint
-        self._source, self._target = (Codec.of(self.folder, x, settings) for x in settings.langs)
+        self._source, self._target = (
+            Codec.of(self.folder, lang, settings) for lang in settings.langs
+        )
         sets = [
             EvalSet(
                 name=entry["name"],
@@ -89,8 +103,9 @@ class Prepared:
         listed = self.manifest["files"]
         self._check(listed)
         text = [settings.langs, settings.pretokenized, settings.lowercase, settings.lowercase_first]
-        text += [settings.rules, settings.raw] * (settings.rules > 1)
-        self.fingerprint = digest([text, [one.name for one in sets], listed])
+        if settings.preprocessing_version > 1:  # older fingerprints must stay as they are
+            text += [settings.preprocessing_version, settings.raw]
+        self.fingerprint = digest([text, [eval_set.name for eval_set in sets], listed])
 
     def _check(self, listed: dict[str, Any]) -> None:
         # The binarised training text is large, and a folder that only translates can do without.
@@ -107,15 +122,15 @@ class Prepared:
             )
 
     def encode(self, line: str) -> str:
-        """Raw source text to the subwords that the model reads."""
+        """Turn raw source text into the subwords that the model reads."""
         return self._source.encode(line)
 
     def decode(self, line: str) -> str:
-        """The model's subwords, as fairseq prints them without `--post-process`, to plain text."""
+        """Turn subwords, as fairseq prints them without `--post-process`, into plain text."""
         return self._target.decode(line)
 
     def summary(self) -> str:
-        """The manifest's counts, as `fairseq-caps prepare` prints them."""
+        """Return the manifest's counts, as `fairseq-caps prepare` prints them."""
         train, settings = self.manifest["train"], self._settings
         dropped = describe_dropped(train["dropped"], settings) or "none"
         unit = "BPE merges" if settings.has_merges else "sentencepiece pieces"
@@ -148,25 +163,24 @@ def codecs_of(data: Prepared) -> tuple[Codec, Codec]:
 
 
 def prefixes_of(data: Prepared, split: str, folder: Path | None = None) -> list[Path]:
-    """Of a split's binarised source and target, in `data_bin` or another folder."""
+    """Return the prefixes of a split's binarised source and target, in `folder` or `data_bin`."""
     langs = data._settings.langs
     return [binary.split_prefix(folder or data.data_bin, split, lang, langs) for lang in langs]
 
 
 def training_lines(data: Prepared, side: int) -> Iterator[str] | None:
-    """The subwords of the source (0) or the target (1), unless the folder does without them."""
+    """Stream the training subwords of the source (0) or target (1), if the folder has them."""
     prefix = prefixes_of(data, "train")[side]
     is_there = all(Path(f"{prefix}.{suffix}").exists() for suffix in ("bin", "idx"))
     return codecs_of(data)[side].dictionary.read(prefix) if is_there else None
 
 
 def ceilings_of(data: Prepared, protocol: Protocol | None = None) -> list[ceiling.Ceiling]:
-    """Of every set. The manifest has them by the default protocol, from version 2."""
+    """Return every set's ceiling. From version 2, the manifest has the default protocol's."""
     if not protocol and all("ceiling" in entry for entry in data.manifest["sets"]):
         return list(map(ceiling.Ceiling.read, data.manifest["sets"]))
+    references = {s.name: list(map(read_lines, s.references)) for s in (data.valid, *data.tests)}
     return [
-        ceiling.measure(
-            one.name, list(map(read_lines, one.references)), data._target, data._settings, protocol
-        )
-        for one in (data.valid, *data.tests)
+        ceiling.measure(name, lines, data._target, data._settings, protocol)
+        for name, lines in references.items()
     ]

@@ -1,4 +1,4 @@
-"""All that decides a prepared folder's content, besides the inputs. The manifest stores it."""
+"""The settings that, with the inputs, decide a prepared folder's content. Its manifest has them."""
 
 import math
 from collections.abc import Mapping
@@ -9,14 +9,19 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, mod
 from fairseq_caps.errors import UsageError
 from fairseq_caps.validation import Count, Options, expecting
 
-# How text is read and split. A folder keeps the rules that it was made by, whatever comes later:
-# 1 takes a language code by its spelling, and leaves Moses' faults as they are.
+# The newest version of how text is read and split. A folder keeps the version that made it.
+# Version 1 takes a language code by its spelling, and leaves Moses' faults as they are.
 RULES = 2
 OWN_MODEL = "own"  # as `subword`, the user's --subword-model
 
 
+def option(default: Any, description: str, metavar: str | None = None) -> Any:
+    """Declare a field that is also a flag of `fairseq-caps prepare`, with its text for --help."""
+    return Field(default, description=description, title=metavar)
+
+
 def _without_hyphens(lang: str) -> str:
-    """fairseq reads a code back from names such as train.en-de.en.bin."""
+    """Respell a code so that fairseq can read it back from names such as train.en-de.en.bin."""
     return lang.replace("-", "_")
 
 
@@ -34,7 +39,7 @@ def _chosen_languages(value: Any, info: ValidationInfo) -> tuple[Any, ...]:
 
 def _column_numbers(value: Any) -> tuple[Any, ...]:
     columns = list(map(int, value.split(","))) if isinstance(value, str) else value
-    if not isinstance(columns, list | tuple) or any(columns.count(one) > 1 for one in columns):
+    if not isinstance(columns, list | tuple) or any(columns.count(n) > 1 for n in columns):
         raise ValueError
     return tuple(columns)
 
@@ -52,6 +57,10 @@ _Language = Annotated[
     expecting("a code such as en, kor, pt-BR or zho_Hans"),
 ]
 _Languages = Annotated[tuple[str, ...], BeforeValidator(_chosen_languages)]
+_Subword = Annotated[
+    Literal["bpe", "sentencepiece", "unigram", "own"],
+    expecting("unigram or bpe, or with --moses bpe or sentencepiece"),
+]
 _Columns = Annotated[
     tuple[Count, ...],
     Field(min_length=2),
@@ -61,24 +70,41 @@ _Columns = Annotated[
 
 
 class Settings(Options):
-    source_lang: _Language
-    target_lang: _Language
-    pretokenized: _Languages = ()
-    pretokenized_train: _Languages = ()  # their validation and test sets are raw
-    lowercase: bool = False
+    source_lang: _Language = option(..., "the source files' suffix, such as en", "LANG")
+    target_lang: _Language = option(..., "the target files' suffix", "LANG")
+    pretokenized: _Languages = option((), "these languages, or both, are tokenised already", "LANG")
+    pretokenized_train: _Languages = option(
+        (), "likewise, but only in the training text; Moses tokenises the sets to match", "LANG"
+    )
+    lowercase: bool = option(False, "lower-case the text; references stay as they are")
     lowercase_first: bool = False  # before tokenising
-    max_words: Count = 250
-    max_ratio: Annotated[float, AfterValidator(_ratio)] = 9.0
-    subword: Annotated[
-        Literal["bpe", "sentencepiece", "unigram", "own"],
-        expecting("unigram or bpe, or with --moses bpe or sentencepiece"),
-    ] = "bpe"
-    vocab: Annotated[Literal["joint", "separate"], expecting("joint or separate")] = "joint"
-    vocab_size: Count = 10_000
-    encoding: str | None = None
-    columns: _Columns | None = None
-    raw: bool = False
-    rules: Literal[1, 2] = 2
+    max_words: Count = option(
+        250, "drop training pairs with a longer side; with --raw, in pieces and by default 250", "N"
+    )
+    max_ratio: Annotated[float, AfterValidator(_ratio)] = option(
+        9.0, "drop training pairs with one side this many times longer; 0 for no limit", "X"
+    )
+    subword: _Subword = option(
+        "bpe",
+        "on raw text, unigram (the default) or bpe; with Moses, subword-nmt's bpe (the default) or "
+        "sentencepiece's",
+        "{bpe,sentencepiece,unigram}",
+    )
+    vocab: Annotated[Literal["joint", "separate"], expecting("joint or separate")] = option(
+        "joint", "one vocabulary for both languages, or one each", "{joint,separate}"
+    )
+    vocab_size: Count = option(10_000, "merges for BPE, pieces for sentencepiece", "N")
+    encoding: str | None = option(
+        None, "for languages or files not in UTF-8, as in zh=gb18030,dev.en=cp1252", "LANG=NAME"
+    )
+    columns: _Columns | None = option(
+        None, "in a table, the source's column, then the references' (default: 1,2)", "N,N"
+    )
+    raw: bool = option(
+        False,
+        "use sentencepiece alone, which changes no text (the default, but for WMT14 and NIST)",
+    )
+    rules: Literal[1, 2] = 2  # the stored name of `preprocessing_version`
 
     @model_validator(mode="after")
     def _check_together(self) -> "Settings":
@@ -98,6 +124,10 @@ class Settings(Options):
         return self
 
     @property
+    def preprocessing_version(self) -> int:
+        return self.rules
+
+    @property
     def langs(self) -> tuple[str, str]:
         return self.source_lang, self.target_lang
 
@@ -107,17 +137,12 @@ class Settings(Options):
 
     @property
     def has_merges(self) -> bool:
-        """Whether the subwords are subword-nmt's, and not sentencepiece's."""
+        """Tell whether the subwords are subword-nmt's, and not sentencepiece's."""
         return self.subword == "bpe" and not self.raw
-
-    @property
-    def unit(self) -> str:
-        """What lengths are counted in."""
-        return "pieces" if self.raw else "words"
 
     @classmethod
     def taken_from(cls, values: Mapping[str, Any]) -> "Settings":
-        """No default applies, so what a manifest lacks is never made up."""
+        """Read every field from `values` with no defaults, so a lost one is never made up."""
         return cls(**{name: values[name] for name in cls.model_fields})
 
 

@@ -63,16 +63,16 @@ _DECLENSION = {
 
 
 def sentence_pairs(count: int, *, seed: int) -> list[tuple[str, str]]:
-    """`count` pairs with different sources, so that any split of them has no overlap."""
+    """Make `count` pairs with different sources, so that any split of them has no overlap."""
     rng = random.Random(seed)
     pairs: dict[str, str] = {}
     while len(pairs) < count:
         english, german = _clause(rng, main=True)
         if rng.random() < 0.3:
-            conjunction, *translations = _common(rng, _CONJUNCTIONS)
+            conjunction, *translations = _choose(rng, _CONJUNCTIONS)
             more_english, more_german = _clause(rng, main=False)
             english += f" {conjunction} {more_english}"
-            german += f", {_common(rng, translations)} {more_german}"
+            german += f", {_choose(rng, translations)} {more_german}"
         pairs.setdefault(_sentence(english), _sentence(german))
     return list(pairs.items())
 
@@ -89,8 +89,8 @@ def write_corpus(folder: Path) -> None:
             files.write_text(folder / f"{split}.{language}", text)
 
 
-def _common(rng: random.Random, choices: Sequence[T]) -> T:
-    """Earlier choices are more frequent, as words are."""
+def _choose(rng: random.Random, choices: Sequence[T]) -> T:
+    """Choose by Zipf's law, so that earlier choices are more frequent."""
     return rng.choices(choices, [1 / rank for rank in range(1, len(choices) + 1)])[0]
 
 
@@ -99,26 +99,27 @@ def _sentence(words: str) -> str:
 
 
 def _clause(rng: random.Random, *, main: bool) -> tuple[str, str]:
-    verb = _common(rng, _VERBS)
+    verb = _choose(rng, _VERBS)
+    forms_en, forms_de, object_case = verb[:3], verb[3:6], verb[6]
     plural = rng.random() < 0.3
     subject_en, subject_de = _noun_phrase(rng, "nominative", plural)
-    object_en, object_de = _noun_phrase(rng, verb[6], rng.random() < 0.3)
-    verb_en, finite, rest = verb[plural], verb[3 + plural], [object_de]
+    object_en, object_de = _noun_phrase(rng, object_case, rng.random() < 0.3)
+    verb_en, finite, rest = forms_en[plural], forms_de[plural], [object_de]
     english_end = ""
     if rng.random() < 0.25:
-        place_en, place_de = _common(rng, _PLACES)
+        place_en, place_de = _choose(rng, _PLACES)
         english_end = f" in the {place_en}"
         rest.insert(rng.random() < 0.75, f"im {place_de}")
     if rng.random() < 0.3:
-        verb_en, finite = f"{('has', 'have')[plural]} {verb[2]}", ("hat", "haben")[plural]
-        rest.append(verb[5])
+        verb_en, finite = f"{('has', 'have')[plural]} {forms_en[2]}", ("hat", "haben")[plural]
+        rest.append(forms_de[2])
     english = f"{subject_en} {verb_en} {object_en}{english_end}"
     if not main:
         return english, " ".join([subject_de, *rest, finite])
     first = subject_de
     if rng.random() < 0.4:
-        adverb_en, *translations = _common(rng, _ADVERBS)
-        english, second = f"{adverb_en} {english}", _common(rng, translations)
+        adverb_en, *translations = _choose(rng, _ADVERBS)
+        english, second = f"{adverb_en} {english}", _choose(rng, translations)
         if rng.random() < 0.8:
             first, second = second, first
         rest.insert(0, second)
@@ -126,17 +127,17 @@ def _clause(rng: random.Random, *, main: bool) -> tuple[str, str]:
 
 
 def _noun_phrase(rng: random.Random, case: str, plural: bool) -> tuple[str, str]:
-    row = _common(rng, _NOUNS)
-    gender, *forms = _common(rng, [row[start : start + 3] for start in range(2, len(row), 3)])
+    row = _choose(rng, _NOUNS)
+    gender, *forms = _choose(rng, [row[start : start + 3] for start in range(2, len(row), 3)])
     noun = forms[plural]
     if plural and case == "dative" and not noun.endswith("n"):
         noun += "n"
-    determiner = _common(rng, ("the", "my"))
+    determiner = _choose(rng, ("the", "my"))
     article, ending = _DECLENSION[determiner, case][3 if plural else "mfn".index(gender)]
     if rng.random() < 0.6:
         return f"{determiner} {row[plural]}", f"{article} {noun}"
-    adjective, *translations = _common(rng, _ADJECTIVES)
-    german = f"{article} {_common(rng, translations)}{ending} {noun}"
+    adjective, *translations = _choose(rng, _ADJECTIVES)
+    german = f"{article} {_choose(rng, translations)}{ending} {noun}"
     return f"{determiner} {adjective} {row[plural]}", german
 
 

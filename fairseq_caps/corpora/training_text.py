@@ -33,7 +33,7 @@ class TrainingText:
 def build(
     out: Path, corpus: Corpus, sets: dict[str, Segments], tools: dict[str, str], job: PrepareJob
 ) -> TrainingText:
-    """The corpus is read, or downloaded, only if a stage needs it."""
+    """Run the stages. The corpus is read, or downloaded, only if one of them needs it."""
     with contextlib.ExitStack() as unpacked:
 
         @functools.cache
@@ -43,29 +43,30 @@ def build(
                 mismatches.check_training(bitext, sets, job)
             return bitexts
 
-        inputs = [one.checksum for one in (*corpus.train_inputs, *corpus.model_inputs)]
-        return (_raw if job.settings.raw else _tokenized)(out, read, inputs, tools, job)
+        inputs = [file.checksum for file in (*corpus.train_inputs, *corpus.model_inputs)]
+        run_stages = _raw_stages if job.settings.raw else _moses_stages
+        return run_stages(out, read, inputs, tools, job)
 
 
-def _settings_but(job: PrepareJob, left_out: tuple[str, ...]) -> dict[str, Any]:
+def _settings_without(job: PrepareJob, left_out: tuple[str, ...]) -> dict[str, Any]:
     return job.settings.model_dump(mode="json", exclude=set(left_out))
 
 
-def _tokenized(
+def _moses_stages(
     out: Path, read: Read, inputs: list[str], tools: dict[str, str], job: PrepareJob
 ) -> TrainingText:
     settings = job.settings
 
     def tokenize(target: Path) -> dict[str, Any]:
-        sides = [Words(lang, settings, training=True) for lang in settings.langs]
-        result, totals = cleaning.split_and_clean(read(), [x.split for x in sides], target, job)
+        splits = [Words(lang, settings, training=True).split for lang in settings.langs]
+        result, totals = cleaning.split_and_clean(read(), splits, target, job)
         for lang, counter in totals.items():
             with open(target / f"counts.{lang}", "w", encoding="utf-8") as file:
                 file.writelines(f"{word} {count}\n" for word, count in counter.most_common())
         return result
 
     tokenizers = {name: tools.get(name) for name in ("fairseq-caps", "sacremoses", "rjieba")}
-    key: list[Any] = [inputs, _settings_but(job, _SUBWORD_SETTINGS), tokenizers]
+    key: list[Any] = [inputs, _settings_without(job, _SUBWORD_SETTINGS), tokenizers]
     tokenized = folder.stage(out, "tokenized", key, tokenize, job)
     key = [tokenized.content, [getattr(settings, name) for name in _SUBWORD_SETTINGS], tools]
     learn = functools.partial(subword_learning.from_word_counts, tokenized.folder, job)
@@ -77,10 +78,10 @@ def _tokenized(
     return TrainingText(tokenized.folder, segmented.folder, models, counts)
 
 
-def _raw(
+def _raw_stages(
     out: Path, read: Read, inputs: list[str], tools: dict[str, str], job: PrepareJob
 ) -> TrainingText:
-    """The models come first, since lengths are counted in their pieces."""
+    """Learn the models before cleaning, since lengths are counted in their pieces."""
     settings = job.settings
 
     def learn(target: Path) -> dict[str, Any]:
@@ -93,14 +94,15 @@ def _raw(
     def segment(target: Path) -> dict[str, Any]:
         paths = (models.folder / subwords.model_name(settings, lang) for lang in settings.langs)
         sides = [Pieces(path, lowercase=settings.lowercase) for path in paths]
-        result, totals = cleaning.split_and_clean(read(), [x.split for x in sides], target, job)
+        splits = [pieces.split for pieces in sides]
+        result, totals = cleaning.split_and_clean(read(), splits, target, job)
         # Other text may be split into pieces that the training text never was.
         for counter, pieces in zip(totals.values(), sides, strict=True):
             counter.update(dict.fromkeys(pieces.symbols, 0))
         return {**result, "subwords": subwords.write_dictionaries(totals, settings, target)}
 
-    key: list[Any] = [inputs, _settings_but(job, _CLEANING_SETTINGS), tools]
+    key: list[Any] = [inputs, _settings_without(job, _CLEANING_SETTINGS), tools]
     models = folder.stage(out, "models", key, learn, job)
-    key = [inputs, _settings_but(job, ()), tools, models.content]
+    key = [inputs, _settings_without(job, ()), tools, models.content]
     segmented = folder.stage(out, "segmented", key, segment, job)
     return TrainingText(segmented.folder, segmented.folder, models, segmented.result)

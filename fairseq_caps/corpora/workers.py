@@ -20,16 +20,16 @@ from fairseq_caps.errors import UsageError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_DIED = "a worker was killed, perhaps for lack of memory; the same command goes on from here"
+_DIED = "a worker was killed, perhaps for lack of memory; run the same command to resume"
 _function: Any = None  # in a worker
 
 
 def all_cores() -> int:
-    """The cores that this process may use, which under Slurm is not all of the machine's."""
+    """Count the cores that this process may use, which under Slurm are not all the machine's."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _start(function: Callable[[Any], Any]) -> None:
+def _set_up_worker(function: Callable[[Any], Any]) -> None:
     global _function
     _function = function
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent reports Ctrl-C
@@ -48,9 +48,9 @@ def _call(item: Any) -> Any:
 
 @contextlib.contextmanager
 def _pool(function: Callable[[Any], Any], size: int) -> Iterator[futures.Executor]:
-    """Workers in which `_call` is `function`. It is inherited, so it may be a closure."""
+    """Start workers whose `_call` runs `function`. They inherit it, so it may be a closure."""
     pool = futures.ProcessPoolExecutor(
-        size, multiprocessing.get_context("fork"), _start, (function,)
+        size, multiprocessing.get_context("fork"), _set_up_worker, (function,)
     )
     try:
         yield pool
@@ -63,7 +63,7 @@ def _pool(function: Callable[[Any], Any], size: int) -> Iterator[futures.Executo
 def mapped(
     function: Callable[[Item], Result], items: Iterable[Item], workers: int
 ) -> Iterator[Result]:
-    """`map` for short jobs, reading `items` only a little ahead."""
+    """Map over many short jobs, and read `items` only a little ahead."""
     items = iter(items)
     head = list(itertools.islice(items, workers))
     if len(head) < 2:
@@ -84,7 +84,7 @@ def mapped_in_own_processes(
     workers: int,
     tick: Callable[[], None],
 ) -> Iterator[Result]:
-    """`map` for long jobs: in processes that Ctrl-C ends at once, and whose memory goes back."""
+    """Map over long jobs, in processes that Ctrl-C ends at once. `tick` is called meanwhile."""
     others = set(multiprocessing.active_children())
     with _pool(function, min(workers, len(items))) as pool:
         pending = [pool.submit(_call, item) for item in items]

@@ -1,6 +1,7 @@
 """Progress on standard error: live bars on a terminal, and a line now and then in a log."""
 
 import contextlib
+import math
 import sys
 import threading
 import time
@@ -18,49 +19,35 @@ _bars: Progress | None = None  # shared by the tasks of all threads, while there
 
 
 def say(message: str) -> None:
-    """While bars are shown, rich stands in for `sys.stderr` and puts this above them."""
+    """Print a line on standard error. While bars are shown, rich puts it above them."""
     sys.stderr.write(f"{message}\n")
     sys.stderr.flush()
 
 
 class Task:
-    """Call it with how much of `total` is done, if that is known, and with a few words."""
+    """One piece of work. Call it with how much of `total` is done, a few words, or both."""
 
-    def __init__(self, title: str, total: float | None, bars: Progress | None, quiet: bool) -> None:
+    def __init__(self, title: str, total: float | None, bars: Progress, quiet: bool) -> None:
         self.title, self.total, self._bars, self._quiet = title, total, bars, quiet
-        self.row = bars.add_task(title, total=None, detail="") if bars else None
+        bars.add_task(title, total=total or None, detail="")
+        self.row = bars.tasks[-1]
         self._began = self._shown_at = time.monotonic()
-        # Times and amounts. The pace is taken between these, so start-up does not count.
-        self._first: tuple[float, float] | None = None
-        self._latest = (self._began, 0.0)
 
     def __call__(self, done: float | None = None, detail: str = "") -> None:
-        now = time.monotonic()
-        if done and done != self._latest[1]:
-            self._latest = (now, done)
-            self._first = self._first or self._latest
-        pause = _REDRAW_SECONDS if self._bars else max(_LOG_SECONDS, (now - self._began) / 20)
+        self._bars.update(self.row.id, completed=done)
+        now, is_log = time.monotonic(), self._bars.disable
+        pause = max(_LOG_SECONDS, (now - self._began) / 20) if is_log else _REDRAW_SECONDS
         if self._quiet or now - self._shown_at < pause:
             return
         self._shown_at = now
-        detail = ", ".join(filter(None, [detail or self._count(done), self._time_left()]))
-        if self._bars and self.row is not None:
-            total = self.total if done else None
-            self._bars.update(self.row, total=total, completed=done, detail=detail, refresh=True)
+        if not detail and done is not None:
+            detail = f"{done:,.0f} of {self.total:,.0f}" if self.total else f"{done:,.0f}"
+        if seconds := self.row.time_remaining:
+            detail = f"{detail}, {timedelta(seconds=seconds)} left".removeprefix(", ")
+        if not is_log:
+            self._bars.update(self.row.id, detail=detail, refresh=True)
         elif detail:
             say(f"{self.title}: {detail}")
-
-    def _count(self, done: float | None) -> str:
-        if done is None:
-            return ""
-        return f"{done:,.0f} of {self.total:,.0f}" if self.total else f"{done:,.0f}"
-
-    def _time_left(self) -> str:
-        if not self.total or not self._first or self._latest[1] <= self._first[1]:
-            return ""
-        (start, first), (end, done) = self._first, self._latest
-        seconds = max(0, self.total - done) * (end - start) / (done - first)
-        return f"{timedelta(seconds=round(seconds))} left"
 
 
 @contextlib.contextmanager
@@ -69,32 +56,34 @@ def task(title: str, total: float | None = None, *, quiet: bool = False) -> Iter
     global _bars
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
     if quiet or not console.is_interactive:
-        yield Task(title, total, None, quiet)
+        yield Task(title, total, _new_bars(console, hidden=True), quiet)
         return
     with _lock:
-        bars = _bars = _bars or _started_bars(console)
+        bars = _bars = _bars or _new_bars(console, hidden=False)
+        bars.start()
         shown = Task(title, total, bars, quiet)
     try:
         yield shown
     finally:
         with _lock:
-            assert shown.row is not None
-            bars.remove_task(shown.row)
+            bars.remove_task(shown.row.id)
             bars.refresh()
             if not bars.tasks:
                 bars.stop()
                 _bars = None
 
 
-def _started_bars(console: Console) -> Progress:
-    bars = Progress(
+def _new_bars(console: Console, *, hidden: bool) -> Progress:
+    """Make rich's display. A hidden one still estimates the time that is left."""
+    return Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(bar_width=16),
         TextColumn("{task.fields[detail]}", markup=False),
         console=console,
+        disable=hidden,
         transient=True,
         auto_refresh=False,  # a thread of its own could hold a lock when workers are forked
         redirect_stdout=sys.stdout.isatty(),  # or results sent to a file would go to the terminal
+        speed_estimate_period=math.inf,  # steps may come minutes apart
+        get_time=time.monotonic,
     )
-    bars.start()
-    return bars

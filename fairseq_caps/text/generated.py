@@ -27,11 +27,11 @@ def is_generated(lines: Iterable[str]) -> bool:
 
 
 def parse_hypotheses(lines: Iterable[str], name: str, *, expected: int | None = None) -> list[str]:
-    """The text of the `D-` lines in order of id; of an n-best list, the first.
+    """Return the text of the `D-` lines in order of id, and of an n-best list the first.
 
     Ids must run from 0 without a gap, and to `expected` - 1 if that is given.
     """
-    found: dict[int, str] = {}
+    texts: dict[int, str] = {}
     count, previous = 0, None
     for number, line in enumerate(lines, 1):
         if source := _SOURCE.match(line):
@@ -40,26 +40,26 @@ def parse_hypotheses(lines: Iterable[str], name: str, *, expected: int | None = 
             index = int(hypothesis[2])
             count = max(count, index + 1)
             if hypothesis[1] == "D":
-                if index in found and index != previous:
+                if index in texts and index != previous:
                     problem = f"sentence {index} is translated a second time"
                     advice = "does the file hold two runs of fairseq-generate?"
                     raise TextError(f"{problem}; {advice}", name, number)
-                found.setdefault(index, hypothesis[3] or "")
+                texts.setdefault(index, hypothesis[3] or "")
                 previous = index
-    if not found:
+    if not texts:
         raise UsageError(
             f"{name} has no D- lines, which hold fairseq-generate's finished translations"
         )
     if expected is not None and count > expected:
         raise UsageError(f"{name} has {count:,} sentences where {expected:,} were expected")
     count = count if expected is None else expected
-    if len(found) < count:
-        first = next(index for index in range(count) if index not in found)
+    if len(texts) < count:
+        first = next(index for index in range(count) if index not in texts)
         raise UsageError(
-            f"{name} has no line D-{first}, and {len(found):,} of {count:,} sentences in all; "
+            f"{name} has no line D-{first}, and {len(texts):,} of {count:,} sentences in all; "
             "was fairseq-generate stopped, sharded, or told to skip long inputs?"
         )
-    return [found[index] for index in range(count)]
+    return [texts[index] for index in range(count)]
 
 
 def parse_scored(lines: list[str], name: str, *, expected: int) -> list[list[Scored]]:

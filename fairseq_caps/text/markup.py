@@ -15,11 +15,11 @@ _ENTITY = re.compile(r"&([\w.:-]+);")
 
 
 def is_markup(lines: Iterable[str]) -> bool:
-    """Whether text that begins with these lines is markup. Only its start is read."""
+    """Tell whether a text is a test set in SGML or XML. Only its first lines are read."""
     start = ""
     for line in lines:
         start = re.sub(r"(?s)^\s*<!--.*?-->", "", f"{start}{line}\n").lstrip()
-        if len(start) > 4096 or not (start.startswith("<") or not start):
+        if len(start) > 4096 or (start and not start.startswith("<")):
             break
         if ">" in start and not start.startswith("<!--"):
             break
@@ -34,16 +34,16 @@ def is_wmt(text: str) -> bool:
 def parse_sets(
     lines: Iterable[str], name: str, source_lang: str = "", target_lang: str = ""
 ) -> list[SegmentSet]:
-    """The source, each reference and each system's output. WMT's XML is held to the languages."""
+    """Parse the source, references and systems' outputs. In WMT's XML, the languages choose."""
     text = "\n".join(lines)
-    _refuse_own_entities(text, name)
+    _refuse_declared_entities(text, name)
     if is_wmt(text):
         return wmt_xml.parse(text, name, source_lang, target_lang)
     return mteval.parse(text, name)
 
 
-def _refuse_own_entities(text: str, name: str) -> None:
-    """The usual scorers leave them as they stand, and one may expand without bound."""
+def _refuse_declared_entities(text: str, name: str) -> None:
+    """Refuse entities that the file declares: other scorers keep them, and they can be huge."""
     declared = set(_DECLARATION.findall(text))
     for use in _ENTITY.finditer(text) if declared else ():
         if use[1] in declared:

@@ -25,7 +25,7 @@ _NAMED = {"amp": "&", "lt": "<", "gt": ">", "quot": '"', "apos": "'"}
 
 
 def parse(text: str, name: str) -> list[SegmentSet]:
-    """One set for each sysid or refid, in order of appearance. Entities are decoded."""
+    """Return one set for each sysid or refid, in order of appearance, with entities decoded."""
 
     def fault(tag: re.Match[str], problem: str) -> TextError:
         return TextError(problem, name, text.count("\n", 0, tag.start()) + 1)
@@ -45,15 +45,15 @@ def parse(text: str, name: str) -> list[SegmentSet]:
         if element == "doc":
             doc = None if closing or empty else tag
             if doc:
-                given = _attributes(tag)
-                docid, position = given.get("docid", ""), 0
-                label = "" if kind == "srcset" else set_label or given.get("sysid", "")
+                attributes = _attributes(tag)
+                docid, position = attributes.get("docid", ""), 0
+                label = "" if kind == "srcset" else set_label or attributes.get("sysid", "")
                 if not docid:
                     raise fault(tag, "this <doc> has no docid")
         elif element != "seg":
-            given = _attributes(tag)
+            attributes = _attributes(tag)
             kind, set_number = "" if closing else element, set_number + 1
-            set_label = given.get("refid") or given.get("sysid", "")
+            set_label = attributes.get("refid") or attributes.get("sysid", "")
         elif not doc:
             raise fault(tag, "a <seg> outside any <doc>")
         elif not closing and not empty:
@@ -64,10 +64,10 @@ def parse(text: str, name: str) -> list[SegmentSet]:
             opening, seg, position = seg or tag, None, position + 1
             # The oldest sets number their segments by place alone.
             key = docid, _attributes(opening).get("id") or str(position)
-            found = sets.setdefault((set_number, label), SegmentSet(name, kind, label))
-            if key in found.segments:
+            current = sets.setdefault((set_number, label), SegmentSet(name, kind, label))
+            if key in current.segments:
                 raise fault(opening, f"{describe(key)} comes twice")
-            found.segments[key] = _plain(text[opening.end() : tag.start()])
+            current.segments[key] = _plain(text[opening.end() : tag.start()])
     if unclosed := seg or doc:
         raise fault(unclosed, f"this <{unclosed[2]}> is never closed; is the file truncated?")
     if not sets:
@@ -76,8 +76,8 @@ def parse(text: str, name: str) -> list[SegmentSet]:
 
 
 def _attributes(tag: re.Match[str]) -> dict[str, str]:
-    found = _ATTRIBUTE.findall(tag[3] or "")
-    return {name.lower(): _plain("".join(values)) for name, *values in found}
+    matches = _ATTRIBUTE.findall(tag[3] or "")
+    return {name.lower(): _plain("".join(values)) for name, *values in matches}
 
 
 def _plain(markup: str) -> str:

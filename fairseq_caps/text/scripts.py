@@ -12,7 +12,7 @@ _SYLLABLES = _HAN + _KANA + "\ua000-\ua4cf"  # and Yi
 _LETTERS = "\u0e00-\u109f\u1780-\u17ff\u1950-\u19df\u1a20-\u1aaf\u1b00-\u1b7f\ua980-\ua9df"
 UNSPACED = _SYLLABLES + _LETTERS  # for a character class
 
-_ONE = re.compile(f"[{UNSPACED}]")
+_UNSPACED_CHARACTER = re.compile(f"[{UNSPACED}]")
 _UNIT = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
 _NOT_A_LETTER = regex.compile(r"[^\p{L}\p{M}]+")
 _FULL_STOP = re.compile(r"(?<!\.)(?<!\. )\.$")
@@ -27,7 +27,7 @@ def _count(characters: str, text: str) -> int:
 
 
 def script(lines: Sequence[str]) -> str:
-    """One of "chinese", "japanese", "unspaced" (the others with no spaces) and "spaced"."""
+    """Classify text as "chinese", "japanese", "unspaced" (other such scripts) or "spaced"."""
     text = " ".join(sample(lines))
     unspaced = _count(UNSPACED, text)
     if unspaced <= 0.5 * len(_UNIT.findall(text)):
@@ -38,15 +38,15 @@ def script(lines: Sequence[str]) -> str:
 
 
 def is_unsegmented(lines: Sequence[str]) -> bool:
-    """Whether what stands between spaces is too long to be words: 3 syllables, or 9 letters."""
+    """Tell whether the tokens are too long to be words: over 3 syllables, or 9 letters."""
     if (kind := script(lines)) == "spaced":
         return False
-    some = sample(lines)
-    text, words = " ".join(some), [len(line.split()) for line in some]
-    room = _count(_SYLLABLES, text) / 3 + _count(_LETTERS, text) / 9
+    sampled = sample(lines)
+    text, words = " ".join(sampled), [len(line.split()) for line in sampled]
+    fewest_words = _count(_SYLLABLES, text) / 3 + _count(_LETTERS, text) / 9
     # In lines too short for BLEU, less is enough.
     in_phrases = kind == "unspaced" and max(words) < 4
-    return room * (3 if in_phrases else 1) > sum(words)
+    return fewest_words * (3 if in_phrases else 1) > sum(words)
 
 
 def is_korean(lines: Sequence[str]) -> bool:
@@ -55,26 +55,26 @@ def is_korean(lines: Sequence[str]) -> bool:
 
 
 def lengths(lines: Sequence[str]) -> tuple[str, list[int]]:
-    """The unit, and each line's length. In characters, a run of Latin letters or digits is one."""
+    """Return the unit and each line's length. Among characters, a Latin word counts as one."""
     unit, split = ("characters", _UNIT.findall) if is_unsegmented(lines) else ("words", str.split)
     return unit, [len(split(line)) for line in lines]
 
 
 def words_of(line: str) -> list[str]:
-    """Its runs of letters, with their accents. In an unspaced script, each character is one."""
+    """Return the runs of letters with their accents, or in an unspaced script each character."""
     return _UNIT.findall(_NOT_A_LETTER.sub(" ", line))
 
 
 def words_in(tokens: Sequence[str]) -> int:
-    """About how many words these are, where a token may be a whole unspaced phrase."""
-    if (text := "".join(tokens)).isascii() or not _ONE.search(text):
+    """Estimate the number of words, where a token may be a whole unspaced phrase."""
+    if (text := "".join(tokens)).isascii() or not _UNSPACED_CHARACTER.search(text):
         return len(tokens)
     sizes = (_count(_SYLLABLES, token) // 2 + _count(_LETTERS, token) // 5 for token in tokens)
     return sum(size if size > 2 else 1 for size in sizes)  # a short one is a word, however split
 
 
 def has_loose_stops(lines: Sequence[str], least: int = 5) -> bool:
-    """Whether full stops stand apart from their words, as a tokeniser leaves them.
+    """Tell whether full stops stand apart from their words, as a tokeniser leaves them.
 
     French sets a space before ? and !, and English may space an ellipsis, so those tell nothing.
     """

@@ -24,7 +24,7 @@ class SegmentSet:
 
 
 def align(source: SegmentSet, sets: Sequence[SegmentSet]) -> list[list[str]]:
-    """Each of `sets` as lines in `source`'s order, matched by docid and segment id.
+    """Return each of `sets` as lines in `source`'s order, matched by docid and segment id.
 
     Where documents were shared out among translators, so that no sysid covers the test set but
     each segment has equally many translations, the result has that many lists.
@@ -51,12 +51,12 @@ def one_line(text: str) -> str:
 
 
 def filled_length(lines: Iterable[str]) -> int:
-    """The number of lines, without the blank ones at the end."""
+    """Count the lines, without the blank ones at the end."""
     return max((number for number, line in enumerate(lines, 1) if line.strip()), default=0)
 
 
 def refuse_joined_references(lines: Sequence[str], name: str) -> None:
-    """A reference has a tab on few lines or none. More tabs divide it into columns."""
+    """Refuse a reference with tabs on so many lines that it seems to be a table of several."""
     joined, filled = sum("\t" in line.strip() for line in lines), sum(map(bool, lines))
     if joined > filled / 10 and joined >= min(2, filled):
         raise UsageError(

@@ -16,9 +16,10 @@ _MAX_TAGS = 1_000_000  # each takes far more memory than its text
 
 
 def parse(text: str, name: str, source_lang: str, target_lang: str) -> list[SegmentSet]:
-    """The segments to score: no test suite's and, if there are references, none that lacks one.
+    """Return the source, the references and the systems' outputs, with the segments to score.
 
-    A segment's references are moved to the front, so only the later ones have gaps.
+    Test suites are left out and, if there are references, so are segments that lack one. A
+    segment's references are moved to the front, so only the later ones have gaps.
     """
     documents = dict(_documents(_root(text, name), name))
     source = _texts(documents, "src", "", source_lang, name).get("", {})
@@ -28,7 +29,8 @@ def parse(text: str, name: str, source_lang: str, target_lang: str) -> list[Segm
         for key, line in segments.items():
             if key not in rows:
                 raise UsageError(f"{name}: a reference has {describe(key)}, which its <src> lacks")
-            rows[key] += [line] if line else []
+            if line:
+                rows[key].append(line)
     scored = {
         key: "testsuite" not in documents[key[0]].attrib and bool(row or not references)
         for key, row in rows.items()
@@ -36,16 +38,16 @@ def parse(text: str, name: str, source_lang: str, target_lang: str) -> list[Segm
     if not (keys := [key for key in source if scored[key]]):
         raise UsageError(f"{name} has no <seg> to score, outside its test suites")
 
-    def chosen(kind: str, label: str, segments: dict[Key, str]) -> SegmentSet:
+    def scored_set(kind: str, label: str, segments: dict[Key, str]) -> SegmentSet:
         kept = {key: line for key, line in segments.items() if scored.get(key, True)}
         return SegmentSet(name, kind, label, kept, scored)
 
-    sets = [chosen("srcset", "", source)]
+    sets = [scored_set("srcset", "", source)]
     for index in range(max(len(rows[key]) for key in keys)):
         column = {key: "".join(rows[key][index : index + 1]) for key in keys}
-        sets.append(chosen("refset", f"reference {index + 1}", column))
+        sets.append(scored_set("refset", f"reference {index + 1}", column))
     systems = _texts(documents, "hyp", "system", target_lang, name)
-    return sets + [chosen("tstset", system, lines) for system, lines in systems.items()]
+    return sets + [scored_set("tstset", system, lines) for system, lines in systems.items()]
 
 
 def _root(text: str, name: str) -> Element:
@@ -71,8 +73,8 @@ def _documents(root: Element, name: str) -> Iterator[tuple[str, Element]]:
 
 
 def _texts(documents: dict[str, Element], tag: str, author: str, lang: str, name: str) -> Texts:
-    elements = [(docid, one) for docid, doc in documents.items() for one in doc.findall(tag)]
-    wanted = _choose_language({one.get("lang", "") for _, one in elements}, lang, tag, name)
+    elements = [(docid, child) for docid, doc in documents.items() for child in doc.findall(tag)]
+    wanted = _choose_language({child.get("lang", "") for _, child in elements}, lang, tag, name)
     texts: Texts = {}
     for docid, element in elements:
         if element.get("lang", "") not in wanted:
@@ -86,16 +88,17 @@ def _texts(documents: dict[str, Element], tag: str, author: str, lang: str, name
 
 
 def _choose_language(offered: set[str], lang: str, tag: str, name: str) -> set[str]:
-    """Those of the `offered` tags to read."""
-    fitting = {one for one in offered if not languages.differ(one, lang)}
+    """Choose the `offered` language codes that are closest to `lang`, and refuse a tie."""
+    fitting = {code for code in offered if not languages.differ(code, lang)}
     listed = " and ".join(sorted(filter(None, offered)))
     if listed and not fitting and tag != "hyp":
         raise UsageError(f"{name}: its <{tag}> is in {listed}, not {lang}")
-    ranks = {one: languages.distance(lang, one) for one in fitting if languages.same(lang, one)}
-    fitting -= {one for one, rank in ranks.items() if rank > min(ranks.values())}
+    ranks = {code: languages.distance(lang, code) for code in fitting if languages.same(lang, code)}
+    fitting -= {code for code, rank in ranks.items() if rank > min(ranks.values())}
     named = sorted(filter(None, fitting))
     if any(
-        not languages.same(named[0], one) or languages.distance(named[0], one) for one in named[1:]
+        not languages.same(named[0], code) or languages.distance(named[0], code)
+        for code in named[1:]
     ):
         flag = "--source-lang" if tag == "src" else "--target-lang"
         raise UsageError(f"{name} has <{tag}> in {listed}; choose one with {flag}")

@@ -12,7 +12,7 @@ from fairseq_caps.corpora import Prepared
 from fairseq_caps.corpora.folder import PreparedOtherwiseError
 from fairseq_caps.corpora.options import resolve
 from fairseq_caps.corpora.reading.corpus import Bitext
-from fairseq_caps.corpora.steps import sampling
+from fairseq_caps.corpora.steps import subword_learning
 from fairseq_caps.text.lines import read_lines
 
 ODD = [
@@ -144,11 +144,11 @@ def test_own_model_that_normalises_is_told_and_is_an_input(small, capsys):
 
 
 def test_the_sample_is_bounded_and_from_the_whole_corpus(monkeypatch):
-    monkeypatch.setattr(sampling, "MAX_CHARACTERS", 5_000)
+    monkeypatch.setattr(subword_learning, "MAX_CHARACTERS", 5_000)
     job = resolve("custom", source_lang="en", target_lang="de", train="t", valid="v", raw=True)
     text = Bitext("t", 9000, lambda: ((f"e{n:04}", f"d{n:04}") for n in range(9000)))
-    lines = sampling.sample([text], ["de"], job)
+    lines = subword_learning.sample([text], ["de"], job)
     assert len(lines) == 1000
     assert {line[0] for line in lines} == {"d"}
     assert 450 < sum(int(line[1:]) < 4500 for line in lines) < 550
-    assert sampling.sample([text], ["de"], job) == lines
+    assert subword_learning.sample([text], ["de"], job) == lines

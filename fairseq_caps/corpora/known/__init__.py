@@ -35,5 +35,5 @@ class Definition:
 @functools.cache
 def definitions() -> dict[str, Definition]:
     names = (f"{__name__}.{module.name}" for module in pkgutil.iter_modules(__path__))
-    found = (importlib.import_module(name).DEFINITION for name in names)
-    return {definition.name: definition for definition in found}
+    modules = map(importlib.import_module, names)
+    return {module.DEFINITION.name: module.DEFINITION for module in modules}

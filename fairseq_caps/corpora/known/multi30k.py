@@ -45,24 +45,26 @@ TEXT_SHA256 = {
 
 
 def locate(job: PrepareJob) -> Corpus:
-    own = {
+    local = {
         name: download.find([f"{name}.gz", name], job.corpus, data_dir=job.data_dir)
         for name in GZIP_SHA256
     }
-    wanted = [f"{name}.gz" for name, path in own.items() if not path]
+    wanted = [f"{name}.gz" for name, path in local.items() if not path]
 
     def describe(name: str) -> Input:
         packed, plain = f"sha256:{GZIP_SHA256[name]}", f"sha256:{TEXT_SHA256[name]}"
-        if not (path := own[name]):
+        if not (path := local[name]):
             return Input(f"{ADDRESS}{name}.gz", packed)
-        found = Input.of(path)
-        if found.checksum not in (packed, plain):
+        described = Input.of(path)
+        if described.checksum not in (packed, plain):
             job.warn(f"{path.name} is not the published file; scores may not be comparable")
-        return found
+        return described
 
     def fetch(name: str) -> Path:
         remote = download.Remote(f"{name}.gz", (f"{ADDRESS}{name}.gz",), sha256=GZIP_SHA256[name])
-        return own[name] or download.fetch(remote, job.corpus, data_dir=job.data_dir, wanted=wanted)
+        return local[name] or download.fetch(
+            remote, job.corpus, data_dir=job.data_dir, wanted=wanted
+        )
 
     sets = {name: (f"{stem}.en", f"{stem}.de") for name, stem in STEMS.items()}
     return Corpus(

@@ -3,7 +3,6 @@
 import dataclasses
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 from fairseq_caps import download
@@ -24,7 +23,7 @@ _TRAINING = (
 
 
 def locate(job: PrepareJob) -> Corpus:
-    settings = job.settings
+    settings, langs = job.settings, job.settings.langs
     root = download.data_folder(job.data_dir)
     if root and (root / job.corpus).is_dir():
         root = root / job.corpus
@@ -32,7 +31,7 @@ def locate(job: PrepareJob) -> Corpus:
 
     places = job.train
     if not places:
-        if not root or not all(locating.language_file(root / "train", x) for x in settings.langs):
+        if not root or not all(locating.language_file(root / "train", lang) for lang in langs):
             raise UsageError(
                 f"expected {_TRAINING} {where}, or --train, with the sets mt02 to mt08 beside "
                 f"them. {_LICENCE}"
@@ -40,18 +39,13 @@ def locate(job: PrepareJob) -> Corpus:
         places = (root / "train",)
     train = [locating.training_files(place, settings) for place in places]
 
-    candidates: dict[str, list[Path]] = {}
-    for path in _walk(root) if root else ():
-        # The innermost name that gives a year decides.
-        parts = reversed(path.relative_to(root or "").parts)
-        if year := next(filter(None, map(_YEAR.search, parts)), None):
-            candidates.setdefault(f"mt{year[1]}", []).append(path)
+    candidates = _files_by_set(root) if root else {}
     sets, missing = {}, []
     for name in (job.valid, *job.tests):
         if name in job.places:
             sets[name] = locating.set_files(job.places[name], job)
-        elif found := locating.pick_set_files(name, candidates.get(name, []), job):
-            sets[name] = found
+        elif paths := locating.pick_set_files(name, candidates.get(name, []), job):
+            sets[name] = paths
         else:
             missing.append(name)
     if job.valid in missing:
@@ -80,7 +74,9 @@ def _expected(name: str, where: str) -> str:
     )
 
 
-def _walk(root: Path) -> Iterator[Path]:
+def _files_by_set(root: Path) -> dict[str, list[Path]]:
+    """Group the files under `root` by the year in their path. The innermost name decides."""
+    by_set: dict[str, list[Path]] = {}
     seen = set()
     for folder, folders, names in os.walk(root, followlinks=True):
         real = os.path.realpath(folder)
@@ -90,8 +86,11 @@ def _walk(root: Path) -> Iterator[Path]:
         seen.add(real)
         deep = len(Path(folder).relative_to(root).parts) >= _DEPTH
         folders[:] = [] if deep else sorted(name for name in folders if not name.startswith("."))
-        paths = (Path(folder, name) for name in sorted(names) if not name.startswith("."))
-        yield from filter(Path.is_file, paths)
+        for path in (Path(folder, name) for name in sorted(names) if not name.startswith(".")):
+            years = map(_YEAR.search, reversed(path.relative_to(root).parts))
+            if (year := next(filter(None, years), None)) and path.is_file():
+                by_set.setdefault(f"mt{year[1]}", []).append(path)
+    return by_set
 
 
 DEFINITION = Definition(

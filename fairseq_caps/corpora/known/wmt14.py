@@ -84,8 +84,8 @@ class _ArchiveFiles:
         members = self.archive.members
         layouts = [members, tuple(member.rpartition("/")[2] for member in members)]
         for names in layouts + ([(f"{plain}.en", f"{plain}.de")] if plain else []):
-            if all(found := [self._find(name, f"{name}.gz") for name in names]):
-                return [path for path in found if path]
+            if all(paths := [self._find(name, f"{name}.gz") for name in names]):
+                return [path for path in paths if path]
         return []
 
     def fetch(self, wanted: list[str]) -> None:
@@ -104,7 +104,7 @@ class _ArchiveFiles:
         download.extract(self._packed, targets)
         if not self.published:
             self._job.warn(
-                f"{self._packed.name} is whole, but its checksum is not the published archive's"
+                f"{self._packed.name} unpacks, but its checksum is not the published archive's"
             )
         return list(targets.values())
 
@@ -140,7 +140,7 @@ def locate(job: PrepareJob) -> Corpus:
         return segments
 
     return Corpus(
-        train_inputs=[found for part in parts for found in part.inputs],
+        train_inputs=[file for part in parts for file in part.inputs],
         set_inputs={name: part.inputs for name, part in sets.items()},
         read_train=read_train,
         read_set=read_set,

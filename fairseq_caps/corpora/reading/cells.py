@@ -1,12 +1,11 @@
-"""A table's lines as cells: tab-separated, or in a `.csv` file as the `csv` module reads them."""
+"""A table's lines as cells. The lines are read several times, so they are never an iterator."""
 
+import contextlib
 import csv
-import functools
 import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from fairseq_caps.errors import UsageError
@@ -18,63 +17,27 @@ Record = tuple[int, list[str]]  # the line on which it starts, and its cells
 HEAD = 10  # rows, within which the titles must come
 SAMPLE = 200  # rows, from which a table's form is told
 
-_SEPARATORS = {"\t": "tab", ",": "comma", ";": "semicolon"}
+SEPARATORS = {"\t": "tab", ",": "comma", ";": "semicolon"}
 _DECLARED = re.compile(r'"?sep=([\t,;])"?[\t,;]*\s*', re.I)  # Excel's
 _QUOTED = re.compile(r'"([^"]*(?:""[^"]*)*)"')
 
 
-@dataclass(frozen=True)
-class Cells:
-    separator: str  # in words
-    records: Callable[[], Iterator[Record]]
-
-
-def of(
-    path: Path,
-    lines: Iterable[str],
-    are_titles: Callable[[list[str]], bool],
-    warn: Callable[[str], None],
-) -> Cells:
-    """`lines` is read several times."""
-    separator = "\t"
-    if re.search(r"\.csv(\.gz)?$", path.name, re.I):
-        separator = _separator(path, lines, are_titles)
-    if separator != "\t":
-        return Cells(_SEPARATORS[separator], functools.partial(_by_csv, path, lines, separator))
-    return Cells("tab", functools.partial(_by_tabs, lines, _is_quoted(path, lines, warn)))
-
-
-def _numbered(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
-    return ((n, line) for n, line in enumerate(lines, 1) if n > 1 or not _DECLARED.fullmatch(line))
-
-
-def _by_tabs(lines: Iterable[str], quoted: bool) -> Iterator[Record]:
-    for number, line in _numbered(lines):
-        cells = line.split("\t")
-        yield number, list(map(_unquote, cells)) if quoted else cells
-
-
-def _by_csv(path: Path, lines: Iterable[str], separator: str) -> Iterator[Record]:
-    first = start = next(_numbered(lines), (1, ""))[0]
-    ended = (f"{line}\n" for _, line in _numbered(lines))
-    reader = csv.reader(ended, delimiter=separator, skipinitialspace=True, strict=True)
-    try:
-        for cells in reader:
-            yield start, [one_line(cell) if "\n" in cell else cell for cell in cells]
-            start = first + reader.line_num
-    except csv.Error as error:
-        problem = f"not sound CSV ({error}); is a quotation mark unclosed, or not doubled?"
-        raise TextError(problem, str(path), start) from None
-
-
-def _separator(path: Path, lines: Iterable[str], are_titles: Callable[[list[str]], bool]) -> str:
-    """The one that gives the most rows one width. Spreadsheets choose it by their language."""
+def find_separator(
+    path: Path, lines: Iterable[str], are_titles: Callable[[list[str]], bool]
+) -> str:
+    """Return a tab, or for a .csv file the separator that gives the most rows the same width."""
+    if not re.search(r"\.csv(\.gz)?$", path.name, re.I):
+        return "\t"
     head = list(itertools.islice(lines, SAMPLE))
     if head and (declared := _DECLARED.fullmatch(head[0])):
         return declared[1]
     fits = {}
-    for separator in _SEPARATORS:
-        rows = list(_sample(path, head, separator))
+    for separator in SEPARATORS:  # spreadsheets choose one by their language
+        rows = []
+        with contextlib.suppress(TextError):  # the fault may only be where `head` was cut
+            for _, row in records(path, head, separator, quoted=separator != "\t"):
+                if any(map(str.strip, row)):
+                    rows.append(row)
         widths = Counter(len(row) for row in rows if len(row) > 1 and any(row[1:]))
         fits[separator] = max(widths.values(), default=0), any(map(are_titles, rows[:HEAD]))
     best = [separator for separator, fit in fits.items() if fit == max(fits.values())]
@@ -88,17 +51,29 @@ def _separator(path: Path, lines: Iterable[str], are_titles: Callable[[list[str]
     return best[0]
 
 
-def _sample(path: Path, head: list[str], separator: str) -> Iterator[list[str]]:
-    """The rows up to the first fault, which may only be where `head` was cut."""
-    records = _by_tabs(head, False) if separator == "\t" else _by_csv(path, head, separator)
-    try:
-        yield from (cells for _, cells in records if any(map(str.strip, cells)))
-    except TextError:
+def records(path: Path, lines: Iterable[str], separator: str, *, quoted: bool) -> Iterator[Record]:
+    """Yield a table's rows. `csv` reads only a `quoted` one, since it would swallow bare marks."""
+    if not quoted:
+        yield from ((number, line.split(separator)) for number, line in _numbered(lines))
         return
+    first = start = next(_numbered(lines), (1, ""))[0]
+    ended = (f"{line}\n" for _, line in _numbered(lines))
+    reader = csv.reader(ended, delimiter=separator, skipinitialspace=separator != "\t", strict=True)
+    try:
+        for cells in reader:
+            yield start, [one_line(cell) if "\n" in cell else cell for cell in cells]
+            start = first + reader.line_num
+    except csv.Error as error:
+        problem = f"not valid CSV ({error}); is a quotation mark unclosed, or not doubled?"
+        raise TextError(problem, str(path), start) from None
 
 
-def _is_quoted(path: Path, lines: Iterable[str], warn: Callable[[str], None]) -> bool:
-    """Whether the quotation marks around cells are a spreadsheet's, and not the sentences' own.
+def _numbered(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+    return ((n, line) for n, line in enumerate(lines, 1) if n > 1 or not _DECLARED.fullmatch(line))
+
+
+def is_quoted(path: Path, lines: Iterable[str], warn: Callable[[str], None]) -> bool:
+    """Tell whether the marks around tab-separated cells are a spreadsheet's, or the text's own.
 
     A spreadsheet leaves no mark bare. It doubles those within a cell, or quotes each cell that has
     a comma, or every cell.
@@ -129,8 +104,3 @@ def _is_quoted(path: Path, lines: Iterable[str], warn: Callable[[str], None]) ->
         place = f"{path.name}, line {first_doubled:,}"
         warn(f"{place}: its doubled quotation marks are read as they stand")
     return False
-
-
-def _unquote(cell: str) -> str:
-    quoted = _QUOTED.fullmatch(cell)
-    return quoted[1].replace('""', '"') if quoted else cell

@@ -22,12 +22,12 @@ class Input:
 
 @dataclass(frozen=True)
 class Bitext:
-    """Training pairs whose files have been read through once, and found sound."""
+    """Training pairs whose files have been read through once, and checked."""
 
     name: str
     count: int
     pairs: Callable[[], Iterator[tuple[str, str]]]
-    metadata: int = 0  # further pairs of lines, which are no sentences
+    metadata: int = 0  # further pairs of lines, which are not sentences
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Segments:
 
 @dataclass(frozen=True, kw_only=True)
 class Corpus:
-    """Inputs are known at once. The rest is read, or downloaded, only if there is work to do."""
+    """A corpus whose inputs are known. They are read or downloaded only if there is work to do."""
 
     train_inputs: list[Input]
     set_inputs: dict[str, list[Input]]  # by the name of the set, validation first
@@ -50,7 +50,7 @@ class Corpus:
 
     @property
     def inputs(self) -> list[dict[str, str]]:
-        """As the manifest lists them."""
+        """List the inputs as the manifest does."""
         roles = [("training data", self.train_inputs), *self.set_inputs.items()]
         roles.append(("subword model", self.model_inputs))
-        return [{"for": role, **asdict(one)} for role, some in roles for one in some]
+        return [{"for": role, **asdict(file)} for role, inputs in roles for file in inputs]

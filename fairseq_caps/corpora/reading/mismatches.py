@@ -44,57 +44,61 @@ def check_training(bitext: Bitext, sets: Mapping[str, Segments], job: PrepareJob
 
 
 def check_sets(sets: Mapping[str, Segments], job: PrepareJob) -> None:
-    """The validation set is first."""
+    """Check the sets, of which the first is for validation, alone and against each other."""
     for name, segments in sets.items():
         _refuse_subwords(zip(segments.source, segments.references[0], strict=True), name, job)
     for side, lang in enumerate(job.settings.langs):
         for name, lines in _sides(sets, side).items():
             _check_script(lines, lang, name)
         _check_forms({}, _sides(sets, side), lang, job)
-    (valid, seen), *tests = ((name, set(one.source)) for name, one in sets.items())
-    for name, sources in tests if job.is_new else ():
-        if (shared := len(sources & seen - {""})) > len(sources) / 2:
+    if not job.is_new:
+        return
+    valid, *tests = sets
+    for name in tests:
+        sources = set(sets[name].source)
+        if (shared := len(sources & set(sets[valid].source) - {""})) > len(sources) / 2:
             raise UsageError(
                 f"{shared:,} of the {len(sources):,} source sentences of {name} are also in the "
-                f"validation set, {valid}, so it would test what was chosen on it; give another "
-                "test set, or none"
+                f"validation set, {valid}, by which models are chosen; give another test set, "
+                "or none"
             )
         if shared:
             job.warn(f"{name} shares {shared:,} source sentence(s) with the validation set")
-    for name, lines in _sides(sets, 1).items() if job.is_new and not job.settings.raw else ():
-        _check_moses_keeps_words(lines, name, job.settings)
+    if not job.settings.raw:
+        for name, lines in _sides(sets, 1).items():
+            _check_moses_keeps_words(lines, name, job.settings)
 
 
 def _sides(sets: Mapping[str, Segments], side: int) -> Texts:
-    return {name: (one.source, one.references[0])[side][:_SAMPLE] for name, one in sets.items()}
+    return {name: (s.references[0] if side else s.source)[:_SAMPLE] for name, s in sets.items()}
 
 
 def _check_forms(training: Texts, sets: Texts, lang: str, job: PrepareJob) -> None:
-    """All text must be tokenised, or none; and Moses must not tokenise it a second time."""
+    """Refuse a mixture of raw and tokenised text, and text that Moses would tokenise twice."""
     settings, texts = job.settings, training | sets
     if not job.is_new or not job.places:  # a published corpus is as it is
         return
     tokenises = not settings.raw and lang not in settings.pretokenized
     # Chinese that has spaces already comes to no harm when it is segmented again.
     is_split = _is_segmented if is_chinese(lang) and not tokenises else _is_tokenized
-    split = [name for name, lines in texts.items() if is_split(lines)]
-    whole = [name for name, lines in texts.items() if name not in split and _is_raw(lines, lang)]
-    if not split or not (whole or tokenises):
+    tokenized = [name for name, lines in texts.items() if is_split(lines)]
+    raw = [name for name, lines in texts.items() if name not in tokenized and _is_raw(lines, lang)]
+    if not tokenized or not (raw or tokenises):
         return
-    if not whole:
+    if not raw:
         finding = "and Moses would tokenise it again"
         cure = f"give --pretokenized {lang} if all the text is tokenised"
-    elif split[0] in training and whole[0] in sets:
-        finding = f"but that of {whole[0]} looks raw"
-        others = "--raw or " * settings.raw + "--pretokenized"
+    elif tokenized[0] in training and raw[0] in sets:
+        finding = f"but that of {raw[0]} looks raw"
+        others = "--raw or --pretokenized" if settings.raw else "--pretokenized"
         cure = f"give --pretokenized-train {lang}, with no {others}, to tokenise the sets alike"
     else:
-        finding, cure = f"but that of {whole[0]} looks raw", "give all the text in one form"
-    raise UsageError(f"the {lang} side of {split[0]} looks tokenised, {finding}; {cure}")
+        finding, cure = f"but that of {raw[0]} looks raw", "give all the text in one form"
+    raise UsageError(f"the {lang} side of {tokenized[0]} looks tokenised, {finding}; {cure}")
 
 
 def _check_moses_keeps_words(references: Sequence[str], name: str, settings: Settings) -> None:
-    """Moses may change punctuation, as the papers' protocols expect, but not the words."""
+    """Refuse Moses if it changes words. It may change punctuation, as the papers expect."""
     moses = Words(settings.target_lang, settings)
     words, lost = 0, Counter[str]()
     for line in references:
@@ -133,8 +137,8 @@ def _is_raw(lines: Sequence[str], lang: str) -> bool:
 
 
 def _refuse_subwords(pairs: Iterable[Sequence[str]], name: str, job: PrepareJob) -> None:
-    """All lines count, since corpora are often concatenated."""
-    if job.settings.rules == 1:
+    """Refuse text that is in subwords. All lines count, since corpora are often concatenated."""
+    if job.settings.preprocessing_version == 1:
         return
     marked: Counter[tuple[int, str]] = Counter()
     count = 0

@@ -2,17 +2,23 @@
 
 import functools
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from fairseq_caps.corpora.job import PrepareJob
-from fairseq_caps.corpora.reading import iwslt, tabular
+from fairseq_caps.corpora.reading import tabular
 from fairseq_caps.corpora.reading.corpus import Bitext, Corpus, Input, Segments
 from fairseq_caps.errors import UsageError
 from fairseq_caps.text import markup
 from fairseq_caps.text.lines import iter_unicode_first, read_with_fallback
 from fairseq_caps.text.segments import align, filled_length, refuse_joined_references
+
+# In IWSLT's train.tags.* files, each talk's metadata stands among the sentences.
+_TAGS = "doc|url|keywords|speaker|talkid|title|description|reviewer|translator|transcript"
+_METADATA = re.compile(rf"\s*</?(?:{_TAGS})(?:\s[^<>]*)?/?>(?:.*</(?:{_TAGS})>)?\s*", re.S)
+_TALK = re.compile(r"\s*<talkid>\d+</talkid>")
 
 
 class _TextFile:
@@ -45,7 +51,7 @@ def corpus_of_files(
 
 
 def read_bitext(paths: Sequence[Path], job: PrepareJob) -> Bitext:
-    """From a file for each language, or one table."""
+    """Read training pairs from a file for each language, or from one table."""
     langs, encoding, name = job.settings.langs, job.settings.encoding, paths[0].name
     if len(paths) == 1:
         table = tabular.Table(paths[0], _not_markup(_TextFile(paths[0], encoding, langs)), job)
@@ -58,14 +64,14 @@ def read_bitext(paths: Sequence[Path], job: PrepareJob) -> Bitext:
         return Bitext(name, count, functools.partial(_rows, list(map(_not_markup, texts)), count))
 
     def pairs() -> Iterator[Any]:
-        return iwslt.sentences(paths, _rows(texts, count))
+        return _without_metadata(paths, _rows(texts, count))
 
     sentences = sum(1 for _ in pairs())
     return Bitext(name, sentences, pairs, metadata=count - sentences)
 
 
 def _rows(texts: Sequence[Iterable[str]], count: int) -> Iterator[Any]:
-    """The first `count` lines of each text, side by side, without tabs at their ends."""
+    """Yield the first `count` lines of each text side by side, without tabs at their ends."""
     sides = ((line.rstrip("\t") for line in text) for text in texts)
     return itertools.islice(zip(*sides, strict=False), count)
 
@@ -77,11 +83,28 @@ def _not_markup(text: _TextFile) -> _TextFile:
 
 
 def _has_metadata(paths: Sequence[Path], texts: Sequence[Iterable[str]], job: PrepareJob) -> bool:
-    return job.settings.rules > 1 and len(paths) > 1 and iwslt.is_tagged(paths[0], texts[0])
+    """Tell IWSLT's tagged text by its name, or by a talk's id. Its test sets have <seg> instead."""
+    if job.settings.preprocessing_version == 1 or len(paths) == 1:
+        return False
+    if any("<seg" in line for line in itertools.islice(filter(str.strip, texts[0]), 20)):
+        return False
+    return ".tags." in paths[0].name or any(map(_TALK.match, texts[0]))
+
+
+def _without_metadata(paths: Sequence[Path], rows: Iterable[Sequence[str]]) -> Iterator[Any]:
+    for number, row in enumerate(rows, 1):
+        tagged = [bool(_METADATA.fullmatch(line)) for line in row]
+        if not any(tagged):
+            yield row
+        elif not all(tagged):
+            raise UsageError(
+                f"line {number:,} is a talk's metadata in {paths[tagged.index(True)]} but not in "
+                f"{paths[tagged.index(False)]}, so the files are out of step"
+            )
 
 
 def read_segments(paths: Sequence[Path], job: PrepareJob) -> Segments:
-    """From the source and its references, plain or in markup, or from one table."""
+    """Read a set from its source and references, plain or in markup, or from one table."""
     langs = job.settings.langs
     read = functools.partial(read_with_fallback, encoding=job.settings.encoding)
     texts = [read(paths[0], langs=langs[:1] if paths[1:] else langs)]
@@ -90,7 +113,7 @@ def read_segments(paths: Sequence[Path], job: PrepareJob) -> Segments:
         _check_not_empty(path, len(lines))
     if _has_metadata(paths, texts, job):
         rows = _rows(texts, _common_count(paths, texts))
-        return _from_rows(paths[0], iwslt.sentences(paths, rows))
+        return _from_rows(paths[0], _without_metadata(paths, rows))
     marked = list(map(markup.is_markup, texts))
     if all(marked):
         return _from_markup(paths, texts, langs)
@@ -102,8 +125,9 @@ def read_segments(paths: Sequence[Path], job: PrepareJob) -> Segments:
     if len(paths) == 1:
         table = tabular.Table(paths[0], texts[0], job, references=True)
         return _from_rows(paths[0], filter(any, table))
-    for path, lines in zip(paths[1:], texts[1:], strict=True) if job.is_new else ():
-        refuse_joined_references(lines, str(path))
+    if job.is_new:
+        for path, lines in zip(paths[1:], texts[1:], strict=True):
+            refuse_joined_references(lines, str(path))
     return _from_rows(paths[0], _rows(texts, _common_count(paths, texts)))
 
 
@@ -117,9 +141,9 @@ def _from_rows(path: Path, rows: Iterable[Sequence[str]]) -> Segments:
 
 
 def _common_count(paths: Sequence[Path], texts: Sequence[_TextFile | list[str]]) -> int:
-    """Parallel files have equally many lines, but for blank ones at the end, which are not read."""
+    """Return the number of lines that parallel files must share, without final blank ones."""
     counts = list(map(len, texts))
-    filled = [one.filled if isinstance(one, _TextFile) else filled_length(one) for one in texts]
+    filled = [text.filled if isinstance(text, _TextFile) else filled_length(text) for text in texts]
     shortest = counts.index(min(counts))
     _check_not_empty(paths[shortest], min(counts[shortest], max(filled)))
     if max(filled) > counts[shortest]:
@@ -137,24 +161,20 @@ def _check_not_empty(path: Path, count: int) -> None:
 
 
 def _from_markup(paths: Sequence[Path], texts: list[list[str]], langs: Sequence[str]) -> Segments:
-    first, *others = (
+    sets_by_file = []
+    for path, lines in zip(paths, texts, strict=True):
+        sets = markup.parse_sets(lines, str(path), *langs)
         # In WMT's XML, a system's output is never the source or a reference.
-        [
-            s
-            for s in markup.parse_sets(lines, str(path), *langs)
-            if s.kind != "tstset" or not s.scored
-        ]
-        for lines, path in zip(texts, paths, strict=True)
-    )
-    sources = [found for found in first if found.kind != "refset"] or first
-    if len(sources) > 1:
-        raise UsageError(f"{paths[0]} holds {len(sources)} texts, where one source was expected")
-    # WMT13 marks every language as a source; other files repeat the source beside the references.
-    references = [
-        found
-        for sets in others
-        for found in ([found for found in sets if found.kind == "refset"] or sets)
-    ] or [found for found in first if found is not sources[0]]
+        sets_by_file.append([text for text in sets if text.kind != "tstset" or not text.scored])
+    first, *others = sets_by_file
+    source, *rivals = [text for text in first if text.kind != "refset"] or first
+    if rivals:
+        raise UsageError(f"{paths[0]} holds {len(rivals) + 1} texts, where one source was expected")
+    references = []
+    for sets in others:
+        # WMT13 marks every language as a source; other files repeat the source beside references.
+        references += [text for text in sets if text.kind == "refset"] or sets
+    references = references or [text for text in first if text is not source]
     if not references:
         raise UsageError(f"{paths[0]} holds a source but no references")
-    return Segments(list(sources[0].segments.values()), align(sources[0], references))
+    return Segments(list(source.segments.values()), align(source, references))

@@ -1,6 +1,6 @@
-"""What in a table is no sentence: a row of titles, and a column of numbers.
+"""The parts of a table that are not sentences: a row of titles, and a column of numbers.
 
-Titles are told by their shape, whatever they say. What they say only chooses the columns.
+Titles are recognised by their shape. What they say only chooses the columns.
 """
 
 import re
@@ -16,7 +16,7 @@ _BESIDE_A_LANGUAGE = re.compile(
 )
 _OF_CODES = re.compile(r"(?<![a-z])lang(uage)?(?![a-z])", re.I)  # such as target_lang
 _TAG = re.compile(r"[a-z]{2,3}(?:[-_][a-z]{4})?(?:[-_][a-z]{2})?", re.I)
-_WORDS = ("No", "Hi", "So", "To", "Is", "It", "Ja", "Da")  # that would pass for codes
+_NOT_CODES = ("No", "Hi", "So", "To", "Is", "It", "Ja", "Da")  # though they look like them
 _LONGEST_LABEL = 4  # words
 _SENTENCE_END = regex.compile(r"[\p{Sentence_Terminal}…][\p{P}\s]*$")
 # No letter at all, or one ASCII word such as 1e-05, doc7-12 or an address.
@@ -24,7 +24,7 @@ _NUMBER = re.compile(r"[\W\d_]+|(?=.*[\d/])[!-~]+")
 
 
 def is_label(cell: str) -> bool:
-    """Whether a cell has only a few words, and does not end as a sentence does."""
+    """Tell whether a cell has only a few words, and does not end as a sentence does."""
     return scripts.words_in(cell.split()) <= _LONGEST_LABEL and not _SENTENCE_END.search(cell)
 
 
@@ -38,7 +38,7 @@ def are_most(cells: Sequence[str], kind: Callable[[str], bool]) -> bool:
 
 
 def stands_out(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
-    """Whether a row is unlike those below: labels above sentences, or words above numbers."""
+    """Tell whether a row is unlike those below: labels above sentences, or words above numbers."""
     columns = [[other[at] for other in below if at < len(other)] for at in range(len(row))]
     has_titles = False
     for cell, column in zip(row, columns, strict=True):
@@ -60,14 +60,14 @@ class Titles:
         self._tags = list(map(_language, self._titles))
         self._roles = list(map(self._role, self._titles, self._tags))
 
-    def __bool__(self) -> bool:
-        """Whether it says so itself. A sentence and its translation would name one language."""
+    def are_certain(self) -> bool:
+        """Tell whether the words alone show titles. A sentence pair names only one language."""
         major = {code for tag in self._tags if tag and len(code := languages.of(tag)) == 2}
         roles = sum(role is not None for role in self._roles)
         return bool(self.columns()) or roles + len(major) > 1
 
     def columns(self) -> list[int]:
-        """The source's column and the references', unless that is in doubt."""
+        """Return the source's column and the references', or none if they are in doubt."""
         source, target = self._named(0), self._named(1)
         if source is None or target is None or {*source} & {*target}:
             return []
@@ -77,7 +77,7 @@ class Titles:
         return [*sources, *targets] if len(sources) == 1 and targets else []
 
     def _named(self, side: int) -> list[int] | None:
-        """The columns whose titles are closest to a side's language; None if they are unlike."""
+        """Return the columns titled closest to a side's language, or None if different ones tie."""
         lang, ranks = self._langs[side], {}
         for index, (title, tag) in enumerate(zip(self._titles, self._tags, strict=True)):
             if re.fullmatch(rf"{lang}(?:[ _]?\d+)?", title.replace("-", "_"), re.I):
@@ -89,11 +89,11 @@ class Titles:
         return None if len(names) > 1 else best
 
     def _role(self, title: str, tag: str | None) -> int | None:
-        """0 for the source and 1 for the target. A language outranks a role."""
+        """Return 0 if a title says source, and 1 if it says target. A language outranks a role."""
         if _without_roles(title) and (not tag or all(map(languages.known, self._langs))):
             return None
-        found = (re.search(rf"(?<![a-z])(?:{role})s?(?![a-z])", title, re.I) for role in _ROLES)
-        sides = [side for side, match in enumerate(found) if match]
+        matches = (re.search(rf"(?<![a-z])(?:{role})s?(?![a-z])", title, re.I) for role in _ROLES)
+        sides = [side for side, match in enumerate(matches) if match]
         return sides[0] if len(sides) == 1 else None
 
 
@@ -107,7 +107,6 @@ def _language(title: str) -> str | None:
         return None
     name = _without_roles(title)
     if _TAG.fullmatch(name):
-        return (
-            name if languages.known(name) and name.lower() != "id" and name not in _WORDS else None
-        )
+        is_code = languages.known(name) and name.lower() != "id" and name not in _NOT_CODES
+        return name if is_code else None
     return languages.named(name) if name and len(name.split()) <= 3 else None

@@ -29,7 +29,7 @@ def write_dictionary(path: Path, counts: Mapping[str, int]) -> None:
 
 
 class Dictionary:
-    """Text that spells one of the special symbols is unknown, never padding or a line's end."""
+    """fairseq's dictionary. Text that spells a special symbol is unknown, never padding or EOS."""
 
     def __init__(self, path: Path) -> None:
         symbols = path.read_text(encoding="utf-8").split()[::2]
@@ -65,17 +65,17 @@ class Dictionary:
             file.write(starts.tobytes())
 
     def read(self, prefix: Path) -> Iterator[str]:
-        """The lines that `write` wrote."""
+        """Stream the lines that `write` wrote."""
         symbols = [*SPECIALS, *self.ids]
         with open(f"{prefix}.bin", "rb") as file:
             for size in read_sizes(prefix):
                 ids = array.array(self._type)
                 ids.fromfile(file, size)
-                yield " ".join([symbols[one] for one in ids[:-1]])
+                yield " ".join([symbols[index] for index in ids[:-1]])
 
 
 def read_sizes(prefix: Path) -> Sequence[int]:
-    """Of each line, with its end."""
+    """Read the number of symbols in each line, with the one that ends it."""
     with open(f"{prefix}.idx", "rb") as file:
         sizes = array.array("i")
         sizes.fromfile(file, _HEADER.unpack(file.read(_HEADER.size))[-1])

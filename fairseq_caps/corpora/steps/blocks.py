@@ -21,7 +21,7 @@ def counted_block(lines: Iterable[str]) -> CountedBlock:
 def mapped_blocks(
     work: Callable[[list[str]], Result], path: Path, cores: int, show: Callable[[int], None]
 ) -> Iterator[Result]:
-    """`work` on the lines of each block, on several cores. `show` gets the lines done so far."""
+    """Run `work` on each block of lines, on several cores, and `show` how many lines are done."""
 
     def counted_work(block: bytes) -> tuple[int, Result]:
         return block.count(b"\n"), work(block.decode().split("\n")[:-1])

@@ -19,10 +19,10 @@ class Codec(abc.ABC):
 
     @staticmethod
     def of(folder: Path, lang: str, settings: Settings) -> "Codec":
-        return (_Raw if settings.raw else _Tokenizing)(folder, lang, settings)
+        return (_RawCodec if settings.raw else _MosesCodec)(folder, lang, settings)
 
     def __getstate__(self) -> dict[str, Any]:
-        """The splitter cannot be pickled, so a copy in another process loads its own."""
+        """Leave out the splitter, which cannot be pickled. A copy loads its own."""
         return {name: value for name, value in vars(self).items() if name != "_splitter"}
 
     @functools.cached_property
@@ -37,20 +37,20 @@ class Codec(abc.ABC):
 
     @abc.abstractmethod
     def words(self, line: str) -> list[str]:
-        """Subwords joined, but not detokenised."""
+        """Join subwords into words, without detokenising them."""
 
     @abc.abstractmethod
     def as_cleaned(self, line: str) -> str:
-        """As cleaning would write it, if it were a training sentence."""
+        """Return a raw line as cleaning would write it, if it were a training sentence."""
 
     def round_trip(self, line: str) -> str:
-        """What comes of a translation whose subwords are exactly this line's."""
+        """Take a line through subwords, the dictionary and back, as a perfect translation goes."""
         known, unknown = self.dictionary.ids, binary.SPECIALS[binary.UNK]
         symbols = self.encode(line).split()
-        return self.decode(" ".join(one if one in known else unknown for one in symbols))
+        return self.decode(" ".join(symbol if symbol in known else unknown for symbol in symbols))
 
 
-class _Tokenizing(Codec):
+class _MosesCodec(Codec):
     @functools.cached_property
     def _words(self) -> Words:
         return Words(self._lang, self._settings)
@@ -74,7 +74,7 @@ class _Tokenizing(Codec):
         return " ".join(self._words.split(line))
 
 
-class _Raw(Codec):
+class _RawCodec(Codec):
     @functools.cached_property
     def _splitter(self) -> Pieces:
         return Pieces(self._model, lowercase=self._settings.lowercase)

@@ -15,7 +15,7 @@ _FAIRSEQ_POSITIONS = 1024
 def write_sets(
     sets: dict[str, Segments], codecs: dict[str, Codec], cleaned: Path, out: Path, job: PrepareJob
 ) -> list[dict[str, Any]]:
-    """Returns the manifest's entries."""
+    """Write each set raw and binarised, and return its entry for the manifest."""
     source_lang, target_lang = langs = job.settings.langs
     as_cleaned = codecs[source_lang].as_cleaned
     sources = {
@@ -27,7 +27,9 @@ def write_sets(
     entries = []
     for index, (name, segments) in enumerate(sets.items()):
         source, *references = _write_raw(name, segments, out, langs)
-        splits = ["valid"] if index == 0 else [name, "test"] if index == 1 else [name]
+        splits = ["valid" if index == 0 else name]
+        if index == 1:  # fairseq-generate's default
+            splits.append("test")
         unknown = {}
         for lang, raw in (source_lang, segments.source), (target_lang, segments.references[0]):
             lines, dictionary = list(map(codecs[lang].encode, raw)), codecs[lang].dictionary
@@ -77,7 +79,7 @@ def _warn_if_too_long(name: str, lang: str, lines: list[str], job: PrepareJob) -
 
 
 def warn_of_faults(name: str, segments: Segments, overlap: int, job: PrepareJob) -> None:
-    """`overlap` counts the sources that are in the training data too."""
+    """Warn of empty segments, and of the `overlap` sources that are in the training data too."""
     sides = zip(segments.source, map("".join, zip(*segments.references, strict=True)), strict=True)
     if empty := [number for number, pair in enumerate(sides, 1) if not all(map(str.strip, pair))]:
         job.warn(

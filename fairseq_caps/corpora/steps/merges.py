@@ -56,7 +56,7 @@ class _Pairs:
             self._waiting[count].append(pair)
 
     def pop(self) -> tuple[Pair, Iterable[int]] | None:
-        """The most frequent pair and its words; of equals, the last in alphabetical order."""
+        """Take the most frequent pair and its words. Of equals, the last in sorted order wins."""
         while self._levels:
             level = -self._levels[0]
             waiting = self._waiting[level]
@@ -77,7 +77,7 @@ class _Pairs:
 
 
 def merges(counts: Iterable[str]) -> Iterator[Pair]:
-    """Merges in order, from lines of "word count", until no pair occurs twice."""
+    """Yield the merges in order, from lines of "word count", until no pair occurs twice."""
     from subword_nmt import learn_bpe
 
     words = [
@@ -86,8 +86,8 @@ def merges(counts: Iterable[str]) -> Iterator[Pair]:
     ]
     pairs = _Pairs()
     for start in range(0, len(words), _SLICE):
-        found, holding = learn_bpe.get_pair_statistics(words[start : start + _SLICE])
-        pairs.add(found, holding, start)
+        frequencies, holding = learn_bpe.get_pair_statistics(words[start : start + _SLICE])
+        pairs.add(frequencies, holding, start)
     while best := pairs.pop():
         pair, holders = best
         yield pair

@@ -1,4 +1,7 @@
-"""sacremoses, less the work that cannot change a line. The tests hold it to the unpatched one."""
+"""sacremoses, patched to skip work that cannot change a line. It is two to four times as fast.
+
+The tests hold its tokens to those of the unpatched library.
+"""
 
 import copy
 import functools
@@ -16,7 +19,7 @@ def detokenizer(lang: str) -> Any:
 
 @functools.cache
 def tokenizer(lang: str) -> Callable[[str], str]:
-    """Normalises punctuation and then tokenises, with no escapes."""
+    """Make a function that normalises punctuation and then tokenises, with no escapes."""
     from sacremoses import MosesPunctNormalizer, MosesTokenizer
 
     full = MosesTokenizer(lang)
@@ -36,14 +39,14 @@ def tokenizer(lang: str) -> Callable[[str], str]:
 
 
 def _patch_letter_tests(moses: Any) -> None:
-    """It would build these sets anew for each word that ends in a full stop."""
+    """Build these sets once, and not for each word that ends in a full stop."""
     lower, alpha = frozenset(moses.IsLower), frozenset(moses.IsAlpha)
     moses.islower = lower.issuperset
     moses.isanyalpha = lambda text: not alpha.isdisjoint(text)
 
 
 def _patch_nonbreaking_prefixes(moses: Any) -> None:
-    """It would try a pattern on every word; only a final full stop and the next letter matter."""
+    """Look only at the words that end in a full stop, and at the letter after each."""
     original = functools.lru_cache(10_000)(moses.handles_nonbreaking_prefixes)
 
     def split_stops(text: str) -> str:
@@ -57,20 +60,20 @@ def _patch_nonbreaking_prefixes(moses: Any) -> None:
 
 
 def _copy_without_apostrophe_rules(moses: Any) -> Any:
-    """These rules are slow, and most lines have no apostrophe."""
+    """Drop the rules for apostrophes, which are slow, and which most lines do not need."""
     moses = copy.copy(moses)
     moses.ENGLISH_SPECIFIC_APOSTROPHE = moses.FR_IT_SPECIFIC_APOSTROPHE = []
     return moses
 
 
 def _guarded_substitutions(normalizer: Any) -> list[tuple[str, Callable[[str, str], str], str]]:
-    """It would run each of its patterns on every line; a search for plain text rules out most."""
+    """Pair each pattern with the text that it needs, so that most are never run on a line."""
     rules = normalizer.substitutions
     return [(_required_text(pattern), re.compile(pattern).sub, new) for pattern, new in rules]
 
 
 def _required_text(pattern: str) -> str:
-    """Text without which one of the normaliser's patterns changes nothing; "" if unknown."""
+    """Return text that a line must hold for the pattern to change it, or "" if that is unknown."""
     if pattern == " +":  # to one space
         return "  "
     # The literal text around simple groups, each of which stands as a gap.

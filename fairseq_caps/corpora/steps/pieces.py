@@ -19,26 +19,27 @@ def _as_bytes(text: str) -> str:
 
 
 class Pieces:
-    """fairseq splits at any white space, so a piece that holds some is spelled in bytes.
+    """A sentencepiece model whose pieces fairseq can read.
 
-    So is text that the model does not know, whether or not it has byte fallback itself.
+    fairseq splits at any white space, so a piece that holds some is spelled in bytes. So is
+    text that the model does not know, whether or not it has byte fallback itself.
     """
 
     def __init__(self, model: Path, *, lowercase: bool = False) -> None:
         import sentencepiece
 
         self._lowercase = lowercase
-        self._model = found = sentencepiece.SentencePieceProcessor()
+        self._model = processor = sentencepiece.SentencePieceProcessor()
         try:
-            found.LoadFromSerializedProto(model.read_bytes())
+            processor.LoadFromSerializedProto(model.read_bytes())
         except RuntimeError:
             raise UsageError(
                 f"{model} is not a sentencepiece model; give the .model file, not the .vocab"
             ) from None
         ordinary = (
-            found.id_to_piece(index)
-            for index in range(len(found))
-            if not (found.is_control(index) or found.is_unknown(index))
+            processor.id_to_piece(index)
+            for index in range(len(processor))
+            if not (processor.is_control(index) or processor.is_unknown(index))
         )
         usable = (piece for piece in ordinary if [piece] == piece.split() and piece not in SPECIALS)
         self._spelled = {piece: piece for piece in usable}
@@ -46,6 +47,7 @@ class Pieces:
         # sentencepiece takes its own mark for a space, so one in the text goes in as a line feed.
         if (line_feed := _as_bytes("\n")) in self._spelled:
             self._spelled[line_feed] = _as_bytes(SPACE)
+        # What the model adds around any text, such as a space before it.
         self._before, _, self._after = self._text(self.split("a")).partition("a")
 
     def __len__(self) -> int:
@@ -55,8 +57,9 @@ class Pieces:
         if not line.strip():
             return []
         line = line.rstrip("\r\n").replace("\n", " ").replace(SPACE, "\n")
-        found = self._model.encode(line.lower() if self._lowercase else line, out_type=str)
-        return " ".join([self._spelled.get(piece) or self._spell(piece) for piece in found]).split()
+        pieces = self._model.encode(line.lower() if self._lowercase else line, out_type=str)
+        spelled = [self._spelled.get(piece) or self._spell(piece) for piece in pieces]
+        return " ".join(spelled).split()
 
     def join(self, pieces: list[str]) -> str:
         text = self._text(pieces).removeprefix(self._before).removesuffix(self._after)

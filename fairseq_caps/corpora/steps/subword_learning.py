@@ -2,27 +2,33 @@
 
 import fileinput
 import gc
+import heapq
 import io
 import itertools
+import random
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 from fairseq_caps.corpora import workers
 from fairseq_caps.corpora.job import PrepareJob
 from fairseq_caps.corpora.reading.corpus import Bitext
-from fairseq_caps.corpora.steps import sampling
 from fairseq_caps.corpora.steps.merges import merges
 from fairseq_caps.corpora.steps.subwords import merges_in, models
 from fairseq_caps.errors import OptionError, UsageError
 from fairseq_caps.text.languages import is_chinese
 
+# The bounds of the sample that sentencepiece learns one model from, and so of its memory.
+MAX_CHARACTERS = 40_000_000
+MAX_LINES = 1_000_000  # a short line takes more memory than its characters
+_LINE_LENGTH = 1_000  # characters
+
 Learn = Callable[[Path, tuple[str, ...]], int]  # writes a model for these languages; gives its size
 
 
 def from_word_counts(tokenized: Path, job: PrepareJob, folder: Path) -> dict[str, int]:
-    """Write the subword models. Returns the merges or pieces of each."""
+    """Learn the subword models from tokenised text. Return the merges or pieces of each."""
     size = job.settings.vocab_size
 
     def learn(model: Path, langs: tuple[str, ...]) -> int:
@@ -43,10 +49,10 @@ def from_word_counts(tokenized: Path, job: PrepareJob, folder: Path) -> dict[str
 
 
 def from_raw_text(bitexts: list[Bitext], job: PrepareJob, folder: Path) -> dict[str, int]:
-    """Like `from_word_counts`, with models that change no text."""
+    """Learn sentencepiece models that change no text. Return the pieces of each."""
 
     def learn(model: Path, langs: tuple[str, ...]) -> int:
-        if not (lines := sampling.sample(bitexts, langs, job)):
+        if not (lines := sample(bitexts, langs, job)):
             names = ", ".join(bitext.name for bitext in bitexts)
             raise UsageError(f"{names}: the {' and '.join(langs)} lines are all empty")
         return _learn_pieces(
@@ -60,6 +66,23 @@ def from_raw_text(bitexts: list[Bitext], job: PrepareJob, folder: Path) -> dict[
         )
 
     return _learn_each(learn, job, folder)
+
+
+def sample(bitexts: list[Bitext], langs: Collection[str], job: PrepareJob) -> list[str]:
+    """Draw a seeded, shuffled sample of these languages' lines. Each has the same chance."""
+    settings, rng = job.settings, random.Random(0)
+    sides = [side for side, lang in enumerate(settings.langs) if lang in langs]
+    kept: list[tuple[float, str]] = []  # a heap; the lines with the lowest draws give way
+    size, floor = 0, 0.0
+    for line in (pair[side] for bitext in bitexts for pair in bitext.pairs() for side in sides):
+        # Plain spaces alone, since a piece with other white space could not be used.
+        if (draw := rng.random()) > floor and (text := " ".join(line[:_LINE_LENGTH].split())):
+            heapq.heappush(kept, (draw, text))
+            size += len(text)
+            while size > MAX_CHARACTERS or len(kept) > MAX_LINES:
+                floor, text = heapq.heappop(kept)
+                size -= len(text)
+    return [text.lower() if settings.lowercase else text for _, text in sorted(kept)]
 
 
 def _learn_each(learn: Learn, job: PrepareJob, folder: Path) -> dict[str, int]:
@@ -88,7 +111,7 @@ def _learn_each(learn: Learn, job: PrepareJob, folder: Path) -> dict[str, int]:
 
 
 def _learn_merges(counts: Iterator[str], model: Path, size: int) -> int:
-    """It stops the garbage collector, so it wants a process of its own."""
+    """Write BPE codes. Call it in a process of its own, for it stops the garbage collector."""
     gc.disable()  # subword-nmt makes millions of objects, and no cycles
     # A line at a time, since the progress bar counts them.
     with open(model, "w", buffering=1, encoding="utf-8") as codes:
@@ -120,9 +143,9 @@ def _learn_pieces(entries: Iterator[str], model: Path, size: int, **options: Any
 
 
 def _explain_sentencepiece(error: Exception, size: int, with_bytes: bool) -> UsageError:
-    """sentencepiece gives the least size that would do only in the words of its error."""
+    """Reword sentencepiece's error, whose text is the only place that gives the least size."""
     if least := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
-        needed = "the corpus's characters" + " and the 256 bytes" * with_bytes
+        needed = "the corpus's characters" + (" and the 256 bytes" if with_bytes else "")
         return OptionError("--vocab-size", size, f"too small; {needed} alone take {least[1]}")
     cause = " ".join(str(error).split())
     return UsageError(f"sentencepiece could not learn {size} pieces: {cause}")

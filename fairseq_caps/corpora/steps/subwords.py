@@ -18,7 +18,7 @@ _CACHED_WORDS = 200_000
 
 
 def models(settings: Settings) -> dict[str, tuple[str, ...]]:
-    """Each model's file name, and the languages that it serves."""
+    """Return each model's file name, and the languages that it serves."""
     stem, suffix = ("bpe", "codes") if settings.has_merges else ("sentencepiece", "model")
     if settings.joint:
         return {f"{stem}.{suffix}": settings.langs}
@@ -34,7 +34,7 @@ def merges_in(codes: Path) -> int:
 
 
 def load_splitter(kind: str, model: Path, known: Collection[str] | None = None) -> Splitter:
-    """With `known`, BPE undoes merges whose result is not among them."""
+    """Load a subword model. With `known` symbols, BPE undoes merges that give any other."""
     if kind == "sentencepiece":
         import sentencepiece
 
@@ -50,7 +50,7 @@ def load_splitter(kind: str, model: Path, known: Collection[str] | None = None) 
 
 
 def _segment_uncached(bpe: Any, word: str) -> str:
-    """subword-nmt's own cache has no limit, and would come to hold every word of the corpus."""
+    """Split a word, and empty subword-nmt's cache, which would grow to hold the whole corpus."""
     split = " ".join(bpe.segment_tokens([word]))
     bpe.cache.clear()
     return split
@@ -63,7 +63,7 @@ def _split_block(splitter: Splitter, lines: list[str]) -> CountedBlock:
 def segment(
     tokenized: Path, learned: Path, pairs: int, job: PrepareJob, folder: Path
 ) -> dict[str, int]:
-    """Write train.LANG in subwords, and dict.LANG.txt. Returns the subwords of each language."""
+    """Write train.LANG in subwords, and dict.LANG.txt. Return each language's count of subwords."""
     settings = job.settings
     totals: dict[str, Counter[str]] = {lang: Counter() for lang in settings.langs}
     for lang in settings.langs:
@@ -82,7 +82,7 @@ def segment(
 def write_dictionaries(
     totals: dict[str, Counter[str]], settings: Settings, folder: Path
 ) -> dict[str, int]:
-    """Symbols with a count of zero get an entry too. Returns the subwords of each language."""
+    """Write dict.LANG.txt, unseen symbols included. Return each language's count of subwords."""
     both = totals[settings.source_lang].copy()
     both.update(totals[settings.target_lang])
     for lang, counts in totals.items():

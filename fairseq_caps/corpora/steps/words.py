@@ -4,12 +4,12 @@ import re
 import unicodedata
 
 from fairseq_caps.corpora.settings import Settings
-from fairseq_caps.corpora.steps import moses, shielding
+from fairseq_caps.corpora.steps import masking, moses
 from fairseq_caps.text import languages, scripts
 
 # Control characters and line separators are spaces; characters that only guide typesetting vanish.
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
-# By the rules: in Khmer or Thai, a zero-width space is what stands between words.
+# By preprocessing version. In Khmer or Thai, a zero-width space is what stands between words.
 _INVISIBLE = {
     1: re.compile("[\xad\u200b\u2060\ufeff]"),
     2: re.compile(f"[\xad\ufeff]|(?<![{scripts.UNSPACED}])\u200b"),
@@ -31,13 +31,13 @@ class Words:
     """One language's way from a raw line to words, and back."""
 
     def __init__(self, lang: str, settings: Settings, *, training: bool = False) -> None:
-        self._rules = settings.rules
-        self._lang = languages.of(lang) if self._rules > 1 else lang.lower().partition("_")[0]
+        self._version = settings.preprocessing_version
+        self._lang = languages.of(lang) if self._version > 1 else lang.lower().partition("_")[0]
         self._chinese = languages.is_chinese(lang)
         # Raw sets must be split as the user's own Moses split the training text, faults and all.
         # So must a corpus's published form, which is what `lowercase_first` gives.
         plain = lang in settings.pretokenized_train or settings.lowercase_first
-        self._shielded = self._rules > 1 and not plain
+        self._masked = self._version > 1 and not plain
         # Raw sets are tokenised with no escapes, so the training text must lose its own.
         self._unescape = training and lang in settings.pretokenized_train
         self._pretokenized = lang in settings.pretokenized or self._unescape
@@ -45,9 +45,9 @@ class Words:
         self._lowercase_first = settings.lowercase_first
 
     def split(self, line: str) -> list[str]:
-        """No word holds white space of any kind, so every later tool sees the same words."""
+        """Split a line into words. None holds white space, so all later tools see them alike."""
         if not line.isprintable():
-            line = _INVISIBLE[self._rules].sub("", _CONTROL.sub(" ", line))
+            line = _INVISIBLE[self._version].sub("", _CONTROL.sub(" ", line))
         line = unicodedata.normalize("NFC", line)
         if self._unescape:
             line = moses.detokenizer("en").unescape_xml(line).replace(" @-@ ", "-")
@@ -60,25 +60,23 @@ class Words:
     def join(self, words: list[str]) -> str:
         if self._pretokenized:  # so are the references
             return " ".join(words)
-        if self._rules > 1:
-            words = shielding.with_marks_joined(words, split_by_moses=not self._shielded)
+        if self._version > 1:
+            words = masking.with_marks_joined(words, split_by_moses=not self._masked)
         lang = "en" if self._chinese else self._lang
 
         def detokenize(line: str) -> str:
             return moses.detokenizer(lang).detokenize(line.split(), unescape=False)
 
         line = " ".join(words)
-        line = shielding.from_moses(detokenize, line, lang) if self._shielded else detokenize(line)
+        line = masking.apply_moses(detokenize, line, lang) if self._masked else detokenize(line)
         return _SPACE_BY_WIDE.sub("", line) if self._chinese else line
 
     def _tokenize(self, line: str) -> str:
         if self._chinese:
             line = line.translate(_NARROW)
-            return shielding.from_jieba(_jieba, line) if self._shielded else _jieba(line)
+            return masking.apply_jieba(_jieba, line) if self._masked else _jieba(line)
         tokenize = moses.tokenizer(self._lang)
-        return (
-            shielding.from_moses(tokenize, line, self._lang) if self._shielded else tokenize(line)
-        )
+        return masking.apply_moses(tokenize, line, self._lang) if self._masked else tokenize(line)
 
 
 def _jieba(line: str) -> str:

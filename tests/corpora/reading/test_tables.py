@@ -59,7 +59,7 @@ def test_csv_with_excels_first_line_and_a_cell_of_two_lines(read):
     ("name", "text", "message"),
     [
         ("a.csv", "One, two;Eins\n", "commas and semicolons would both"),
-        ("a.csv", 'a,b\n"c\nd",e\n"open,f\ng,h\n', "line 4: not sound CSV"),
+        ("a.csv", 'a,b\n"c\nd",e\n"open,f\ng,h\n', "line 4: not valid CSV"),
         ("a.csv", "a,b\nYes, please,Ja\nc,d\n", "line 2: 3 comma-separated columns"),
         ("a.txt", "a,b\n", "end its name in .csv"),
         ("a.tsv", "French\tEnglish\nun\tone\n", "do not give one column for en and one for de"),

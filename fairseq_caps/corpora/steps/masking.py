@@ -1,4 +1,4 @@
-"""Keeping a tokeniser's hands off the characters that it would split and never join again.
+"""Masking the characters that a tokeniser would split off and never join again.
 
 Each is swapped for a letter on the way in, and put back on the way out.
 """
@@ -23,16 +23,16 @@ _OUTER_APOSTROPHE = re.compile(rf"""((?<![^\s(\["]){_SINGLE}(?=\S))|(?<=\S){_SIN
 _SENTENCE_MARK = re.compile("DANDA|FULL STOP|COMMA|SEMICOLON|QUESTION MARK|EXCLAMATION MARK")
 
 
-class _Table(dict[int, str]):
-    """For `str.translate`, filled as characters are met."""
+class _MaskTable(dict[int, str]):
+    """A table for `str.translate` that is filled as characters are met."""
 
-    def __init__(self, is_hidden: Callable[[str], bool], letter: str) -> None:
-        self._is_hidden, self._letter = is_hidden, letter
+    def __init__(self, is_masked: Callable[[str], bool], letter: str) -> None:
+        self._is_masked, self._letter = is_masked, letter
 
     def __missing__(self, code: int) -> str:
         character = chr(code)
-        hidden = not character.isascii() and self._is_hidden(character)
-        return self.setdefault(code, self._letter if hidden else character)
+        masked = not character.isascii() and self._is_masked(character)
+        return self.setdefault(code, self._letter if masked else character)
 
 
 @functools.cache
@@ -60,19 +60,20 @@ def _is_foreign_to_jieba(character: str) -> bool:
     return unicodedata.category(character)[0] in "LM" and not is_chinese
 
 
-_MOSES = _Table(_is_foreign_to_moses, _FOR_MOSES)
-_JIEBA = _Table(_is_foreign_to_jieba, _FOR_JIEBA)
+_MOSES = _MaskTable(_is_foreign_to_moses, _FOR_MOSES)
+_JIEBA = _MaskTable(_is_foreign_to_jieba, _FOR_JIEBA)
 
 
-def _behind(letter: str, masked: str, line: str, change: Change) -> str:
+def _apply_and_unmask(letter: str, masked: str, line: str, change: Change) -> str:
+    """Apply `change` to the masked line, and put back each character that `letter` stood for."""
     if letter not in masked:
         return change(line)
-    hidden = iter([was for was, now in zip(line, masked, strict=True) if now == letter])
-    return re.sub(letter, lambda _: next(hidden), change(masked))
+    originals = iter([was for was, now in zip(line, masked, strict=True) if now == letter])
+    return re.sub(letter, lambda _: next(originals), change(masked))
 
 
-def from_moses(change: Change, line: str, lang: str) -> str:
-    """`change` is the tokeniser or the detokeniser."""
+def apply_moses(change: Change, line: str, lang: str) -> str:
+    """Apply `change`, which is Moses' tokeniser or detokeniser, with fragile characters masked."""
     masked = line
     if not line.isascii():
         masked = _IN_HEBREW_ACRONYM.sub(_FOR_MOSES, line).translate(_MOSES)
@@ -83,16 +84,20 @@ def from_moses(change: Change, line: str, lang: str) -> str:
         opening = list(map(bool, _OUTER_APOSTROPHE.findall(masked)))
         if opening != [True, False] * (len(opening) // 2):
             masked = _OUTER_APOSTROPHE.sub(_FOR_MOSES, masked)
-    return _behind(_FOR_MOSES, masked, line, change)
+    return _apply_and_unmask(_FOR_MOSES, masked, line, change)
 
 
-def from_jieba(change: Change, line: str) -> str:
+def apply_jieba(change: Change, line: str) -> str:
     masked = re.sub("(?<=[A-Za-z])'(?=[A-Za-z])", _FOR_JIEBA, line.translate(_JIEBA))
-    return _behind(_FOR_JIEBA, masked, line, change)
+    return _apply_and_unmask(_FOR_JIEBA, masked, line, change)
 
 
 def with_marks_joined(words: list[str], *, split_by_moses: bool) -> list[str]:
-    """No word begins with a combining mark. Unshielded, Moses also splits off what else is here."""
+    """Join each combining mark to the word before it.
+
+    With `split_by_moses`, the text was not masked, so joiners and a script's own punctuation were
+    split off too, and are joined again.
+    """
     joined: list[str] = []
     for word in words:
         first = word[0]
