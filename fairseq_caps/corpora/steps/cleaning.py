@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +51,7 @@ def _chunks(pairs: Iterable[tuple[str, str]]) -> Iterator[list[tuple[str, str]]]
 
 
 def _clean_chunk(
-    sides: list[Split], settings: Settings, chunk: list[tuple[str, str]]
+    sides: Sequence[Split], settings: Settings, chunk: list[tuple[str, str]]
 ) -> tuple[list[CountedBlock], Counter[str]]:
     """Return each side of the pairs that are kept, and count the pairs kept and dropped."""
     kept = []
@@ -70,7 +70,7 @@ def _clean_chunk(
 
 
 def split_and_clean(
-    bitexts: list[Bitext], sides: list[Split], folder: Path, job: PrepareJob
+    bitexts: list[Bitext], sides: Sequence[Split], folder: Path, job: PrepareJob
 ) -> tuple[dict[str, Any], dict[str, Counter[str]]]:
     """Write train.LANG from the pairs that pass. Return the counts of pairs, and of symbols."""
     settings = job.settings
