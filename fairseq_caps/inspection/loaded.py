@@ -1,4 +1,4 @@
-"""What is inspected: a checkpoint's model, with its validation set and its way to read text."""
+"""A fairseq checkpoint loaded for inspection, with its validation set and its subwords."""
 
 from argparse import Namespace
 from collections.abc import Iterator
@@ -33,9 +33,8 @@ def why_not_inspectable(checkpoint: Path) -> str | None:
 
 class LoadedModel:
     def __init__(self, checkpoint: Path, data: Path, *, cpu: bool) -> None:
-        """`data` is a folder of `prepare`, or any data-bin."""
-        folders = (data, *[data.resolve().parent] * (data.resolve().name == "data-bin"))
-        self._prepared = next((Prepared(one) for one in folders if (one / MANIFEST).exists()), None)
+        """Load the model with `data`, which is a folder made by `prepare` or any data-bin."""
+        self._prepared = _prepared_folder(data)
         data_bin = self._prepared.data_bin if self._prepared else data
         if not any(data_bin.glob("dict.*.txt")):
             raise UsageError(f"{data} is not a folder of binarised data: it has no dict.*.txt")
@@ -46,7 +45,7 @@ class LoadedModel:
             self._task.load_dataset("valid", combine=False)
         except UsageError:
             raise
-        except Exception as error:  # fairseq takes it on trust that the two belong together
+        except Exception as error:  # fairseq does not check that the two belong together
             cause = " ".join(str(error).split())[:300]
             raise UsageError(f"{checkpoint} cannot be loaded with {data}: {cause}") from error
         self._cuda = torch.cuda.is_available() and not cpu
@@ -57,23 +56,23 @@ class LoadedModel:
         self._valid = self._task.dataset("valid")
         if not hasattr(self._valid, "tgt"):
             raise UsageError(
-                f"{checkpoint} is of the task {cfg.task._name}, and inspect reads one language "
-                "pair's data, as the task translation has it"
+                f"{checkpoint} is of the task {cfg.task._name}; inspect takes only models of one "
+                "language pair, as trained by --task translation"
             )
         if self._valid.tgt is None:
             raise UsageError(f"the validation set in {data} has no target side")
         self.sentences = len(self._valid)
 
     def batches(self) -> Iterator[Batch]:
-        """The validation set, in the same order each time, but for pairs too long for the model."""
+        """Yield the validation set in a fixed order, without pairs too long for the model."""
         limits = self.model.max_positions()
         indices, _ = self._valid.filter_indices_by_size(self._valid.ordered_indices(), limits)
-        most = max([_BATCH_TOKENS, *map(self._valid.num_tokens, indices)])
-        for batch in self._valid.batch_by_size(indices, max_tokens=most):
+        max_tokens = max([_BATCH_TOKENS, *map(self._valid.num_tokens, indices)])
+        for batch in self._valid.batch_by_size(indices, max_tokens=max_tokens):
             yield self._on_device(self._valid.collater([self._valid[index] for index in batch]))
 
     def translate(self, sentence: str) -> tuple[Batch, list[str], list[str]]:
-        """A batch of the sentence with the model's translation, and the subwords of each."""
+        """Translate the sentence. Return the pair as a batch, and the subwords of each side."""
         source, target = self._task.source_dictionary, self._task.target_dictionary
         subwords = self._prepared.encode(sentence) if self._prepared else sentence
         ids = source.encode_line(subwords, add_if_not_exist=False).long()
@@ -96,3 +95,10 @@ class LoadedModel:
 
     def _on_device(self, batch: Batch) -> Batch:
         return utils.move_to_cuda(batch) if self._cuda else batch
+
+
+def _prepared_folder(data: Path) -> Prepared | None:
+    """Open the folder made by `prepare`, if `data` is one or is the data-bin inside one."""
+    if not (data / MANIFEST).exists() and data.resolve().name == "data-bin":
+        data = data.resolve().parent
+    return Prepared(data) if (data / MANIFEST).exists() else None

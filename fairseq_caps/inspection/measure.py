@@ -1,4 +1,4 @@
-"""The passes of a fairseq model over its validation set that make an inspection."""
+"""Inspecting a fairseq model on its validation set."""
 
 import contextlib
 import functools
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from fairseq_caps.errors import UsageError
 from fairseq_caps.inspection.loaded import Batch, LoadedModel
-from fairseq_caps.inspection.passes import Passes, token_by_token
+from fairseq_caps.inspection.statistics import Measurements, sentence_couplings
 from fairseq_caps.inspection.stored import Inspection, Sentence
 from fairseq_caps.models.recording import record_tokens
 from fairseq_caps.routing.attach import Inputs
@@ -21,33 +21,33 @@ from fairseq_caps.routing.positions import Position
 
 @torch.no_grad()
 def measure(loaded: LoadedModel, sentence: str | None, show: Callable[[float], None]) -> Inspection:
-    """`show` is told the share that is done."""
+    """Inspect the model, and call `show` with the share that is done after each batch."""
     example = None if sentence is None else _example(loaded, sentence)
-    passes, done = Passes(loaded.mergers), 0
+    measurements, done = Measurements(loaded.mergers), 0
     for batch in loaded.batches():
-        losses = functools.partial(_sentence_losses, loaded.model, batch)
-        with _recorded(loaded, batch) as seen:
-            usual = losses()
+        compute_bits = functools.partial(_sentence_bits, loaded.model, batch)
+        with _record_inputs(loaded, batch) as recorded:
+            bits = compute_bits()
         lengths = batch["target"].ne(loaded.model.decoder.padding_idx).sum(1)
-        passes.add_losses(usual, lengths, losses)
-        for position, inputs in seen.items():
-            passes.add_tokens(position, inputs)
-        done += len(usual)
+        measurements.add_losses(bits, lengths, compute_bits)
+        for position, inputs in recorded.items():
+            measurements.add_tokens(position, inputs)
+        done += len(bits)
         show(done / loaded.sentences)
     if not done:
         raise UsageError("the validation set has no sentence that is short enough for the model")
-    return passes.result(done, loaded.sentences - done, example)
+    return measurements.result(done, loaded.sentences - done, example)
 
 
-def _recorded(
+def _record_inputs(
     loaded: LoadedModel, batch: Batch
 ) -> contextlib.AbstractContextManager[dict[Position, Inputs]]:
     source, previous = (batch["net_input"][key] for key in ("src_tokens", "prev_output_tokens"))
     return record_tokens(loaded.model, loaded.mergers, source, previous)
 
 
-def _sentence_losses(model: Any, batch: Batch) -> Tensor:
-    """Each sentence's negative log-likelihood, in bits."""
+def _sentence_bits(model: Any, batch: Batch) -> Tensor:
+    """Compute each sentence's negative log-likelihood, in bits."""
     scores = model.get_normalized_probs(model(**batch["net_input"]), log_probs=True)
     target, padding = batch["target"], model.decoder.padding_idx
     nats = F.nll_loss(
@@ -58,7 +58,10 @@ def _sentence_losses(model: Any, batch: Batch) -> Tensor:
 
 def _example(loaded: LoadedModel, sentence: str) -> Sentence:
     batch, source, translation = loaded.translate(sentence)
-    with _recorded(loaded, batch) as seen:
+    with _record_inputs(loaded, batch) as recorded:
         loaded.model(**batch["net_input"])
-    couplings = {str(at): token_by_token(one, seen[at]) for at, one in loaded.mergers.items()}
+    couplings = {
+        str(position): sentence_couplings(merger, recorded[position])
+        for position, merger in loaded.mergers.items()
+    }
     return {"text": sentence, "source": source, "translation": translation, "couplings": couplings}

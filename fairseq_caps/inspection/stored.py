@@ -1,17 +1,18 @@
 """An inspection's folder: its JSON, and the figures that are drawn from that."""
 
-import json
 from pathlib import Path
 from typing import Any
 
-from typing_extensions import NotRequired, TypedDict  # pydantic's choice before Python 3.12
+import pydantic
+from typing_extensions import NotRequired, TypedDict  # which pydantic needs before Python 3.12
 
 from fairseq_caps import files
-from fairseq_caps.errors import UsageError, check_format_version
+from fairseq_caps.errors import UsageError
+from fairseq_caps.records import Record, read_versioned
 
 FORMAT_VERSION = 1
 RECORD = "inspection.json"
-_FIGURES = ("Enc[0-9]*", "Dec[0-9]*", "ED[0-9]*")
+_FIGURE_STEMS = ("Enc[0-9]*", "Dec[0-9]*", "ED[0-9]*")
 
 
 class LossChange(TypedDict):
@@ -31,7 +32,7 @@ class Statistics(TypedDict):
     cka: dict[str, Cka]
 
 
-class AtPosition(Statistics):
+class PositionMeasures(Statistics):
     settings: dict[str, Any]
     output_names: NotRequired[list[str]]  # where the couplings go, if not to capsules
     uniform_loss: LossChange | None
@@ -44,8 +45,9 @@ class Sentence(TypedDict):
     couplings: dict[str, list[list[list[float]]]]  # by position: token, head, capsule
 
 
+@pydantic.with_config(Record.model_config)
 class Inspection(TypedDict):
-    """inspection.json; docs/inspect.md explains the measures."""
+    """The content of inspection.json. docs/inspect.md explains the measures."""
 
     format_version: int
     sentences: int
@@ -53,19 +55,19 @@ class Inspection(TypedDict):
     valid_loss: float | None  # None, like each uniform_loss, for data without labels
     uniform_loss: LossChange | None
     empty_below: float
-    positions: dict[str, AtPosition]
+    positions: dict[str, PositionMeasures]
     sentence: Sentence | None
 
 
 def check_ours(folder: Path) -> None:
     """Refuse a folder in which an inspection would replace someone's other files."""
     files.refuse_file(folder, "--out")
-    if not (folder / RECORD).exists() and (theirs := _figures(folder)):
-        raise UsageError(f"{theirs[0]} is not from fairseq-caps inspect; give another --out")
+    if not (folder / RECORD).exists() and (figures := _figures(folder)):
+        raise UsageError(f"{figures[0]} is not from fairseq-caps inspect; give another --out")
 
 
 def write(folder: Path, inspection: Inspection, figures: dict[str, bytes]) -> None:
-    """No figure of an earlier inspection stays, to be taken for one of this."""
+    """Write the JSON and the figures. Earlier figures are deleted, or they would pass for new."""
     folder.mkdir(parents=True, exist_ok=True)
     for path in _figures(folder):
         path.unlink()
@@ -81,19 +83,8 @@ def remove(folder: Path) -> None:
 
 def read(folder: Path) -> Inspection | None:
     path = folder / RECORD
-    if not path.exists():
-        return None
-    try:
-        inspection: Inspection = json.loads(path.read_bytes())
-        check_format_version(path, inspection["format_version"], FORMAT_VERSION)
-        if {"positions", "uniform_loss", "sentence"} - inspection.keys():
-            raise KeyError
-    except UsageError:
-        raise
-    except (ValueError, KeyError, TypeError):
-        raise UsageError(f"{path} is damaged; delete it, or inspect again") from None
-    return inspection
+    return read_versioned(path, Inspection, FORMAT_VERSION) if path.exists() else None
 
 
 def _figures(folder: Path) -> list[Path]:
-    return [path for stem in _FIGURES for path in folder.glob(f"{stem}.[sp][vn]g")]
+    return [path for stem in _FIGURE_STEMS for path in folder.glob(f"{stem}.[sp][vn]g")]

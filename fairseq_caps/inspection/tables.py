@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Sequence
 
 from fairseq_caps.display.tables import Table
-from fairseq_caps.inspection.stored import AtPosition, Inspection
+from fairseq_caps.inspection.stored import Inspection, PositionMeasures
 
 _HEADER = [
     *("Block", "Seeds", "Entropy", "Empty"),
@@ -21,37 +21,35 @@ _NOTES = [
 
 
 def table(systems: dict[str, list[Inspection]]) -> Table:
-    """Each system's inspections, one for each seed. A lone checkpoint has an empty name."""
+    """Tabulate each system's inspections, one for each seed. A lone checkpoint is named ""."""
     rows = []
     for system, seeds in systems.items():
         for position in seeds[0]["positions"]:
-            blocks = [one["positions"][position] for one in seeds]
-            last = {
-                key: statistics.fmean(block["by_iteration"][key][-1] for block in blocks)
+            blocks = [inspection["positions"][position] for inspection in seeds]
+            entropy, empty = (
+                statistics.fmean(block["by_iteration"][key][-1] for block in blocks)
                 for key in ("entropy", "empty_capsules")
-            }
-            cka = [
-                _mean([block["cka"][key]["mean"] for block in blocks])
-                for key in ("heads", "capsules", "capsules_uniform")
-            ]
-            cells = [f"{last['entropy']:.3f}", f"{last['empty_capsules']:.1%}", *cka]
-            rows.append([f"{system} {position}".strip(), str(len(seeds)), *cells, _loss(blocks)])
+            )
+            cka = [_mean_cka(blocks, key) for key in ("heads", "capsules", "capsules_uniform")]
+            cells = [f"{entropy:.3f}", f"{empty:.1%}", *cka, _loss(blocks)]
+            rows.append([f"{system} {position}".strip(), str(len(seeds)), *cells])
         if len(seeds[0]["positions"]) > 1:
             rows.append([f"{system} all".strip(), str(len(seeds)), *[""] * 5, _loss(seeds)])
-    counts = {len(seeds) for seeds in systems.values()}
-    notes = [*_NOTES]
-    notes += ["Figures are means over seeds; ± is their standard deviation."] * (max(counts) > 1)
-    notes += ["In brackets is the 95% interval over sentences."] * (1 in counts)
+    notes = list(_NOTES)
+    if any(len(seeds) > 1 for seeds in systems.values()):
+        notes.append("Figures are means over seeds; ± is their standard deviation.")
+    if any(len(seeds) == 1 for seeds in systems.values()):
+        notes.append("In brackets is the 95% interval over sentences.")
     return Table("Inside the routing, on the validation set", _HEADER, rows, notes)
 
 
-def _mean(values: list[float | None]) -> str:
-    known = [value for value in values if value is not None]
-    return f"{statistics.fmean(known):.2f}" if known else ""
+def _mean_cka(blocks: list[PositionMeasures], key: str) -> str:
+    means = [mean for block in blocks if (mean := block["cka"][key]["mean"]) is not None]
+    return f"{statistics.fmean(means):.2f}" if means else ""
 
 
-def _loss(holders: Sequence[AtPosition | Inspection]) -> str:
-    losses = [loss for one in holders if (loss := one["uniform_loss"])]
+def _loss(seeds: Sequence[PositionMeasures | Inspection]) -> str:
+    losses = [loss for seed in seeds if (loss := seed["uniform_loss"])]
     if not (changes := [loss["change"] for loss in losses]):
         return ""
     if len(changes) > 1:

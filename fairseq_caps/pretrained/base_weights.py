@@ -16,25 +16,26 @@ from fairseq_caps.pretrained.hooks import MERGER
 
 Sketch = list[float]
 
+_LOADED_MARK = "_is_hf_initialized"
 _SUMS = 8
 _ROUNDING = 0.02  # of a weight's norm; 16 bits lose a tenth of that, and a new start far more
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
-def named(base: Any) -> dict[str, Tensor]:
-    """Its own weights and statistics, each once, by the names that they have without PEFT."""
-    foreign = {MERGER, *getattr(base, "peft_config", ())}
-    found: dict[int, tuple[str, Tensor]] = {}
+def named_weights(base: Any) -> dict[str, Tensor]:
+    """List the base model's weights and buffers, each once, under their names without PEFT."""
+    adapters = {MERGER, *getattr(base, "peft_config", ())}
+    by_identity: dict[int, tuple[str, Tensor]] = {}
     for name, weight in base.state_dict(keep_vars=True).items():
         is_plain = type(weight) in (Tensor, nn.Parameter) and weight.dtype in _FLOATS
-        if is_plain and foreign.isdisjoint(name.split(".")):
-            own = name.replace(".base_layer.", ".").replace(".original_module.", ".")
-            found.setdefault(id(weight), (own, weight))
-    return dict(found.values())
+        if is_plain and adapters.isdisjoint(name.split(".")):
+            plain_name = name.replace(".base_layer.", ".").replace(".original_module.", ".")
+            by_identity.setdefault(id(weight), (plain_name, weight))
+    return dict(by_identity.values())
 
 
 def sketch(weight: Tensor) -> Sketch:
-    """Its size, its norm, and sums that a change moves by about the norm of that change."""
+    """Reduce a weight to its size, its norm, and sums that move about as far as the weight does."""
     values = weight.detach().flatten().cpu()
     sums = torch.stack([values[start::_SUMS].sum(dtype=torch.float64) for start in range(_SUMS)])
     norm = torch.linalg.vector_norm(values, dtype=torch.float64)
@@ -42,49 +43,43 @@ def sketch(weight: Tensor) -> Sketch:
     return [len(values), norm.item(), *(sums - sums.mean()).tolist()]
 
 
-def is_near(one: Sketch, other: Sketch, tolerance: float = _ROUNDING) -> bool:
-    return one[0] == other[0] and math.dist(one[1:], other[1:]) <= tolerance * one[1]
+def is_near(before: Sketch, after: Sketch, tolerance: float = _ROUNDING) -> bool:
+    size, norm = before[:2]
+    return size == after[0] and math.dist(before[1:], after[1:]) <= tolerance * norm
 
 
 @dataclass(frozen=True)
-class Start:
+class Snapshot:
     """The base model as it was when it got its mergers."""
 
     sketches: dict[str, tuple[torch.dtype, Sketch]]
-    random: frozenset[str] | None  # not from its checkpoint; None if it had none
+    new_weights: frozenset[str] | None  # those not from its checkpoint; None if it had none
 
     @classmethod
-    def of(cls, base: nn.Module) -> "Start":
-        weights = {name: one for name, one in named(base).items() if not one.is_meta}
-        sketches = {name: (one.dtype, sketch(one)) for name, one in weights.items()}
+    def of(cls, base: nn.Module) -> "Snapshot":
+        weights = weights_in_memory(base)
+        sketches = {name: (weight.dtype, sketch(weight)) for name, weight in weights.items()}
+        parameters = [name for name in weights if isinstance(weights[name], nn.Parameter)]
         # transformers marks what it has loaded.
-        unmarked = {
-            name
-            for name, one in weights.items()
-            if isinstance(one, nn.Parameter) and not getattr(one, "_is_hf_initialized", False)
-        }
-        parameters = sum(isinstance(one, nn.Parameter) for one in weights.values())
-        if len(unmarked) > parameters / 2:
+        new = [name for name in parameters if not getattr(weights[name], _LOADED_MARK, False)]
+        if len(new) > len(parameters) / 2:
             return cls(sketches, None)
-        return cls(sketches, frozenset({*unmarked, *_resized(base, weights)}))
+        return cls(sketches, frozenset({*new, *_resized_embeddings(base, weights)}))
 
-    def divide(self, base: nn.Module) -> tuple[dict[str, Tensor], dict[str, Sketch]]:
-        """The weights that must be saved, and the sketches of those that a fresh copy has."""
-        own, others = {}, {}
-        for name, weight in named(base).items():
-            if weight.is_meta:
-                continue
+    def split_by_saving(self, base: nn.Module) -> tuple[dict[str, Tensor], dict[str, Sketch]]:
+        """Return the weights that must be saved, and sketches of those that a fresh copy has."""
+        to_save, unchanged = {}, {}
+        for name, weight in weights_in_memory(base).items():
             now = sketch(weight)
-            if self._is_own(name, weight, now):
-                own[name] = weight
+            if self._must_be_saved(name, weight, now):
+                to_save[name] = weight
             else:
-                others[name] = now
-        return own, others
+                unchanged[name] = now
+        return to_save, unchanged
 
-    def _is_own(self, name: str, weight: Tensor, now: Sketch) -> bool:
-        if name not in self.sketches:
-            return True
-        if weight.requires_grad if self.random is None else name in self.random:
+    def _must_be_saved(self, name: str, weight: Tensor, now: Sketch) -> bool:
+        is_new = weight.requires_grad if self.new_weights is None else name in self.new_weights
+        if is_new or name not in self.sketches:
             return True
         dtype, before = self.sketches[name]
         if dtype == weight.dtype:
@@ -92,8 +87,12 @@ class Start:
         return weight.requires_grad or not is_near(before, now)
 
 
-def _resized(base: Any, weights: Mapping[str, Tensor]) -> Iterable[str]:
-    """The weights with a row for each token, if the vocabulary is not that of the checkpoint."""
+def weights_in_memory(base: nn.Module) -> dict[str, Tensor]:
+    return {name: weight for name, weight in named_weights(base).items() if not weight.is_meta}
+
+
+def _resized_embeddings(base: Any, weights: Mapping[str, Tensor]) -> Iterable[str]:
+    """Name the weights with a row for each token, if the vocabulary is not the checkpoint's."""
     with contextlib.suppress(AttributeError, OSError, ValueError):
         stored = type(base.config).from_pretrained(base.name_or_path, local_files_only=True)
         if (size := base.config.vocab_size) != stored.vocab_size:

@@ -2,15 +2,13 @@
 
 Other tools go by those names: `save_pretrained` stores them, and PEFT wraps the projection, before
 or after us. So the merger is a new child of the attention, and a hook on whichever module is the
-projection swaps that module's output for the merger's. The hooks hold no module, so
-they work in a copy of the model too.
+projection swaps that module's output for the merger's. The hooks hold no module, so they work in
+a copy of the model too.
 """
 
-import contextlib
 import functools
 import importlib
 import threading
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -37,39 +35,30 @@ class Site:
     is_untrained: bool = True  # until it is loaded, or has had a pass in which it could learn
 
 
-class _Call(NamedTuple):
+class _PendingCall(NamedTuple):
     attention: nn.Module
     projection: nn.Module
     query: Tensor
 
 
-class _ThisThread(threading.local):
+class _ThreadState(threading.local):
     def __init__(self) -> None:  # torch.compile fails on an attribute that first appears in a pass
         # An attention that has begun, and not yet reached its projection.
-        self.waiting: _Call | None = None
+        self.pending: _PendingCall | None = None
         self.projection: tuple[nn.Module, torch.dtype] | None = None  # of the running merger
 
 
-_now = _ThisThread()
+_thread = _ThreadState()
 
 
 class _Projection(nn.Module):
-    """Stands in a merger for the attention's projection, which may be of a narrower type."""
+    """A merger's stand-in for the attention's projection, which may have a narrower dtype."""
 
     def forward(self, heads: Tensor) -> Tensor:
-        if _now.projection is None:
+        if _thread.projection is None:
             raise UsageError("this merger can be called only by its attention")
-        projection, dtype = _now.projection
+        projection, dtype = _thread.projection
         return projection(heads.to(dtype)).to(heads.dtype)
-
-
-@contextlib.contextmanager
-def projecting(projection: nn.Module, dtype: torch.dtype) -> Iterator[None]:
-    outer, _now.projection = _now.projection, (projection, dtype)
-    try:
-        yield
-    finally:
-        _now.projection = outer
 
 
 def build(spec: MergerSpec, backend: str = "tuned") -> Merger:
@@ -77,18 +66,18 @@ def build(spec: MergerSpec, backend: str = "tuned") -> Merger:
 
 
 def install(attention: nn.Module, site: Site, merger: Merger) -> None:
-    # A replica under DataParallel has no parameters, but its buffers still tell the type.
+    # A replica under DataParallel has no parameters, but its buffers still tell the dtype.
     merger.register_buffer(_TYPE, torch.zeros(1), persistent=False)
     attention.add_module(MERGER, merger.train(attention.training))
     setattr(attention, _SITE, site)
     attention.register_forward_pre_hook(_begin, with_kwargs=True)
     attention.register_forward_hook(_end)
     attention.get_submodule(site.path).register_forward_hook(_merge)
-    _watch_models()
+    _patch_torch()
 
 
 @functools.cache
-def _watch_models() -> None:
+def _patch_torch() -> None:
     torch.nn.modules.module.register_module_module_registration_hook(_follow_projection)
     # Otherwise torch.compile would run a layer that has hooks with the code of one that has none.
     importlib.import_module("torch._dynamo").config.skip_nnmodule_hook_guards = False
@@ -96,7 +85,7 @@ def _watch_models() -> None:
 
 
 def _follow_projection(parent: nn.Module, name: str, new: nn.Module | None) -> None:
-    """When a module takes the place of a projection, as PEFT's do, it takes over the hook."""
+    """Move the hook to a module that takes the place of a projection, as PEFT's do."""
     old = parent._modules.get(name)
     if old is not None and new is not None:
         for key in [key for key, hook in old._forward_hooks.items() if hook is _merge]:
@@ -109,21 +98,21 @@ def site_of(attention: nn.Module) -> Site:
 
 
 def attentions_of(model: nn.Module) -> dict[Position, nn.Module]:
-    """Those with a merger."""
-    return {site_of(one).position: one for one in model.modules() if _SITE in vars(one)}
+    """Find the attentions that have a merger."""
+    return {site_of(module).position: module for module in model.modules() if _SITE in vars(module)}
 
 
-def note_trained(model: nn.Module) -> None:
+def mark_trained(model: nn.Module) -> None:
     for attention in attentions_of(model).values():
         site_of(attention).is_untrained = False
 
 
 def merger_of(attention: nn.Module) -> Merger:
-    return in_use(attention.get_submodule(MERGER))
+    return active_copy(attention.get_submodule(MERGER))
 
 
-def in_use(module: Any) -> Any:
-    """PEFT trains a copy of each of its `modules_to_save`."""
+def active_copy(module: Any) -> Any:
+    """Return the module, or the copy that PEFT trains if it is among PEFT's `modules_to_save`."""
     if not isinstance(copies := getattr(module, "modules_to_save", None), nn.ModuleDict):
         return module
     active = [copies[name] for name in module.active_adapters if name in copies]
@@ -131,43 +120,45 @@ def in_use(module: Any) -> Any:
 
 
 def _begin(attention: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    site, _now.waiting = site_of(attention), None
+    site, _thread.pending = site_of(attention), None
     if not site.is_on:
         return
-    projection = attention.get_submodule(site.path)
-    given = (*args[:1], kwargs.get("hidden_states"), *kwargs.values())
-    query = next(one for one in given if isinstance(one, Tensor))
-    _now.waiting = _Call(attention, projection, query)
+    arguments = (*args[:1], kwargs.get("hidden_states"), *kwargs.values())
+    query = next(argument for argument in arguments if isinstance(argument, Tensor))
+    _thread.pending = _PendingCall(attention, attention.get_submodule(site.path), query)
 
 
 def _merge(projection: nn.Module, args: tuple[Tensor, ...], output: Tensor) -> Tensor | None:
-    call = _now.waiting
+    call = _thread.pending
     if call is None or call.projection is not projection:
         return None
-    _now.waiting = None  # so the merger's own calls of the projection pass
+    _thread.pending = None  # so the merger's own calls of the projection pass
     site, merger, heads = site_of(call.attention), merger_of(call.attention), args[0]
     if heads is call.query:
         raise UsageError(f"{site.position}: {site.path} reads the attention's input, not its heads")
     weights = list(merger.parameters())
-    if any(one.is_meta for one in weights):
+    if any(weight.is_meta for weight in weights):
         raise UsageError(
             f"{site.position}: the merger was offloaded with its layer; offload the model first, "
             "and then call attach or load"
         )
     if site.is_untrained and weights and merger.training and torch.is_grad_enabled():
-        if not any(one.requires_grad for one in weights):
+        if not any(weight.requires_grad for weight in weights):
             raise UsageError(
                 f"the mergers are frozen and untrained, so they would do nothing; with PEFT, list "
                 f"{MERGER} in its modules_to_save"
             )
         site.is_untrained = False
     dtype = (weights[0] if weights else getattr(merger, _TYPE)).dtype
-    with projecting(projection, heads.dtype):
+    outer, _thread.projection = _thread.projection, (projection, heads.dtype)
+    try:
         return merger(heads.to(dtype), call.query.to(dtype)).to(output.dtype)
+    finally:
+        _thread.projection = outer
 
 
 def _end(attention: nn.Module, *_: object) -> None:
-    call, _now.waiting = _now.waiting, None
+    call, _thread.pending = _thread.pending, None
     if call is not None:
         site = site_of(attention)
         raise UsageError(

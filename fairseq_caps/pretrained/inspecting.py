@@ -14,9 +14,9 @@ from torch import Tensor, nn
 
 from fairseq_caps.errors import OptionError, UsageError
 from fairseq_caps.inspection import stored
-from fairseq_caps.inspection.passes import Passes, token_by_token
+from fairseq_caps.inspection.statistics import Measurements, sentence_couplings
 from fairseq_caps.pretrained import hooks
-from fairseq_caps.pretrained.attaching import attentions_of
+from fairseq_caps.pretrained.attaching import require_attentions
 from fairseq_caps.routing.attach import Inputs
 from fairseq_caps.routing.merger import Merger
 from fairseq_caps.routing.positions import Position
@@ -31,14 +31,14 @@ def record_couplings(model: nn.Module) -> Iterator[dict[str, Tensor]]:
 
     They are those of the last round in the latest forward pass, padding included.
     """
-    mergers, seen = _mergers(model), {}
+    mergers, couplings = _mergers_with_couplings(model), {}
 
     def keep(position: Position, inputs: Inputs) -> None:
         flat = mergers[position].trace(*(part.flatten(0, -2) for part in inputs)).couplings[-1]
-        seen[str(position)] = flat.unflatten(0, inputs.heads.shape[:-1])
+        couplings[str(position)] = flat.unflatten(0, inputs.heads.shape[:-1])
 
     with _watching(mergers, keep):
-        yield seen
+        yield couplings
 
 
 @torch.no_grad()
@@ -55,20 +55,20 @@ def inspect(
         out: a folder for the JSON and the figures.
         tokenizer: with it, the first example is drawn token by token.
     """
-    mergers = _mergers(model)
+    mergers = _mergers_with_couplings(model)
     if out is not None:
         stored.check_ours(Path(out))
-    passes, count, example = Passes(mergers), 0, None
+    measurements, count, example = Measurements(mergers), 0, None
     device = next(model.parameters()).device
     with _evaluating(model):
-        for given in batches:
-            batch = {k: v.to(device) if isinstance(v, Tensor) else v for k, v in given.items()}
+        for batch in batches:
+            batch = {k: v.to(device) if isinstance(v, Tensor) else v for k, v in batch.items()}
             if tokenizer is not None and example is None:
                 example = _example(model, mergers, batch, tokenizer)
-            count += _add(passes, model, mergers, batch)
+            count += _measure_batch(measurements, model, mergers, batch)
     if not count:
         raise UsageError("there is nothing to inspect: no batches, or the mergers are switched off")
-    inspection = passes.result(count, 0, example)
+    inspection = measurements.result(count, 0, example)
     if out is not None:
         from fairseq_caps.inspection import figures  # matplotlib is slow to load
 
@@ -76,8 +76,9 @@ def inspect(
     return inspection
 
 
-def _mergers(model: nn.Module) -> dict[Position, Merger]:
-    mergers = {at: hooks.merger_of(attention) for at, attention in attentions_of(model).items()}
+def _mergers_with_couplings(model: nn.Module) -> dict[Position, Merger]:
+    attentions = require_attentions(model)
+    mergers = {position: hooks.merger_of(attention) for position, attention in attentions.items()}
     for merger in mergers.values():
         if not merger.offers("couplings"):
             raise OptionError("routing", merger.name, "it has no couplings")
@@ -88,7 +89,7 @@ def _mergers(model: nn.Module) -> dict[Position, Merger]:
 def _watching(
     mergers: Mapping[Position, Merger], watch: Callable[[Position, Inputs], None]
 ) -> Iterator[None]:
-    """`watch` is called inside the attention, where the merger can reach its projection."""
+    """Call `watch` with each merger's inputs, inside the pass, where it has its projection."""
 
     def hook(position: Position, _: object, args: tuple[Tensor, ...]) -> None:
         watch(position, Inputs(*args))
@@ -110,47 +111,50 @@ def _evaluating(model: nn.Module) -> Iterator[None]:
             module.training = training
 
 
-def _add(passes: Passes, model: Any, mergers: Mapping[Position, Merger], batch: Batch) -> int:
-    """Returns the number of examples."""
+def _measure_batch(
+    measurements: Measurements, model: Any, mergers: Mapping[Position, Merger], batch: Batch
+) -> int:
+    """Add a batch to the measurements, and return its number of examples."""
     sizes = [0]
 
     def tally(position: Position, inputs: Inputs) -> None:
         real = _real_tokens(model, batch, position, inputs.heads)
-        passes.add_tokens(position, Inputs(*(part[real] for part in inputs)))
+        measurements.add_tokens(position, Inputs(*(part[real] for part in inputs)))
         sizes.append(len(real))
 
     with _watching(mergers, tally):
         output = model(**batch)
     if batch.get("labels") is not None:
-        usual, lengths = _bits(model, batch, output)
-        mean = usual.sum().item() / lengths.sum().item() * math.log(2)
+        bits, lengths = _bits(model, batch, output)
+        mean = bits.sum().item() / lengths.sum().item() * math.log(2)
         if math.isfinite(mean) and not math.isclose(mean, output.loss, rel_tol=0.02, abs_tol=1e-3):
             raise UsageError("the model's loss is not its labels' cross-entropy; leave them out")
-        passes.add_losses(usual, lengths, lambda: _bits(model, batch, model(**batch))[0])
+        measurements.add_losses(bits, lengths, lambda: _bits(model, batch, model(**batch))[0])
     return sizes[-1]
 
 
 def _real_tokens(model: Any, batch: Batch, position: Position, heads: Tensor) -> Tensor:
-    """`(batch, tokens)`: False at padding."""
+    """Return a mask `(batch, tokens)` that is False at padding."""
     mask = batch.get("attention_mask")
-    if position.kind != "Enc" and _has_two_stacks(model):
+    if position.kind != "Enc" and _is_encoder_decoder(model):
         mask, labels = batch.get("decoder_attention_mask"), batch.get("labels")
         mask = labels.ne(_IGNORED) if mask is None and labels is not None else mask
     if mask is None:
         return heads.new_ones(heads.shape[:2], dtype=torch.bool)
     if mask.shape != heads.shape[:2]:
         raise UsageError(
-            f"{position} has {list(heads.shape[:2])} tokens, and its mask {list(mask.shape)}"
+            f"{position} sees tokens of shape {list(heads.shape[:2])}, but the batch's mask has "
+            f"shape {list(mask.shape)}"
         )
     return mask.bool()
 
 
 def _bits(model: Any, batch: Batch, output: Any) -> tuple[Tensor, Tensor]:
-    """Each example's summed loss, and its number of labels."""
+    """Compute each example's summed loss in bits, and its number of labels."""
     labels, logits = batch["labels"], output.logits
     if labels.is_floating_point() or labels.shape != logits.shape[:-1]:
         raise UsageError("the labels are not one class for each prediction; leave them out")
-    if _predicts_next(model):
+    if _is_language_model(model):
         labels, logits = labels[:, 1:], logits[:, :-1]
     nats = F.cross_entropy(logits.flatten(0, -2).float(), labels.flatten(), reduction="none")
     bits = nats.view(len(labels), -1).double().sum(1) / math.log(2)
@@ -167,17 +171,17 @@ def _example(
     def keep(position: Position, inputs: Inputs) -> None:
         real = _real_tokens(model, batch, position, inputs.heads)[0]
         first = Inputs(*(part[0, real] for part in inputs))
-        sentence["couplings"][str(position)] = token_by_token(mergers[position], first)
+        sentence["couplings"][str(position)] = sentence_couplings(mergers[position], first)
         if position.kind == "Enc":
-            sentence["source"] = spelled(batch["input_ids"][0, real])
-        elif not _has_two_stacks(model):
-            sentence["translation"] = [*spelled(batch["input_ids"][0, real])[1:], "…"]
+            sentence["source"] = tokens_of(batch["input_ids"][0, real])
+        elif not _is_encoder_decoder(model):
+            sentence["translation"] = [*tokens_of(batch["input_ids"][0, real])[1:], "…"]
         elif "labels" in batch:
-            sentence["translation"] = spelled(batch["labels"][0, real])
+            sentence["translation"] = tokens_of(batch["labels"][0, real])
         else:
-            sentence["translation"] = [*spelled(batch["decoder_input_ids"][0, real])[1:], "…"]
+            sentence["translation"] = [*tokens_of(batch["decoder_input_ids"][0, real])[1:], "…"]
 
-    def spelled(ids: Tensor) -> list[str]:
+    def tokens_of(ids: Tensor) -> list[str]:
         return [tokenizer.convert_ids_to_tokens(i) if i >= 0 else "" for i in ids.tolist()]
 
     with _watching(mergers, keep):
@@ -186,10 +190,10 @@ def _example(
     return sentence
 
 
-def _has_two_stacks(model: Any) -> bool:
+def _is_encoder_decoder(model: Any) -> bool:
     return bool(getattr(getattr(model, "config", None), "is_encoder_decoder", False))
 
 
-def _predicts_next(model: Any) -> bool:
-    """A language model, whose labels are its inputs."""
-    return hasattr(model, "generate") and model.can_generate() and not _has_two_stacks(model)
+def _is_language_model(model: Any) -> bool:
+    """Tell whether the model predicts the next token, so that its labels are its inputs."""
+    return hasattr(model, "generate") and model.can_generate() and not _is_encoder_decoder(model)

@@ -68,6 +68,17 @@ def test_figures_need_no_labels(tiny, tmp_path):
     assert "Enc2, em routing<" in (tmp_path / "Enc2.svg").read_text()
 
 
+@pytest.mark.parametrize(
+    ("routing", "expected"),
+    [("em", [3, 0.5]), ("dynamic", [3, None]), ("uniform", [1, None])],
+)
+def test_every_block_stores_the_same_fields_of_its_settings(tiny, routing, expected):
+    options = {"em_temperature": 0.5} if routing == "em" else {}
+    model = attach(tiny("t5-encoder"), routing, backend="eager", **options)
+    settings = inspect(model, [tiny.batch(model)])["positions"]["Enc2"]["settings"]
+    assert [settings["iterations"], settings["em_temperature"]] == expected
+
+
 def test_refusals(tiny):
     with pytest.raises(ValueError, match="routing=gate-control: it has no couplings"):
         inspect(attach(tiny("bert"), "gate-control"), [])

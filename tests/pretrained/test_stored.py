@@ -115,7 +115,7 @@ def test_new_rows_and_new_heads_come_back_though_frozen(tiny, published, tmp_pat
 def test_a_base_model_with_other_weights_is_refused(tiny, saved):
     other = tiny("bert")
     torch.nn.init.normal_(other.bert.embeddings.word_embeddings.weight[-2:], std=0.02)
-    with pytest.raises(ValueError, match=r"beside another bert\.embeddings\.word_embeddings"):
+    with pytest.raises(ValueError, match=r"with a different bert\.embeddings\.word_embeddings"):
         load(other, saved)
     load(other, saved, check_base=False)
 

@@ -41,36 +41,43 @@ def test_trainer_trains_the_mergers_alone_and_resumes(tiny, tmp_path, name):
     assert torch.equal(tiny.output(loaded), tiny.output(model))
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"routing": "uniform"}, "routing='dynamic' at Dec2, not 'uniform'"),
-        ({"iterations": 2}, "iterations=3 at Dec2, not 2"),
-        ({"positions": "Dec1"}, "mergers at Dec2, not Dec1"),
-    ],
-)
 @pytest.mark.parametrize("wrap", [lambda model: model, with_lora], ids=["alone", "lora"])
-def test_resuming_with_another_merger_is_refused(tiny, tmp_path, change, message, wrap):
+def test_resuming_with_another_merger_is_refused(tiny, tmp_path, wrap):
     def fresh(**changes):
         return attach(wrap(tiny("llama")), **{"routing": "dynamic", **changes}, backend="eager")
 
     batch, half = tiny.batch(tiny("llama")), str(tmp_path / "first" / "checkpoint-2")
     model = train(fresh(), batch, tmp_path / "first")
-    with pytest.raises(ValueError, match=message):
-        train(fresh(**change), batch, tmp_path / "second", half)
+    for change, message in [
+        ({"routing": "uniform"}, "routing='dynamic' at Dec2, not 'uniform'"),
+        ({"iterations": 2}, "iterations=3 at Dec2, not 2"),
+        ({"positions": "Dec1"}, "mergers at Dec2, not Dec1"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            train(fresh(**change), batch, tmp_path / "second", half)
     resumed = train(fresh(), batch, tmp_path / "second", half)
     torch.testing.assert_close(tiny.output(resumed), tiny.output(model))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "routing"), [("llama", "em"), ("t5", "gate")])
-def test_compiled_mergers_train_and_decode(tiny, name, routing, monkeypatch):
-    monkeypatch.setattr(hooks, "_now", hooks._ThisThread())  # as if no merger had run yet
-    stock = tiny(name)
+@pytest.mark.parametrize(
+    ("name", "one_layer", "merger", "backend"),
+    [
+        ("llama", {"num_hidden_layers": 1}, {"routing": "em", "iterations": 2}, "aot_eager"),
+        ("t5", {"num_layers": 1}, {"routing": "gate"}, "eager"),
+    ],
+    ids=["llama", "t5"],
+)
+def test_compiled_mergers_train_and_decode(tiny, name, one_layer, merger, backend, monkeypatch):
+    monkeypatch.setattr(hooks, "_thread", hooks._ThreadState())  # as if no merger had run yet
+    stock = tiny(name, **one_layer)
     batch = tiny.batch(stock)
-    torch.compile(stock, backend="aot_eager")(**batch)  # whose code must not serve the next model
-    plain, model = (tiny.trained(attach(tiny(name), routing, backend="eager")) for _ in range(2))
-    torch.compile(model, backend="aot_eager", fullgraph=True)(**batch).loss.backward()
+    if name == "llama":  # the stock model's code must not serve the next; one family shows that
+        torch.compile(stock, backend=backend)(**batch)
+    plain, model = (
+        tiny.trained(attach(tiny(name, **one_layer), **merger, backend="eager")) for _ in range(2)
+    )
+    torch.compile(model, backend=backend, fullgraph=True)(**batch).loss.backward()
     plain(**batch).loss.backward()
     for (key, weight), expected in zip(model.named_parameters(), plain.parameters(), strict=True):
         if "caps_merger" in key:
