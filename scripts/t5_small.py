@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Fine-tune mergers alone in a T5 that translates English to German, against two controls.
 
-See docs/pretrained.md. The same command goes on from the last finished training.
+See study/t5-small.md. The same command resumes after the last finished training.
 """
 
 import argparse
@@ -20,6 +20,7 @@ import transformers
 from sacremoses import MosesDetokenizer
 
 from fairseq_caps import files, pretrained, scoring
+from fairseq_caps.cli.arguments import at_least
 from fairseq_caps.display import progress
 from fairseq_caps.errors import UsageError
 from fairseq_caps.text.lines import read_lines
@@ -44,15 +45,19 @@ def read_pairs(prefix: str) -> list[Pair]:
 
 @functools.cache
 def training_pairs(prefix: str) -> list[Pair]:
-    """As plain text, which is what T5 reads."""
+    """Read the tokenised training pairs and detokenise them, since T5 reads plain text."""
     english, german = MosesDetokenizer("en"), MosesDetokenizer("de")
     split = [(source.split(), target.split()) for source, target in read_pairs(prefix)]
     kept = [pair for pair in split if all(0 < len(side) <= LONGEST for side in pair)]
     return [(english.detokenize(source), german.detokenize(target)) for source, target in kept]
 
 
-def size(model: torch.nn.Module) -> int:
-    return sum(weight.numel() for weight in model.parameters() if weight.requires_grad)
+def trainable(model: torch.nn.Module) -> list[torch.nn.Parameter]:
+    return [weight for weight in model.parameters() if weight.requires_grad]
+
+
+def count_trainable(model: torch.nn.Module) -> int:
+    return sum(weight.numel() for weight in trainable(model))
 
 
 class Study:
@@ -62,14 +67,14 @@ class Study:
         self.valid = read_pairs(settings.valid)[: settings.valid_size]
 
     def base(self) -> Any:
-        """Dropout stays off, so that systems of one seed differ in nothing but their weights."""
+        """Load the stock model. Dropout stays off, so a seed's systems differ only in weights."""
         load = transformers.AutoModelForSeq2SeqLM.from_pretrained
         return load(self.settings.model, use_kernels=False).eval()
 
     def build(self, system: str) -> Any:
         if system != "lora":
             return pretrained.attach(self.base(), system, POSITIONS, freeze_base=True)
-        model, wanted = self.base(), size(self.build("uniform"))
+        model, wanted = self.base(), count_trainable(self.build("uniform"))
         config = model.config
         rank = round(wanted / (8 * (config.d_model + config.num_heads * config.d_kv)))
         top = rf"decoder\.block\.{config.num_decoder_layers - 1}\..*Attention\.[qkvo]"
@@ -87,26 +92,25 @@ class Study:
     def in_order_of_length(self, pairs: Sequence[Pair]) -> Iterator[tuple[list[int], Any]]:
         order = sorted(range(len(pairs)), key=lambda index: len(pairs[index][0]))
         for start in range(0, len(order), 32):
-            chosen = order[start : start + 32]
-            yield chosen, self.batch([pairs[index] for index in chosen])
+            indices = order[start : start + 32]
+            yield indices, self.batch([pairs[index] for index in indices])
 
     def training_batches(self, seed: int) -> list[list[Pair]]:
-        """A sample without repeats, in batches of like lengths."""
+        """Sample pairs without repeats, and group them into batches of similar lengths."""
         pairs, updates = training_pairs(self.settings.train), self.settings.updates
         if (needed := updates * self.settings.batch_size) > len(pairs):
-            raise UsageError(f"these updates need {needed:,} pairs, and there are {len(pairs):,}")
+            raise UsageError(f"these updates need {needed:,} pairs, but --train has {len(pairs):,}")
         random = torch.Generator().manual_seed(seed)
         sample = torch.randperm(len(pairs), generator=random)[:needed].tolist()
-        rows = torch.tensor(sorted(sample, key=lambda index: len(pairs[index][1]))).view(
-            updates, -1
-        )
+        sample.sort(key=lambda index: len(pairs[index][1]))
+        rows = torch.tensor(sample).view(updates, -1)
         return [[pairs[i] for i in row] for row in rows[torch.randperm(updates, generator=random)]]
 
     def trained(self, system: str, rate: float, seed: int) -> Any:
         batches = self.training_batches(seed)
         torch.manual_seed(seed)
         model = self.build(system)
-        optimizer = torch.optim.Adam([one for one in model.parameters() if one.requires_grad], rate)
+        optimizer = torch.optim.Adam(trainable(model), rate)
         schedule = transformers.get_linear_schedule_with_warmup(
             optimizer, len(batches) // 10, len(batches)
         )
@@ -123,7 +127,7 @@ class Study:
 
     @torch.no_grad()
     def valid_loss(self, model: Any) -> float:
-        """In bits a token."""
+        """Measure the validation loss, in bits a token."""
         nats, tokens = 0.0, 0
         for _, batch in self.in_order_of_length(self.valid):
             count = int(batch["labels"].ge(0).sum())
@@ -141,15 +145,15 @@ class Study:
         return min(self.settings.rates, key=lambda rate: losses[str(rate)] or math.inf)
 
     def translate(self, model: Any, path: Path) -> None:
-        pairs, found = read_pairs(self.settings.test), {}
+        pairs, lines = read_pairs(self.settings.test), {}
         with progress.task(f"translating to {path.name}", len(pairs)) as show:
-            for chosen, batch in self.in_order_of_length(pairs):
+            for indices, batch in self.in_order_of_length(pairs):
                 del batch["labels"]
                 longest = 2 * batch["input_ids"].shape[1] + 10
                 ids = model.generate(**batch, num_beams=self.settings.beam, max_new_tokens=longest)
-                found |= zip(chosen, self.tokenizer.decode(ids, True), strict=True)
-                show(len(found))
-        files.write_text(path, "".join(f"{found[index]}\n" for index in range(len(pairs))))
+                lines |= zip(indices, self.tokenizer.decode(ids, True), strict=True)
+                show(len(lines))
+        files.write_text(path, "".join(f"{lines[index]}\n" for index in range(len(pairs))))
 
     def translations(self, system: str) -> list[Path]:
         paths = []
@@ -172,17 +176,16 @@ class Study:
             print(f"stock, {protocol}: BLEU {result['stock'].bleu:.2f}")
         print(f"stock: validation loss {self.valid_loss(self.base()):.3f}")
         routing = self.settings.routing
-        made = {system: self.translations(system) for system in (routing, *CONTROLS)}
-        for system in made:
-            print(
-                f"{system}: {size(self.build(system)):,} weights, rate {self.best_rate(system):g}"
-            )
+        translations = {system: self.translations(system) for system in (routing, *CONTROLS)}
+        for system in translations:
+            weights = count_trainable(self.build(system))
+            print(f"{system}: {weights:,} weights, rate {self.best_rate(system):g}")
         # The stock model has no luck of training: it is the same under every seed.
         warnings.filterwarnings("ignore", "two seeds of stock are the same")
-        made = {"stock": [stock] * self.settings.seeds, **made}
-        for names in list(made), *([control, routing] for control in CONTROLS):
-            chosen = {name: made[name] for name in names}
-            print(f"\n{scoring.compare(chosen, reference, paired_seeds=True).format('table')}")
+        translations = {"stock": [stock] * self.settings.seeds, **translations}
+        for names in list(translations), *([control, routing] for control in CONTROLS):
+            systems = {name: translations[name] for name in names}
+            print(f"\n{scoring.compare(systems, reference, paired_seeds=True).format('table')}")
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -197,10 +200,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--rates", default=[1e-4, 3e-4, 1e-3, 3e-3], type=float, nargs="+")
     counts = {"updates": 150, "batch-size": 16, "seeds": 3, "valid-size": 500, "beam": 1}
     for name, default in counts.items():
-        add(f"--{name}", default=default, type=int, metavar="N", help="default: %(default)s")
+        add(f"--{name}", default=default, type=at_least(1), metavar="N", help=f"default: {default}")
     settings = parser.parse_args(argv)
-    if low := [name for name in counts if getattr(settings, name.replace("-", "_")) < 1]:
-        raise UsageError(f"--{low[0]} must be 1 or more")
     folder = vars(settings).pop("out")
     transformers.logging.disable_progress_bar()
     study = Study(folder, settings)

@@ -1,4 +1,4 @@
-"""The mergers that the search tried and that the package does not ship; see docs/search.md."""
+"""The mergers that the search tried and that the package does not ship; see study/search.md."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -10,14 +10,14 @@ from torch import Tensor, nn
 from fairseq_caps.routing import Merger, register_merger, squash
 
 
-def _zeros(width: int) -> nn.Linear:
+def _zero_linear(width: int) -> nn.Linear:
     layer = nn.Linear(width, width, bias=False)
     nn.init.zeros_(layer.weight)
     return layer
 
 
 def _centred(gradient: Tensor) -> Tensor:
-    """Less its mean over the tokens. Padding has no gradient, and gets none."""
+    """Subtract the gradient's mean over the tokens. Padding has no gradient, and gets none."""
     real = gradient.any(-1, keepdim=True)
     return gradient - real * gradient.flatten(0, -2).sum(0) / real.sum().clamp(min=1)
 
@@ -48,7 +48,7 @@ class Variant(Merger):
         if options.norm in ("each", "result"):
             self.gain = nn.Parameter(torch.ones(width))
         if options.gating != "none":
-            self.from_query = _zeros(width)
+            self.from_query = _zero_linear(width)
         if options.gating == "product":
             nn.init.xavier_uniform_(self.from_query.weight)
         if options.beside:

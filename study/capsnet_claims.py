@@ -3,12 +3,13 @@
 
 study/capsnet_claims.py OUT
 
-The same command goes on where it stopped. The method and the results are in docs/vision.md.
+The same command resumes where it stopped. The method and the results are in study/capsnet.md.
 """
 
 import itertools
 import json
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from statistics import mean
 from typing import Any
@@ -30,7 +31,7 @@ TASKS: dict[str, dict[str, Any]] = {
     "mnist-placed": {"steps": 6000, "validate_every": 100, "stop_at": 98.0},
     "multimnist-longer": {"task": "multimnist", "steps": 30_000, "validate_every": 1500},
 }
-TESTED_TASKS = ("multimnist", "mnist-placed")
+TEST_SETS = {"multimnist": ["test"], "mnist-placed": ["test", "mnist-affine"]}  # by task
 RATES = (0.01, 0.003, 0.001, 0.0003)  # in turn, until the error rises
 TUNING_SEED = 1  # not among the tested ones, which it would flatter
 SEEDS = (2, 3, 4)
@@ -39,7 +40,7 @@ Errors = dict[str, dict[str, list[float]]]  # by test set, system and seed
 
 
 def measure(out: Path, task: str, system: str, rate: float, seed: int) -> dict[str, Any]:
-    """One training's errors, in percent. They outlast its folder, in a file beside it."""
+    """Train once and return the errors in percent. A file beside the folder keeps them."""
     name = f"{task}-{system}-{rate}-seed{seed}"
     folder, path = out / name, out / f"{name}.json"
     if not path.exists():
@@ -48,15 +49,15 @@ def measure(out: Path, task: str, system: str, rate: float, seed: int) -> dict[s
             folder, "narrow", Source(None), "auto", batch_size=64, **settings
         ) as run:
             run.train(lambda validation: None)
-        sets = [] if seed == TUNING_SEED else ["test", *["mnist-affine"] * (task == "mnist-placed")]
+        sets = [] if seed == TUNING_SEED else TEST_SETS[task]
         results = evaluation.evaluate(
             [folder], Source(None), "auto", sets, ensemble=False, repeats=1
         )
         scores = {
             "format_version": 1,
             "seconds": round(run.progress.seconds),
-            "validation": {one["step"]: one["error_percent"] for one in run.progress.history},
-            "test": {one.set: one.error_percent for one in results},
+            "validation": {entry["step"]: entry["error_percent"] for entry in run.progress.history},
+            "test": {result.set: result.error_percent for result in results},
         }
         files.write_json(path, scores)
     return {"system": system, **json.loads(path.read_text())}
@@ -67,7 +68,7 @@ def tuning_error(out: Path, task: str, system: str, rate: float) -> float:
 
 
 def try_rates(out: Path, system: str) -> dict[float, float]:
-    """By whole trainings on MultiMNIST, since short ones favour rates that are too high."""
+    """Try rates in whole trainings on MultiMNIST, since short ones favour too high a rate."""
     errors: dict[float, float] = {}
     for rate in RATES:
         errors[rate] = tuning_error(out, "multimnist", system, rate)
@@ -76,7 +77,7 @@ def try_rates(out: Path, system: str) -> dict[float, float]:
     return errors
 
 
-def by_set(runs: list[dict[str, Any]]) -> Errors:
+def by_set(runs: Iterable[dict[str, Any]]) -> Errors:
     errors: Errors = {}
     for run in runs:
         for name, error in run["test"].items():
@@ -85,26 +86,22 @@ def by_set(runs: list[dict[str, Any]]) -> Errors:
 
 
 def differences(errors: Errors) -> list[dict[str, Any]]:
-    """Of mean errors, with Welch's 95% interval over the seeds."""
-    found = []
-    for name, (one, other) in itertools.product(errors, itertools.combinations(SYSTEMS, 2)):
-        test = stats.ttest_ind(errors[name][one], errors[name][other], equal_var=False)
+    """Compare each two systems' mean errors, with Welch's 95% interval over the seeds."""
+    rows = []
+    for name, (first, second) in itertools.product(errors, itertools.combinations(SYSTEMS, 2)):
+        test = stats.ttest_ind(errors[name][first], errors[name][second], equal_var=False)
         low, high = test.confidence_interval()
-        found.append(
-            {"set": name, "of": f"{one} - {other}", "mean": (low + high) / 2}
-            | {"interval": [low, high], "p": test.pvalue}
-        )
-    return found
+        row = {"set": name, "of": f"{first} - {second}", "mean": (low + high) / 2}
+        rows.append({**row, "interval": [low, high], "p": test.pvalue})
+    return rows
 
 
 def study(out: Path) -> dict[str, Any]:
     tried = {system: try_rates(out, system) for system in SYSTEMS}
     rates = {system: min(errors, key=errors.__getitem__) for system, errors in tried.items()}
     errors = by_set(
-        [
-            measure(out, task, system, rates[system], seed)
-            for task, system, seed in itertools.product(TESTED_TASKS, SYSTEMS, SEEDS)
-        ]
+        measure(out, task, system, rates[system], seed)
+        for task, system, seed in itertools.product(TEST_SETS, SYSTEMS, SEEDS)
     )
     return {
         "format_version": 1,
@@ -115,8 +112,8 @@ def study(out: Path) -> dict[str, Any]:
             for system in ("capsnet", "cnn")
         },
         "test": {
-            name: {system: {"mean": mean(seeds), "seeds": seeds} for system, seeds in one.items()}
-            for name, one in errors.items()
+            name: {system: {"mean": mean(seeds), "seeds": seeds} for system, seeds in table.items()}
+            for name, table in errors.items()
         },
         "differences": differences(errors),
     }

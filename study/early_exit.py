@@ -18,7 +18,7 @@ TURNS = 20
 
 
 def speeds(network: CapsNet, images: torch.Tensor) -> list[float]:
-    """Over that of three rounds. They take turns, and each counts at its best."""
+    """Time each number of rounds in turn, and give its best speed relative to three rounds."""
     best = dict.fromkeys(ROUNDS, float("inf"))
     for rounds in ROUNDS * TURNS:
         network.iterations, start = rounds, time.perf_counter()
@@ -29,17 +29,15 @@ def speeds(network: CapsNet, images: torch.Tensor) -> list[float]:
 
 def main(run: Path, data: Path) -> None:
     model = checkpoints.load(run)
-    network, task = model.network, model.settings.shown
+    network, task = model.network, model.settings.resolved_task
     images = Source(data).load(task.dataset, "train")
-    pieces = list(
-        batches.fixed_batches(task, batches.split(images, model.settings.validation_size)[1])
-    )
-    errors = []
+    _, validation = batches.split(images, model.settings.validation_size)
+    pieces = list(batches.fixed_batches(task, validation))
+    labels, errors = torch.cat([piece.labels for piece in pieces]), []
     for rounds in ROUNDS:
         network.iterations = rounds
-        found = [(networks.scores(network, one.images, task.objects), one.labels) for one in pieces]
-        wrong = sum(networks.count_errors(*one) for one in found)
-        errors.append(100 * wrong / model.settings.validation_size)
+        scores = [networks.scores(network, piece.images, task.objects) for piece in pieces]
+        errors.append(100 * networks.count_errors(torch.cat(scores), labels) / len(validation))
     sample = pieces[0].images
     full = CapsNet(image_size=task.size, channels=task.channels).eval()
     print(f"rounds, error in percent, speed, speed at the paper's size; batches of {len(sample)}")

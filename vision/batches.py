@@ -51,13 +51,13 @@ class Batch(NamedTuple):
 
 
 def split(images: Images, validation_size: int) -> tuple[Images, Images]:
-    """Training and validation images. No run's seed moves the split, so runs can be compared."""
+    """Split off the validation images. They are the same for every seed, so runs are comparable."""
     order = RandomState([SPLIT]).permutation(len(images))
     return images.take(order[validation_size:]), images.take(order[:validation_size])
 
 
 def training_batch(task: Task, images: Images, size: int, seed: int, step: int) -> Batch:
-    """Batch `step`, from 0, of an endless run of shuffled epochs."""
+    """Make batch number `step`, counted from 0, of an endless run of shuffled epochs."""
     epochs, places = np.divmod(np.arange(step * size, (step + 1) * size), len(images))
     indices = [
         _epoch_order(len(images), seed, epoch)[places[epochs == epoch]]
@@ -67,7 +67,7 @@ def training_batch(task: Task, images: Images, size: int, seed: int, step: int) 
 
 
 def fixed_batches(task: Task, images: Images, repeats: int = 1) -> Iterator[Batch]:
-    """An evaluation set: each image in order, `repeats` times, and the same on every call."""
+    """Yield an evaluation set: each image in order, `repeats` times, the same on every call."""
     for repeat, start in itertools.product(range(repeats), range(0, len(images), FIXED_BATCH)):
         indices = np.arange(start, min(start + FIXED_BATCH, len(images)))
         if task.distorted:
@@ -85,20 +85,20 @@ def _epoch_order(count: int, seed: int, epoch: int) -> np.ndarray:
 
 
 def _compose(task: Task, images: Images, indices: np.ndarray, random: RandomState | None) -> Batch:
-    chosen = [indices]
+    by_object = [indices]
     if task.objects == 2:
         assert random is not None
-        chosen.append(_partners(images.labels, indices, random))
-    windows = np.stack([window(task, images.pixels[each], random) for each in chosen], axis=1)
+        by_object.append(_partners(images.labels, indices, random))
+    windows = np.stack([window(task, images.pixels[rows], random) for rows in by_object], axis=1)
     parts = torch.from_numpy(windows) / 255
-    labels = torch.from_numpy(images.labels[np.stack(chosen, axis=1)])
+    labels = torch.from_numpy(images.labels[np.stack(by_object, axis=1)])
     return Batch(parts.sum(1).clamp_(max=1), labels, parts)
 
 
 def _partners(labels: np.ndarray, indices: np.ndarray, random: RandomState) -> np.ndarray:
-    """For each image, any other of a different class."""
+    """Draw for each image another of a different class."""
     if labels.min() == labels.max():
-        raise UsageError(f"MultiMNIST needs two classes, and all {len(labels):,} images have one")
+        raise UsageError(f"MultiMNIST needs two classes, but all {len(labels):,} images are of one")
     partners = indices.copy()
     while (same := labels[partners] == labels[indices]).any():
         partners[same] = random.randint(len(labels), size=same.sum())
@@ -106,7 +106,7 @@ def _partners(labels: np.ndarray, indices: np.ndarray, random: RandomState) -> n
 
 
 def window(task: Task, pixels: np.ndarray, random: RandomState | None = None) -> np.ndarray:
-    """A window on each of the padded images: anywhere, or without `random` in the middle."""
+    """Pad each image and cut a window from it: anywhere, or in the middle if `random` is None."""
     padded = np.pad(pixels, [(0, 0), (0, 0), (task.margin,) * 2, (task.margin,) * 2])
     slack = padded.shape[-1] - task.size
     shape = (2, len(pixels))
@@ -118,13 +118,13 @@ def window(task: Task, pixels: np.ndarray, random: RandomState | None = None) ->
 
 
 def _distort(digits: Tensor, random: RandomState, size: int) -> Tensor:
-    """Turned, sheared, stretched and moved at random, with all their ink kept in view."""
+    """Turn, shear, stretch and move each digit at random, keeping all its ink in view."""
     count, side = len(digits), digits.shape[-1]
     angle = np.radians(random.uniform(-20, 20, count))
     shear, stretch = random.uniform(-0.2, 0.2, count), random.uniform(0.8, 1.2, (count, 2, 1))
-    cos, sin, one = np.cos(angle), np.sin(angle), np.ones(count)
+    cos, sin, ones = np.cos(angle), np.sin(angle), np.ones(count)
     turn = np.array([[cos, -sin], [sin, cos]]).transpose(2, 0, 1)
-    slant = np.array([[one, shear], [0 * one, one]]).transpose(2, 0, 1)
+    slant = np.array([[ones, shear], [np.zeros(count), ones]]).transpose(2, 0, 1)
     matrix = torch.from_numpy(stretch * (slant @ turn))  # (n, 2, 2), on (x, y) from the centre
 
     moved = _pixel_coordinates(side) @ matrix.mT  # (n, side², 2)
@@ -140,6 +140,6 @@ def _distort(digits: Tensor, random: RandomState, size: int) -> Tensor:
 
 
 def _pixel_coordinates(side: int) -> Tensor:
-    """`(x, y)` of each pixel, row by row, from the image's centre."""
+    """List each pixel's `(x, y)` from the image's centre, row by row."""
     line = torch.arange(side, dtype=torch.float64) - (side - 1) / 2
     return torch.cartesian_prod(line, line).flip(1)

@@ -30,7 +30,7 @@ class CapsNet(nn.Module):
 
     `backend` changes only the speed. `reference` builds the votes and calls `dynamic_routing`;
     `conv2d` routes without them; `tuned` also takes a shorter way through the primary
-    convolution on a CPU. Only `reference` has second derivatives.
+    convolution on a CPU.
     """
 
     def __init__(
@@ -52,10 +52,8 @@ class CapsNet(nn.Module):
         backend: str = "tuned",
     ) -> None:
         super().__init__()
-        height, width = (image_size, image_size) if isinstance(image_size, int) else image_size
+        self.image_shape = _, height, width = image_shape(channels, image_size)
         check_counts(
-            image_size=(height, width),
-            channels=channels,
             classes=classes,
             conv_channels=conv_channels,
             primary_types=primary_types,
@@ -64,8 +62,7 @@ class CapsNet(nn.Module):
             iterations=iterations,
             decoder_sizes=decoder_sizes,
         )
-        if padding not in ("valid", "same"):
-            raise OptionError("padding", padding, "must be valid or same")
+        check_choice("padding", padding, ("valid", "same"))
         check_choice("backend", backend, BACKENDS)
         margin = KERNEL // 2 if padding == "same" else 0
         lost = 2 * (KERNEL - 1 - 2 * margin)
@@ -73,7 +70,6 @@ class CapsNet(nn.Module):
             raise OptionError("image_size", image_size, f"without padding, the least is {lost + 1}")
         rows, columns = ((side - lost - 1) // STRIDE + 1 for side in (height, width))
 
-        self.image_shape = (channels, height, width)
         self.iterations, self.none_of_the_above = iterations, none_of_the_above
         self.standardize, self.backend = standardize, backend
         self._types, self._margin = primary_types, margin
@@ -121,7 +117,7 @@ class CapsNet(nn.Module):
         return self.decoder(masked.flatten(-2)).unflatten(-1, self.image_shape)
 
     def _primary_capsules(self, images: Tensor) -> Tensor:
-        """`(batch, size, capsules)`. A capsule is `size` neighbouring channels at one place."""
+        """Return `(batch, size, capsules)`. Each is `size` neighbouring channels at one place."""
         check_images(images, self.image_shape)
         features = self.conv(standardized(images) if self.standardize else images).relu_()
         if self._margin:
@@ -146,7 +142,7 @@ def margin_loss(
     lower: float = 0.1,
     absent_weight: float = 0.5,
 ) -> Tensor:
-    """Equation 4, summed over classes and averaged over the batch.
+    """Compute the paper's equation 4, summed over classes and averaged over the batch.
 
     `labels` are class numbers: `(batch,)`, or `(batch, n)` for `n` objects in each image.
     """
@@ -165,6 +161,12 @@ def margin_loss(
 def standardized(images: Tensor) -> Tensor:
     """Give each image a mean of 0 and a variance of 1."""
     return F.layer_norm(images, images.shape[1:], eps=1e-4)
+
+
+def image_shape(channels: int, size: int | tuple[int, int]) -> tuple[int, int, int]:
+    height, width = (size, size) if isinstance(size, int) else size
+    check_counts(image_size=(height, width), channels=channels)
+    return channels, height, width
 
 
 def check_counts(**counts: int | tuple[int, ...]) -> None:

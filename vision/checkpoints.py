@@ -12,7 +12,7 @@ import torch
 
 from fairseq_caps import files
 from fairseq_caps.errors import UsageError, check_format_version
-from fairseq_caps.vision.formats import decoding
+from fairseq_caps.vision.formats import failing_as
 from fairseq_caps.vision.networks import KINDS, Network
 from fairseq_caps.vision.presets import TASKS
 from fairseq_caps.vision.settings import Settings
@@ -32,8 +32,8 @@ class Validation(TypedDict):
     error_percent: float
 
 
-def accuracy_percent(entry: Validation) -> float:
-    return 100 * (entry["images"] - entry["errors"]) / entry["images"]
+def accuracy_percent(validation: Validation) -> float:
+    return 100 * (validation["images"] - validation["errors"]) / validation["images"]
 
 
 @dataclass
@@ -45,11 +45,11 @@ class Progress:
 
     @property
     def best(self) -> Validation | None:
-        """The validation with the fewest errors; of equals, the last."""
+        """The validation with the fewest errors, and the latest of them if several tie."""
         return min(reversed(self.history), key=lambda entry: entry["errors"], default=None)
 
-    def describe_miss(self, stop_at: float | None) -> str | None:
-        """If the best validation is short of `stop_at`; comparisons rest on reaching it."""
+    def describe_shortfall(self, stop_at: float | None) -> str | None:
+        """Say so if the best accuracy is short of `stop_at`: comparisons rest on reaching it."""
         accuracy = accuracy_percent(self.best) if self.best else 0
         if stop_at is None or accuracy >= stop_at:
             return None
@@ -66,7 +66,7 @@ class Checkpoint:
 
 
 def load_model(path: str | os.PathLike[str]) -> Network:
-    """The model in a checkpoint, or a run folder's best, on the CPU and in evaluation mode."""
+    """Load a checkpoint's model, or a run folder's best, on the CPU and in evaluation mode."""
     return load(Path(path)).network
 
 
@@ -88,21 +88,20 @@ def save(
     # torch's own writer would turn a full disk into an error that names neither it nor the file.
     buffer = io.BytesIO()
     torch.save(state, buffer)
-    with files.atomic(path) as partial:
-        partial.write_bytes(buffer.getbuffer())
+    files.write_bytes(path, buffer.getvalue())
 
 
 def load(path: Path) -> Checkpoint:
     if path.is_dir():
         if not (path / BEST).is_file():
-            hint = f"; it has not validated yet, but there is {path / LAST}"
+            hint = f"; it has not validated yet, but you can name {path / LAST}"
             raise UsageError(f"{path} holds no {BEST}{hint if (path / LAST).is_file() else ''}")
         path /= BEST
     if not path.exists():
         raise UsageError(f"{path}: no such checkpoint or run folder")
     fault = f"{path} is truncated, damaged or not a checkpoint of {FORMAT}"
-    with open(path, "rb") as file, decoding(fault):
-        if zipfile.ZipFile(file).testzip():  # torch itself loads flipped bits without a word
+    with open(path, "rb") as file, failing_as(fault):
+        if zipfile.ZipFile(file).testzip():  # torch itself does not notice flipped bits
             raise UsageError(fault)
         file.seek(0)
         state = torch.load(file, map_location="cpu", weights_only=True)

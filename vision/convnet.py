@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from fairseq_caps.errors import OptionError, UsageError
-from fairseq_caps.vision.capsnet import check_counts, check_images, standardized
+from fairseq_caps.vision.capsnet import check_counts, check_images, image_shape, standardized
 from fairseq_caps.vision.presets import MULTIMNIST_CNN
 
 
@@ -28,18 +28,12 @@ class ConvNet(nn.Module):
         standardize: bool = False,
     ) -> None:
         super().__init__()
-        height, width = (image_size, image_size) if isinstance(image_size, int) else image_size
+        self.image_shape = _, height, width = image_shape(channels, image_size)
         check_counts(
-            image_size=(height, width),
-            channels=channels,
-            classes=classes,
-            conv_channels=conv_channels,
-            kernels=kernels,
-            dense_sizes=dense_sizes,
+            classes=classes, conv_channels=conv_channels, kernels=kernels, dense_sizes=dense_sizes
         )
         if len(conv_channels) != len(kernels):
             raise UsageError(f"conv_channels={conv_channels} and kernels={kernels} must pair up")
-        self.image_shape = (channels, height, width)
         self.standardize = standardize
         layers: list[nn.Module] = []
         for outputs, kernel in zip(conv_channels, kernels, strict=True):
@@ -61,7 +55,7 @@ class ConvNet(nn.Module):
 
     @classmethod
     def multimnist(cls) -> "ConvNet":
-        """The paper's baseline for overlapping digits, to be trained with a sigmoid loss."""
+        """Build the paper's baseline for overlapping digits, which takes a sigmoid loss."""
         return cls(image_size=36, **MULTIMNIST_CNN)
 
     def forward(self, images: Tensor) -> Tensor:

@@ -40,7 +40,7 @@ def fourier_is_faster(images: Tensor, weight: Tensor, stride: int) -> bool:
 
 
 def fourier_conv2d(images: Tensor, weight: Tensor, stride: int) -> Tensor:
-    """`conv2d(images, weight, stride=stride)` for a square kernel no smaller than the stride."""
+    """Compute `conv2d` with this stride, for a square kernel no smaller than the stride."""
     kernel = weight.shape[-1]
     taps = math.ceil(kernel / stride)
     # Every phase gets the same grid: drop what no window reaches, or add what only zeros meet.
@@ -59,7 +59,7 @@ def fourier_conv2d(images: Tensor, weight: Tensor, stride: int) -> Tensor:
 
 @functools.lru_cache(maxsize=16)
 def _transforms(rows: int, columns: int, taps: int, dtype: torch.dtype) -> tuple[Tensor, ...]:
-    """The real matrices `(products, rows, columns)` for images, kernels and outputs.
+    """Build the real matrices `(products, rows, columns)` for images, kernels and outputs.
 
     A real image needs only one of each pair of conjugate frequencies, and Gauss's trick makes the
     product `(a + bi)(c - di)` of an image's term and a kernel's from three real ones.
@@ -82,14 +82,14 @@ def _transforms(rows: int, columns: int, taps: int, dtype: torch.dtype) -> tuple
 
 
 def _transform(matrix: Tensor, piece: Tensor) -> Tensor:
-    """`(n, channels, rows, columns)` to `(products, n, channels)`."""
+    """Transform `(n, channels, rows, columns)` into `(products, n, channels)`."""
     count, channels, rows, columns = piece.shape
     flat = piece.permute(2, 3, 0, 1).reshape(rows * columns, -1)
     return (matrix[:, :rows, :columns].flatten(1) @ flat).view(-1, count, channels)
 
 
 def _adjoint(matrix: Tensor, spectrum: Tensor, rows: int, columns: int) -> Tensor:
-    """The adjoint of `_transform`."""
+    """Apply the adjoint of `_transform`."""
     flat = matrix[:, :rows, :columns].flatten(1).T @ spectrum.flatten(1)
     return flat.view(rows, columns, *spectrum.shape[1:]).permute(2, 3, 0, 1)
 
@@ -104,7 +104,7 @@ def _convolve(transforms: Any, pieces: Any, images: Tensor, weight: Tensor) -> T
 
 
 class _Convolution(torch.autograd.Function):
-    """Keeps only its inputs: the transformed kernel is seven times the kernel's size."""
+    """Saves only its inputs, since the transformed kernel is seven times the kernel's size."""
 
     @staticmethod
     def forward(ctx: Any, images: Tensor, weight: Tensor, transforms: Any, pieces: Any) -> Tensor:

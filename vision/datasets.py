@@ -87,39 +87,38 @@ class Source:
 
     def load(self, dataset: str, split: str) -> Images:
         if dataset == FOLDER:
-            return folders.training_images(self._own_folder())
+            return folders.training_images(self._image_folder())
         if self.custom and download.data_folder(self.folder) is None:
             raise UsageError("--custom-data needs --data-dir, the folder of your files")
-        files = _Files(dataset, self)
+        files = _SplitFiles(dataset, self)
         pixels, labels = _READERS[dataset](files, split)
         if len(pixels) != len(labels) or not len(labels):
             raise UsageError(f"{files.names()}: {len(pixels):,} images and {len(labels):,} labels")
-        return Images(pixels, labels, files.differs)
+        return Images(pixels, labels, files.is_custom)
 
-    def unseen_by(self, model: Settings, dataset: str) -> Images:
-        """The test images."""
+    def test_images(self, model: Settings, dataset: str) -> Images:
         if dataset == FOLDER:
-            return folders.unseen_images(self._own_folder(), model.classes, model.data)
+            return folders.test_images(self._image_folder(), model.classes, model.data)
         return self.load(dataset, "test")
 
-    def _own_folder(self) -> Path:
+    def _image_folder(self) -> Path:
         # Never the environment's folder, whose subfolders are data sets and not classes.
         if not self.folder or not (folder := download.data_folder(self.folder)):
             raise UsageError(f"the task {FOLDER} needs --data-dir, the folder of your images")
         return folder
 
     def has_affnist(self) -> bool:
-        own = download.find(("test.mat", AFFNIST.name), "affnist", data_dir=self.folder)
-        return own is not None or (download.cache_folder("affnist") / AFFNIST.name).is_file()
+        path = download.find(("test.mat", AFFNIST.name), "affnist", data_dir=self.folder)
+        return path is not None or (download.cache_folder("affnist") / AFFNIST.name).is_file()
 
 
-class _Files:
+class _SplitFiles:
     """Finds the files of one split, and notes whether they are the published ones."""
 
     def __init__(self, dataset: str, source: Source) -> None:
         self.dataset, self.folder, self.custom = dataset, source.folder, source.custom
         self.paths: list[Path] = []
-        self.differs = False
+        self.is_custom = False
 
     def get(self, remote: Remote, *other_names: str) -> Path:
         path = download.find((remote.name, *other_names), self.dataset, data_dir=self.folder)
@@ -128,27 +127,27 @@ class _Files:
         self.paths.append(path or download.fetch(remote, self.dataset, data_dir=self.folder))
         return self.paths[-1]
 
-    def require(self, published: bool, name: object, fault: str = "the checksum differs") -> None:
+    def check(self, published: bool, name: object, fault: str = "the checksum differs") -> None:
         if not published and not self.custom:
             raise UsageError(
                 f"{name} is not the published {self.dataset}: {fault}; get it again, or pass "
-                "--custom-data to use it under another name"
+                "--custom-data to use it, with the results marked as custom"
             )
-        self.differs |= not published
+        self.is_custom |= not published
 
-    def require_counts(self, labels: np.ndarray, classes: int, each: int) -> None:
-        """For unpacked files, whose checksums nobody has published."""
-        wanted = f"{each:,} of each of {classes} classes"
+    def check_class_counts(self, labels: np.ndarray, classes: int, per_class: int) -> None:
+        """Check unpacked files by their labels, since nobody has published their checksums."""
+        wanted = f"{per_class:,} of each of {classes} classes"
         fault = f"it has {len(labels):,} labels, and should have {wanted}"
-        self.require(np.bincount(labels).tolist() == [each] * classes, self.names(), fault)
+        self.check(np.bincount(labels).tolist() == [per_class] * classes, self.names(), fault)
 
     def names(self) -> str:
         return " + ".join([str(self.paths[0]), *(path.name for path in self.paths[1:])])
 
 
-def _mnist(files: _Files, split: str) -> tuple[np.ndarray, np.ndarray]:
-    """Or Fashion-MNIST, whose files have the same names."""
-    mirrors, md5, other, torchvision = (
+def _mnist(files: _SplitFiles, split: str) -> tuple[np.ndarray, np.ndarray]:
+    """Read MNIST or Fashion-MNIST, whose files have the same names."""
+    mirrors, md5, other_md5, torchvision = (
         (MNIST_MIRRORS, MNIST, FASHION, "MNIST")
         if files.dataset == "mnist"
         else (FASHION_MIRRORS, FASHION, MNIST, "FashionMNIST")
@@ -163,18 +162,18 @@ def _mnist(files: _Files, split: str) -> tuple[np.ndarray, np.ndarray]:
         path = files.get(Remote(f"{name}.gz", urls, md5=md5[f"{name}.gz"]), *names)
         data = formats.read_bytes(path)
         arrays.append(layout.parse(data, str(path)))
-        found = hashlib.md5(data, usedforsecurity=False).hexdigest()
-        if found == other[name] and not files.custom:
+        checksum = hashlib.md5(data, usedforsecurity=False).hexdigest()
+        if checksum == other_md5[name] and not files.custom:
             raise UsageError(
                 f"{path} is not of {files.dataset}: MNIST's and Fashion-MNIST's files have the "
                 "same names, so keep them in subfolders named mnist and fashion-mnist"
             )
-        files.require(found == md5[name], path)
+        files.check(checksum == md5[name], path)
     return arrays[0][:, None], arrays[1]
 
 
-def _cifar10(files: _Files, split: str) -> tuple[np.ndarray, np.ndarray]:
-    stem, each = ("data_batch", 5000) if split == "train" else ("test_batch", 1000)
+def _cifar10(files: _SplitFiles, split: str) -> tuple[np.ndarray, np.ndarray]:
+    stem, per_class = ("data_batch", 5000) if split == "train" else ("test_batch", 1000)
     root = download.data_folder(files.folder)
     for folder in (root / "cifar10", root) if root else ():
         for place in folder / CIFAR10_FOLDER, folder:
@@ -186,14 +185,14 @@ def _cifar10(files: _Files, split: str) -> tuple[np.ndarray, np.ndarray]:
         numbers = [f"_{number}" for number in range(1, 6)] if split == "train" else [""]
         names = [f"{CIFAR10_FOLDER}/{stem}{number}.bin" for number in numbers]
         members = download.read_members(archive, names)
-        files.require(CIFAR10.matches(archive), archive)
+        files.check(CIFAR10.matches(archive), archive)
         parts = [formats.cifar(members[name], f"{archive}: {name}") for name in names]
     pixels, labels = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-    files.require_counts(labels, 10, each)
+    files.check_class_counts(labels, 10, per_class)
     return pixels, labels
 
 
-def _smallnorb(files: _Files, split: str) -> tuple[np.ndarray, np.ndarray]:
+def _smallnorb(files: _SplitFiles, split: str) -> tuple[np.ndarray, np.ndarray]:
     stem, *checksums = NORB[split]
     kinds = ("dat", formats.NORB_IMAGES), ("cat", formats.NORB_LABELS)
     arrays = []
@@ -203,9 +202,9 @@ def _smallnorb(files: _Files, split: str) -> tuple[np.ndarray, np.ndarray]:
         remote = Remote(f"{name}.gz", urls, sha256=sha256)
         path = files.get(remote, name)
         arrays.append(layout.parse(formats.read_bytes(path), str(path)))
-        files.require(path.suffix != ".gz" or remote.matches(path), path)
+        files.check(path.suffix != ".gz" or remote.matches(path), path)
     pairs, labels = arrays
-    files.require_counts(labels, 5, 4860)
+    files.check_class_counts(labels, 5, 4860)
     halved = np.empty((len(pairs), 2, 48, 48), np.uint8)
     for start in range(0, len(pairs), 512):
         piece = torch.tensor(pairs[start : start + 512], dtype=torch.float32)
@@ -213,16 +212,16 @@ def _smallnorb(files: _Files, split: str) -> tuple[np.ndarray, np.ndarray]:
     return halved, labels
 
 
-def _svhn(files: _Files, split: str) -> tuple[np.ndarray, np.ndarray]:
+def _svhn(files: _SplitFiles, split: str) -> tuple[np.ndarray, np.ndarray]:
     name = f"{split}_32x32.mat"
     remote = Remote(name, (SVHN_SITE + name,), sha256=SVHN[split])
     path = files.get(remote)
     arrays = formats.svhn(path.read_bytes(), str(path))
-    files.require(remote.matches(path), path)
+    files.check(remote.matches(path), path)
     return arrays
 
 
-def _affnist(files: _Files, split: str) -> tuple[np.ndarray, np.ndarray]:
+def _affnist(files: _SplitFiles, split: str) -> tuple[np.ndarray, np.ndarray]:
     path = files.get(AFFNIST, "test.mat")
     if path.suffix == ".zip":
         data = download.read_members(path, ["test.mat"])["test.mat"]
@@ -230,7 +229,7 @@ def _affnist(files: _Files, split: str) -> tuple[np.ndarray, np.ndarray]:
         data = path.read_bytes()
     pixels, labels = formats.affnist(data, str(path))
     # No checksum is published. The test set is 32 transforms of each of MNIST's test digits.
-    files.require(len(labels) == 320_000, path, f"it has {len(labels):,} images, not 320,000")
+    files.check(len(labels) == 320_000, path, f"it has {len(labels):,} images, not 320,000")
     return pixels, labels
 
 

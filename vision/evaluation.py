@@ -10,7 +10,7 @@ from fairseq_caps.errors import UsageError
 from fairseq_caps.vision import batches, checkpoints, networks
 from fairseq_caps.vision.checkpoints import Checkpoint
 from fairseq_caps.vision.datasets import Source
-from fairseq_caps.vision.presets import CUSTOM, FOLDER, TASKS, TRANSFER_SETS, Task
+from fairseq_caps.vision.presets import FOLDER, TASKS, TRANSFER_SETS, Task, mark_custom
 from fairseq_caps.vision.settings import Settings
 
 AFFNIST_COPIES = 32  # of each digit
@@ -36,8 +36,8 @@ def evaluate(
     ensemble: bool,
     repeats: int,
 ) -> list[Result]:
-    """One result for each set and model. All models see the same images."""
-    chosen = networks.pick_device(device)
+    """Measure each model's error on each set. All models see the same images."""
+    torch_device = networks.pick_device(device)
     models = [checkpoints.load(path) for path in paths]
     settings = models[0].settings
     if on is None:
@@ -47,14 +47,14 @@ def evaluate(
     _check_request(models, on, ensemble, repeats)
     sets = [_load_set(name, settings, source) for name in dict.fromkeys(on)]
     for model in models:
-        model.network.to(chosen)
-        if miss := model.progress.describe_miss(model.settings.stop_at):
-            progress.say(f"warning: {model.path} {miss}")
-    return [result for each in sets for result in _measure(models, each, repeats, ensemble)]
+        model.network.to(torch_device)
+        if shortfall := model.progress.describe_shortfall(model.settings.stop_at):
+            progress.say(f"warning: {model.path} {shortfall}")
+    return [result for test_set in sets for result in _measure(models, test_set, repeats, ensemble)]
 
 
 def wilson(share: float, count: int) -> tuple[float, float]:
-    """Wilson's 95% interval for a share of `count` independent trials."""
+    """Compute Wilson's 95% interval for a share of `count` independent trials."""
     spread = 1.959964**2 / count
     half = math.sqrt(spread * share * (1 - share) + spread**2 / 4)
     low, high = ((share + spread / 2 + side * half) / (1 + spread) for side in (-1, 1))
@@ -73,7 +73,8 @@ def _check_request(
             raise UsageError(f"{first.path} and {other.path} were trained on different images")
         if "validation" in on and (a.data, a.validation_size) != (b.data, b.validation_size):
             raise UsageError(f"{first.path} and {other.path} have different validation images")
-    if ensemble and not 1 < len({model.path.resolve() for model in models}) == len(models):
+    distinct = {model.path.resolve() for model in models}
+    if ensemble and len(distinct) < max(2, len(models)):
         raise UsageError("--ensemble needs two or more runs, each named once")
     task = first.settings.task
     for name in on:
@@ -87,9 +88,9 @@ def _check_request(
 
 
 def _load_set(name: str, settings: Settings, source: Source) -> _TestSet:
-    task = TRANSFER_SETS.get(name, settings.shown)
+    task = TRANSFER_SETS.get(name, settings.resolved_task)
     if name != "validation":
-        images = source.unseen_by(settings, task.dataset)
+        images = source.test_images(settings, task.dataset)
     else:
         images = source.load(task.dataset, "train")
         if images.digest() != settings.data:
@@ -99,7 +100,7 @@ def _load_set(name: str, settings: Settings, source: Source) -> _TestSet:
             )
         images = batches.split(images, settings.validation_size)[1]
     label = name if name in TRANSFER_SETS else f"{settings.task} {name}"
-    return label + CUSTOM * images.custom, task, images
+    return mark_custom(label, images.custom), task, images
 
 
 def _measure(
@@ -107,20 +108,24 @@ def _measure(
 ) -> Iterator[Result]:
     name, task, images = test_set
     repeats = repeats if task.scattered else 1
-    errors, done, total = [0] * (len(models) + 1), 0, len(images) * repeats
-    with progress.task(name, total) as show:
-        for shown, labels, _ in batches.fixed_batches(task, images, repeats):
-            found = [networks.scores(model.network, shown, task.objects) for model in models]
-            for index, each in enumerate([*found, sum(found[1:], found[0])]):
-                errors[index] += networks.count_errors(each, labels)
-            show(done := done + len(shown))
     rows: list[tuple[str, int | None]] = [
-        (f"{each.path}{CUSTOM * each.settings.custom_data}", each.progress.step) for each in models
+        (mark_custom(model.path, model.settings.custom_data), model.progress.step)
+        for model in models
     ]
     if ensemble:
-        custom = any(each.settings.custom_data for each in models)
-        rows.append((f"ensemble of {len(models)}{CUSTOM * custom}", None))
+        is_custom = any(model.settings.custom_data for model in models)
+        rows.append((mark_custom(f"ensemble of {len(models)}", is_custom), None))
+    errors, done, total = [0] * len(rows), 0, len(images) * repeats
+    with progress.task(name, total) as show:
+        for pixels, labels, _ in batches.fixed_batches(task, images, repeats):
+            scores = [networks.scores(model.network, pixels, task.objects) for model in models]
+            if ensemble:
+                scores.append(sum(scores[1:], scores[0]))
+            for row, row_scores in enumerate(scores):
+                errors[row] += networks.count_errors(row_scores, labels)
+            show(done := done + len(pixels))
+    # Images that are made from the same digit are not independent trials.
     originals = math.ceil(len(images) / (AFFNIST_COPIES if task.dataset == "affnist" else 1))
-    for (model, step), count in zip(rows, errors, strict=False):
+    for (label, step), count in zip(rows, errors, strict=True):
         low, high = wilson(count / total, originals)
-        yield Result(model, step, name, total, count, 100 * count / total, (100 * low, 100 * high))
+        yield Result(label, step, name, total, count, 100 * count / total, (100 * low, 100 * high))

@@ -18,33 +18,33 @@ from fairseq_caps.vision.datasets import Source
 from fairseq_caps.vision.presets import Task
 
 SAMPLE = 500  # test images to choose from
-RIGHT, WRONG = 10, 2  # columns
+CORRECT_COLUMNS, WRONG_COLUMNS = 10, 2
 CHANGES = tuple(step / 20 for step in range(-5, 6))
 CELL = 0.56  # inches
 TITLE_WIDTH = 8  # letters that fit over a cell
 
 
+@torch.no_grad()
 def draw(paths: Sequence[Path], folder: Path, source: Source, device: str, seed: int) -> list[Path]:
     """Write the figures that these models can give."""
     files.refuse_file(folder, "--out")
-    chosen = networks.pick_device(device)
+    torch_device = networks.pick_device(device)
     figures: dict[Path, Figure] = {}
     for path in paths:
         model = checkpoints.load(path)
-        network, task = model.network, model.settings.shown
+        network, task = model.network, model.settings.resolved_task
         if not isinstance(network, CapsNet) or network.decoder is None:
             raise UsageError(f"{model.path} has no decoder, so there is nothing to draw")
-        images = source.unseen_by(model.settings, task.dataset)
+        images = source.test_images(model.settings, task.dataset)
         sample = images.take(np.random.RandomState(seed).permutation(len(images))[:SAMPLE])
         pieces = list(batches.fixed_batches(task, sample))
-        with torch.no_grad():
-            network.to(chosen)
-            capsules = torch.cat([network(each.images.to(chosen)).capsules for each in pieces])
-            batch = Batch(*map(torch.cat, zip(*pieces, strict=True)))
-            for name, make in _FIGURES[task.objects].items():
-                if (target := folder / f"capsnet-{name}.png") in figures:
-                    raise UsageError(f"two of these runs would draw {target}; use one --out each")
-                figures[target] = make(network.cpu(), task, batch, capsules.cpu())
+        network.to(torch_device)
+        capsules = torch.cat([network(piece.images.to(torch_device)).capsules for piece in pieces])
+        batch = Batch(*map(torch.cat, zip(*pieces, strict=True)))
+        for name, make in _FIGURES[task.objects].items():
+            if (target := folder / f"capsnet-{name}.png") in figures:
+                raise UsageError(f"two of these runs would draw {target}; use one --out each")
+            figures[target] = make(network.cpu(), task, batch, capsules.cpu())
     folder.mkdir(parents=True, exist_ok=True)
     for target, figure in figures.items():
         with files.atomic(target) as partial:
@@ -53,27 +53,25 @@ def draw(paths: Sequence[Path], folder: Path, source: Source, device: str, seed:
 
 
 def reconstructions(network: CapsNet, task: Task, batch: Batch, capsules: Tensor) -> Figure:
-    labels, found = batch.labels[:, 0], capsules.norm(dim=-1).argmax(1)
-    right = [((labels == label) & (found == label)).nonzero()[:1, 0] for label in labels.unique()]
-    shown = torch.cat([*right[:RIGHT], (labels != found).nonzero()[:WRONG, 0]])
-    drawn = network.decode(capsules[shown], found[shown])
-    return _grid(
-        [batch.images[shown], drawn],
-        ["input", "reconstruction"],
-        _titles(task, labels[shown, None], found[shown, None]),
-    )
+    labels, predicted = batch.labels[:, 0], capsules.norm(dim=-1).argmax(1)
+    is_correct = labels == predicted
+    correct = [(is_correct & (labels == label)).nonzero()[:1, 0] for label in labels.unique()]
+    shown = torch.cat([*correct[:CORRECT_COLUMNS], (~is_correct).nonzero()[:WRONG_COLUMNS, 0]])
+    drawn = network.decode(capsules[shown], predicted[shown])
+    titles = _titles(task, labels[shown, None], predicted[shown, None])
+    return _grid({"input": batch.images[shown], "reconstruction": drawn}, titles)
 
 
 def perturbations(network: CapsNet, task: Task, batch: Batch, capsules: Tensor) -> Figure:
-    found = capsules.norm(dim=-1).argmax(1)
-    index = int((found == batch.labels[:, 0]).int().argmax())  # the first that is read rightly
-    rows = perturb(network, capsules[index], int(found[index]))
-    names = [f"dimension {number}" for number in range(1, len(rows) + 1)]
-    return _grid(list(rows), names, [f"{change:+.2f}" if change else "0" for change in CHANGES])
+    predicted = capsules.norm(dim=-1).argmax(1)
+    index = int((predicted == batch.labels[:, 0]).int().argmax())  # the first correct prediction
+    drawn = perturb(network, capsules[index], int(predicted[index]))
+    rows = {f"dimension {number}": row for number, row in enumerate(drawn, 1)}
+    return _grid(rows, [f"{change:+.2f}" if change else "0" for change in CHANGES])
 
 
 def perturb(network: CapsNet, capsules: Tensor, label: int) -> Tensor:
-    """Images `(dimension, change, ...)` of one capsule, with one dimension moved in each."""
+    """Draw one capsule with each dimension moved in turn, as images `(dimension, change, ...)`."""
     size = capsules.shape[-1]
     moves = torch.eye(size)[:, None] * torch.tensor(CHANGES)[:, None]  # (size, changes, size)
     moved = capsules + moves.flatten(0, 1)[:, None]  # the decoder masks the other classes
@@ -82,33 +80,34 @@ def perturb(network: CapsNet, capsules: Tensor, label: int) -> Tensor:
 
 def overlaps(network: CapsNet, task: Task, batch: Batch, capsules: Tensor) -> Figure:
     labels = batch.labels.sort().values
-    found = capsules.norm(dim=-1).topk(2).indices.sort().values
-    right = (labels == found).all(1)
-    shown = torch.cat([right.nonzero()[:RIGHT, 0], (~right).nonzero()[:WRONG, 0]])
-    first, second = network.decode(capsules[shown], found[shown]).unbind(1)
+    predicted = capsules.norm(dim=-1).topk(2).indices.sort().values
+    is_correct = (labels == predicted).all(1)
+    correct, wrong = is_correct.nonzero()[:, 0], (~is_correct).nonzero()[:, 0]
+    shown = torch.cat([correct[:CORRECT_COLUMNS], wrong[:WRONG_COLUMNS]])
+    first, second = network.decode(capsules[shown], predicted[shown]).unbind(1)
     # Orange and blue, which add up to white and which colour-blind readers can tell apart.
     first = first * torch.tensor([1.0, 0.5, 0.0])[:, None, None]
     second = second * torch.tensor([0.0, 0.5, 1.0])[:, None, None]
-    return _grid(
-        [batch.images[shown], first + second, first, second],
-        ["input", "reconstruction", "first digit", "second digit"],
-        _titles(task, labels[shown], found[shown]),
-    )
+    rows = {"input": batch.images[shown], "reconstruction": first + second}
+    rows |= {"first digit": first, "second digit": second}
+    return _grid(rows, _titles(task, labels[shown], predicted[shown]))
 
 
-def _titles(task: Task, labels: Tensor, found: Tensor) -> list[str]:
+def _titles(task: Task, labels: Tensor, predicted: Tensor) -> list[str]:
     def names(row: Tensor) -> str:
         return textwrap.fill(", ".join(task.classes[index] for index in row), TITLE_WIDTH)
 
     return [
         names(truth) if truth.equal(guess) else f"{names(truth)}\nread as\n{names(guess)}"
-        for truth, guess in zip(labels, found, strict=True)
+        for truth, guess in zip(labels, predicted, strict=True)
     ]
 
 
-def _grid(rows: Sequence[Tensor], names: Sequence[str], titles: Sequence[str]) -> Figure:
-    """Each row is `(columns, channels, size, size)`. Of a stereo pair, the left image is shown."""
-    coloured = [row if row.shape[1] == 3 else row[:, :1].expand(-1, 3, -1, -1) for row in rows]
+def _grid(rows: dict[str, Tensor], titles: Sequence[str]) -> Figure:
+    """Lay out named rows, each `(columns, channels, size, size)`. A stereo pair shows its left."""
+    coloured = [
+        row if row.shape[1] == 3 else row[:, :1].expand(-1, 3, -1, -1) for row in rows.values()
+    ]
     cells = torch.nn.functional.pad(torch.stack(coloured).clamp(0, 1), (0, 1, 0, 1), value=1.0)
     picture = cells.permute(0, 3, 1, 4, 2).flatten(2, 3).flatten(0, 1)
     figure = Figure(figsize=(CELL * len(titles), CELL * len(rows)))
@@ -116,7 +115,7 @@ def _grid(rows: Sequence[Tensor], names: Sequence[str], titles: Sequence[str]) -
     extent = (-0.5, len(titles) - 0.5, len(rows) - 0.5, -0.5)
     axes.imshow(picture.numpy(), extent=extent, interpolation="nearest")
     axes.set_xticks(range(len(titles)), titles, parse_math=False)
-    axes.set_yticks(range(len(rows)), names)
+    axes.set_yticks(range(len(rows)), list(rows))
     axes.tick_params(length=0, labelsize=9, labeltop=True, labelbottom=False)
     return figure
 

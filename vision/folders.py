@@ -14,26 +14,26 @@ from fairseq_caps.vision.presets import FOLDER, TASKS
 
 _TEST_ONE_IN = 10
 # What systems and archivers leave in a folder, besides names that start with a dot.
-_LITTER = ("__macosx", "thumbs.db", "desktop.ini")
+_JUNK = ("__macosx", "thumbs.db", "desktop.ini")
 _OTHER_SPLITS = ("val", "valid", "validation", "dev", "training", "testing")
 
 
 def training_images(root: Path) -> Images:
-    splits = _splits(root)
+    splits = _split_folders(root)
     if splits and "train" not in splits:
         raise UsageError(f"{root} has a folder test, but none named train")
-    images = _read(splits["train"]) if splits else _held_apart(root)[0]
+    images = _read(splits["train"]) if splits else _split_by_checksum(root)[0]
     if len(images.classes) < 2:
         raise UsageError(f"{splits.get('train', root)} needs two subfolders or more, one a class")
-    if lacking := set(range(len(images.classes))) - set(images.labels.tolist()):
-        raise UsageError(f"{root}: {images.classes[min(lacking)]} has too few images to train on")
+    if missing := set(range(len(images.classes))) - set(images.labels.tolist()):
+        raise UsageError(f"{root}: {images.classes[min(missing)]} has too few images to train on")
     return images
 
 
-def unseen_images(root: Path, classes: Sequence[str], trained_on: str) -> Images:
-    """The test images for a model of these classes, whose training images had this digest."""
-    if not (splits := _splits(root)):
-        training, test = _held_apart(root)
+def test_images(root: Path, classes: Sequence[str], trained_on: str) -> Images:
+    """Read the test images for a model of these classes. `trained_on` is its images' digest."""
+    if not (splits := _split_folders(root)):
+        training, test = _split_by_checksum(root)
         if (training.digest(), training.classes) != (trained_on, tuple(classes)):
             raise UsageError(
                 f"the model was not trained on {root} as it is now; to test on all of its images, "
@@ -52,19 +52,19 @@ def unseen_images(root: Path, classes: Sequence[str], trained_on: str) -> Images
     return test
 
 
-def _splits(root: Path) -> dict[str, Path]:
-    """A folder named train with images in it is a class: trains are photographed too."""
-    nested = {one.name.lower(): one for one in _subfolders(root) if _subfolders(one)}
-    splits = {name: one for name, one in nested.items() if name in ("train", "test")}
-    if not splits and (other := nested.keys() & set(_OTHER_SPLITS)):
-        raise UsageError(f"{nested[min(other)]} looks like a split; name the splits train and test")
+def _split_folders(root: Path) -> dict[str, Path]:
+    """Find the folders train and test. One with no subfolders is a class, such as of trains."""
+    nested = {path.name.lower(): path for path in _subfolders(root) if _subfolders(path)}
+    splits = {name: path for name, path in nested.items() if name in ("train", "test")}
+    if not splits and (names := nested.keys() & set(_OTHER_SPLITS)):
+        raise UsageError(f"{nested[min(names)]} looks like a split; name the splits train and test")
     return splits
 
 
-def _held_apart(root: Path) -> tuple[Images, Images]:
-    """Split by the pixels, so that copies of an image are on one side."""
+def _split_by_checksum(root: Path) -> tuple[Images, Images]:
+    """Split into training and test images by their pixels, so that copies stay on one side."""
     images = _read(root)
-    is_test = np.array([zlib.crc32(one.tobytes()) % _TEST_ONE_IN == 0 for one in images.pixels])
+    is_test = np.array([zlib.crc32(image.tobytes()) % _TEST_ONE_IN == 0 for image in images.pixels])
     return images.take(np.flatnonzero(~is_test)), images.take(np.flatnonzero(is_test))
 
 
@@ -88,14 +88,14 @@ def _read(root: Path, classes: Sequence[str] = ()) -> Images:
     return Images(np.stack(pixels), labels, classes=classes)
 
 
-def _files(folder: Path) -> list[Path]:
-    return [path for one in _entries(folder) for path in (_files(one) if one.is_dir() else [one])]
+def _files(path: Path) -> list[Path]:
+    return [file for entry in _entries(path) for file in _files(entry)] if path.is_dir() else [path]
 
 
 def _subfolders(folder: Path) -> list[Path]:
-    return [one for one in _entries(folder) if one.is_dir()]
+    return [path for path in _entries(folder) if path.is_dir()]
 
 
 def _entries(folder: Path) -> list[Path]:
-    entries = sorted(folder.iterdir())
-    return [one for one in entries if one.name[0] != "." and one.name.lower() not in _LITTER]
+    paths = sorted(folder.iterdir())
+    return [path for path in paths if path.name[0] != "." and path.name.lower() not in _JUNK]

@@ -18,8 +18,8 @@ CIFAR_RECORD = 1 + 3 * 32 * 32
 
 
 @contextlib.contextmanager
-def decoding(fault: str) -> Iterator[None]:
-    """Any failure means `fault`: libraries raise another kind for each place a file can end."""
+def failing_as(fault: str) -> Iterator[None]:
+    """Report any failure as `fault`. Libraries raise a different error wherever a file is cut."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -31,9 +31,9 @@ def decoding(fault: str) -> Iterator[None]:
 
 
 def read_bytes(path: Path) -> bytes:
-    """The contents, unzipped if they are gzipped, whatever the name says."""
+    """Read a file, and unzip it if it is gzipped, whatever its name says."""
     data = path.read_bytes()
-    with decoding(f"{path} is a truncated or damaged gzip file; get it again"):
+    with failing_as(f"{path} is a truncated or damaged gzip file; get it again"):
         return gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
 
 
@@ -51,8 +51,8 @@ class ArrayFormat(NamedTuple):
         start = struct.calcsize(self.header)
         fields = struct.unpack_from(self.header, data) if len(data) >= start else ()
         if fields[: len(self.magic)] != self.magic:
-            found = f"it begins with {data[:8]!r}" if data else "it is empty"
-            raise UsageError(f"{name} is not {self.kind}: {found}")
+            fault = f"it begins with {data[:8]!r}" if data else "it is empty"
+            raise UsageError(f"{name} is not {self.kind}: {fault}")
         shape = fields[len(self.magic) :]
         if shape[1:] != self.image:
             raise UsageError(f"{name} holds images of shape {shape[1:]}, not {self.image}")
@@ -82,8 +82,8 @@ def cifar(data: bytes, name: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def svhn(data: bytes, name: str) -> tuple[np.ndarray, np.ndarray]:
-    found = _matlab(data, name)
-    images, labels = np.asarray(found.get("X")), found.get("y")
+    variables = _matlab(data, name)
+    images, labels = np.asarray(variables.get("X")), variables.get("y")
     if labels is None or images.ndim != 4 or images.shape[:3] != (32, 32, 3):
         raise UsageError(f"{name} is not SVHN's cropped digits: it needs X (32, 32, 3, n) and y")
     labels = _labels(labels, range(1, 11), name) % 10  # the digit 0 has the label 10
@@ -91,9 +91,9 @@ def svhn(data: bytes, name: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def affnist(data: bytes, name: str) -> tuple[np.ndarray, np.ndarray]:
-    found = _matlab(data, name)
-    with decoding(f"{name} is not affNIST: no affNISTdata with image and label_int"):
-        record = found["affNISTdata"][0, 0]
+    variables = _matlab(data, name)
+    with failing_as(f"{name} is not affNIST: no affNISTdata with image and label_int"):
+        record = variables["affNISTdata"][0, 0]
         images, labels = record["image"], record["label_int"]
     if images.ndim != 2 or len(images) != 1600:
         raise UsageError(f"{name} holds images of shape {images.shape}, not affNIST's (1600, n)")
@@ -107,7 +107,7 @@ def _labels(labels: np.ndarray, known: range, name: str) -> np.ndarray:
 
 
 def _pixels(images: np.ndarray, name: str) -> np.ndarray:
-    """MATLAB files often hold bytes as doubles."""
+    """Convert to uint8 if nothing is lost. MATLAB files often hold bytes as doubles."""
     if images.dtype.kind in "uif":
         with np.errstate(invalid="ignore"):
             pixels = np.ascontiguousarray(images, np.uint8)
@@ -119,5 +119,5 @@ def _pixels(images: np.ndarray, name: str) -> np.ndarray:
 def _matlab(data: bytes, name: str) -> dict[str, Any]:
     import scipy.io
 
-    with decoding(f"{name} is truncated, or not a MATLAB file of version 5 to 7"):
+    with failing_as(f"{name} is truncated, or not a MATLAB file of version 5 to 7"):
         return scipy.io.loadmat(io.BytesIO(data))

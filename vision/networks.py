@@ -21,7 +21,7 @@ KINDS: dict[str, type[Network]] = {"capsnet": CapsNet, "cnn": ConvNet}
 def constructor_arguments(
     model: str, preset: Preset, task: Task, changes: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """Every argument of the model, so that a checkpoint does not depend on today's defaults."""
+    """List every argument of the model, so that a checkpoint does not depend on the defaults."""
     shared = {
         "image_size": task.size,
         "channels": task.channels,
@@ -29,16 +29,16 @@ def constructor_arguments(
         "standardize": task.dataset not in DRAWN_ON_BLACK,
     }
     if model == "capsnet":
-        given = {**preset.capsnet, **changes}
+        layers = {**preset.capsnet, **changes}
     else:
-        given = dict(_cnn_of_like_size(preset, task, shared) if preset.cnn is None else preset.cnn)
-    signature = inspect.signature(KINDS[model]).parameters
-    defaults = {name: each.default for name, each in signature.items() if name != "backend"}
-    return {**defaults, **shared, **given}
+        layers = dict(_cnn_of_like_size(preset, task, shared) if preset.cnn is None else preset.cnn)
+    parameters = inspect.signature(KINDS[model]).parameters
+    defaults = {name: parameters[name].default for name in parameters if name != "backend"}
+    return {**defaults, **shared, **layers}
 
 
 def _cnn_of_like_size(preset: Preset, task: Task, shared: Mapping[str, Any]) -> dict[str, Any]:
-    """A pooling CNN with as many parameters as the preset's CapsNet has without its decoder."""
+    """Size a pooling CNN to have as many parameters as the preset's CapsNet without its decoder."""
     with torch.device("meta"):
         capsnet = CapsNet(**{**shared, **preset.capsnet, "reconstruction": False})
         cnn: dict[str, Any] = {
@@ -47,8 +47,9 @@ def _cnn_of_like_size(preset: Preset, task: Task, shared: Mapping[str, Any]) -> 
             "pooling": True,
             "dropout": 0.5 if task.objects == 1 else 0.0,
         }
-        one, two = (count_parameters(ConvNet(**shared, **cnn, dense_sizes=(n,))) for n in (1, 2))
-    return {**cnn, "dense_sizes": (1 + round((count_parameters(capsnet) - one) / (two - one)),)}
+        counts = [count_parameters(ConvNet(**shared, **cnn, dense_sizes=(n,))) for n in (1, 2)]
+    per_unit = counts[1] - counts[0]
+    return {**cnn, "dense_sizes": (1 + round((count_parameters(capsnet) - counts[0]) / per_unit),)}
 
 
 def count_parameters(network: Network) -> int:
@@ -72,7 +73,7 @@ def loss(network: Network, batch: Batch, reconstruction_weight: float) -> Tensor
 
 @torch.no_grad()
 def scores(network: Network, images: Tensor, objects: int) -> Tensor:
-    """`(n, classes)` from 0 to 1, on the CPU: capsule lengths, or a CNN's probabilities."""
+    """Return the capsules' lengths or a CNN's probabilities, `(n, classes)`, on the CPU."""
     output = network(images.to(next(network.parameters()).device))
     if isinstance(network, CapsNet):
         return output.lengths.cpu().double()
@@ -81,9 +82,9 @@ def scores(network: Network, images: Tensor, objects: int) -> Tensor:
     return logits.softmax(1) if objects == 1 else logits.sigmoid()
 
 
-def count_errors(found: Tensor, labels: Tensor) -> int:
-    """How many images' highest scores are not exactly their labels, in either order."""
-    best = found.topk(labels.shape[1]).indices
+def count_errors(class_scores: Tensor, labels: Tensor) -> int:
+    """Count the images whose highest scores are not exactly their labels, in either order."""
+    best = class_scores.topk(labels.shape[1]).indices
     return int((best.sort().values != labels.sort().values).any(1).sum())
 
 

@@ -15,27 +15,27 @@ _STORED_SIDE = {"cifar10": 32, "svhn": 32, "smallnorb": 48, "folder": 36}
 
 
 def middle_square(path: Path, task: Task) -> np.ndarray:
-    """As the task's images are stored: `(channels, side, side)`, from 0 to 1."""
+    """Crop and scale an image to the data set's size: `(channels, side, side)`, from 0 to 1."""
     colours, side = read(path), _STORED_SIDE[task.dataset]
     planes = colours.transpose(2, 0, 1) if task.channels == 3 else [to_grey(colours)]
-    fitted = [np.asarray(ImageOps.fit(Image.fromarray(each), (side, side))) for each in planes]
+    fitted = [np.asarray(ImageOps.fit(Image.fromarray(plane), (side, side))) for plane in planes]
     return np.stack(fitted).clip(0, 1)
 
 
 def read(path: Path) -> np.ndarray:
-    """Upright and opaque, as `(height, width, 3)`."""
+    """Read an image as `(height, width, 3)`, turned upright and made opaque."""
     fault = f"{path} is truncated, or not an image (PNG, JPEG, TIFF, BMP, GIF or WebP)"
-    with open(path, "rb") as file, formats.decoding(fault):
+    with open(path, "rb") as file, formats.failing_as(fault):
         try:
             image = ImageOps.exif_transpose(Image.open(file))
         except Image.DecompressionBombError:
             raise UsageError(f"{path} has too many pixels; shrink it first") from None
-        deep = image.mode.startswith(("I", "F"))  # converting these would clip them at 255
-        image = image.convert("F" if deep else "RGBA")
+        is_deep = image.mode.startswith(("I", "F"))  # over 8 bits, which RGBA would clip at 255
+        image = image.convert("F" if is_deep else "RGBA")
     if (factor := math.ceil(max(image.size) / WORKING_SIDE)) > 1:
         image = image.reduce(factor)
     pixels = np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0)
-    if deep:
+    if is_deep:
         return np.dstack([(pixels - pixels.min()) / (np.ptp(pixels) or 1)] * 3)
     colours, alpha = pixels[..., :3] / 255, pixels[..., 3:] / 255
     visible = colours[alpha[..., 0] >= alpha.max() / 2]

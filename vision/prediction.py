@@ -28,35 +28,35 @@ class Prediction:
 
 def predict(checkpoint: Path, paths: Sequence[Path], ink: str, device: str) -> list[Prediction]:
     model = checkpoints.load(checkpoint)
-    task = model.settings.shown
+    task = model.settings.resolved_task
     if ink != "auto" and task.dataset != "mnist":
         raise UsageError(f"--ink is for handwritten digits, and {model.path} is for {task.dataset}")
-    files = 2 if task.dataset == "smallnorb" else 1
-    if len(paths) % files:
+    per_image = 2 if task.dataset == "smallnorb" else 1
+    if len(paths) % per_image:
         raise UsageError(f"smallNORB takes stereo pairs, left then right; got {len(paths)} files")
-    groups = [paths[start : start + files] for start in range(0, len(paths), files)]
+    groups = [paths[start : start + per_image] for start in range(0, len(paths), per_image)]
     pixels = np.stack([np.concatenate([prepare(p, task, ink) for p in group]) for group in groups])
     network = model.network.to(networks.pick_device(device))
     pieces = torch.from_numpy(pixels).split(batches.FIXED_BATCH)
-    found = torch.cat([networks.scores(network, piece, task.objects) for piece in pieces])
+    all_scores = torch.cat([networks.scores(network, piece, task.objects) for piece in pieces])
     return [
         Prediction(
             " + ".join(map(str, group)),
             [task.classes[index] for index in scores.topk(task.objects).indices],
             dict(zip(task.classes, scores.tolist(), strict=True)),
         )
-        for group, scores in zip(groups, found, strict=True)
+        for group, scores in zip(groups, all_scores, strict=True)
     ]
 
 
 def prepare(path: Path, task: Task, ink: str = "auto") -> np.ndarray:
-    """One file as float32 `(channels, size, size)`, from 0 to 1."""
+    """Make a file look like the task's images: float32 `(channels, size, size)`, from 0 to 1."""
     if task.dataset not in DRAWN_ON_BLACK:
         return batches.window(task, pictures.middle_square(path, task)[None])[0]
     grey = pictures.to_grey(pictures.read(path))
     if task.dataset == "fashion-mnist":
         return _garment(grey, task.size)[None]
-    strokes = _strokes(_unframed(grey), ink)
+    strokes = _strokes(_without_frame(grey), ink)
     if strokes is None:
         raise UsageError(f"{path} shows no digit: it is blank, or too faint")
     if task.objects > 1 and strokes.shape == (task.size, task.size):
@@ -65,7 +65,7 @@ def prepare(path: Path, task: Task, ink: str = "auto") -> np.ndarray:
 
 
 def _garment(grey: np.ndarray, size: int) -> np.ndarray:
-    """Whole, and light on black, as Fashion-MNIST's are."""
+    """Fit the whole garment into the square, light on black, as Fashion-MNIST's are."""
     light = 1 - grey if np.median(_border(grey)) > 0.5 else grey
     return np.asarray(ImageOps.pad(Image.fromarray(light), (size, size))).clip(0, 1)
 
@@ -74,8 +74,8 @@ def _border(grey: np.ndarray) -> np.ndarray:
     return np.concatenate([grey[0], grey[-1], grey[:, 0], grey[:, -1]])
 
 
-def _unframed(grey: np.ndarray) -> np.ndarray:
-    """Without a thin line on all four sides, as round a form's box or a screenshot."""
+def _without_frame(grey: np.ndarray) -> np.ndarray:
+    """Cut off a thin line on all four sides, such as a form's box or a screenshot's border."""
     inked = np.abs(grey - np.median(grey)) > np.ptp(grey) / 2
     cuts = []
     for shares in (inked.mean(1), inked.mean(0)):
@@ -87,11 +87,11 @@ def _unframed(grey: np.ndarray) -> np.ndarray:
             cuts.append(lines[-1] + 2)  # with its blurred side
     top, bottom, left, right = cuts
     inside = slice(top, -bottom), slice(left, -right)
-    return grey[inside] if inked[inside].any() else grey  # or it was a square zero
+    return grey[inside] if inked[inside].any() else grey  # an empty frame is a square zero
 
 
 def _strokes(grey: np.ndarray, ink: str) -> np.ndarray | None:
-    """The ink, as 1 on 0."""
+    """Separate the ink, as 1, from the paper, as 0. Return None if there is no ink."""
     # An opening removes all that is thinner than its window, and leaves the paper and its shadows.
     window = max(3, max(grey.shape) // 2)
     if ink == "auto":
@@ -106,14 +106,14 @@ def _strokes(grey: np.ndarray, ink: str) -> np.ndarray | None:
 
 
 def _uneven_light(grey: np.ndarray) -> np.ndarray:
-    """Light that falls off evenly from one side."""
+    """Estimate the light that falls off evenly from one side."""
     down, across = (np.linspace(0, 1, side) for side in grey.shape)
     rows, columns = np.median(grey[-1] - grey[0]), np.median(grey[:, -1] - grey[:, 0])
     return rows * down[:, None] + columns * across
 
 
 def _fit(strokes: np.ndarray, box: int) -> np.ndarray:
-    """Without specks, cropped, with a thin pen thickened, and scaled to fit the box."""
+    """Remove specks, crop, thicken a thin pen, and scale the digit to fit the box."""
     blobs, _ = ndimage.label(strokes > 0.35, np.ones((3, 3)))
     areas = np.bincount(blobs.ravel())
     areas[0] = 0
@@ -136,7 +136,7 @@ def _crop(strokes: np.ndarray) -> np.ndarray:
 
 
 def _centre(digit: np.ndarray, size: int) -> np.ndarray:
-    """With its centre of mass in the middle, as MNIST's are."""
+    """Place the digit's centre of mass in the middle, as MNIST does."""
     canvas = np.zeros((size, size), np.float32)
     top, left = (
         min(max(round(size / 2 - centre), 0), size - side)

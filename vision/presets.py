@@ -7,7 +7,11 @@ from typing import Any
 DIGITS = tuple("0123456789")
 FOLDER = "folder"  # the task, and the data set, of a user's own image files
 DRAWN_ON_BLACK = ("mnist", "fashion-mnist")  # the other sets are standardised image by image
-CUSTOM = " (custom data)"  # marks what is not, or was not trained on, a published set
+
+
+def mark_custom(name: object, is_custom: bool) -> str:
+    """Label a set that is not the published one, or a model that was trained on such a set."""
+    return f"{name} (custom data)" if is_custom else str(name)
 
 
 @dataclass(frozen=True)

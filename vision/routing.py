@@ -23,7 +23,7 @@ PIECE = 1 << 20
 
 
 def route_votes(inputs: Tensor, weight: Tensor, iterations: int, none_of_the_above: bool) -> Tensor:
-    """The definition: `(b, k, i)` and `(j, d, k, i)` to `(b, j, d)`, by the reference routing."""
+    """Route by the definition, from `(b, k, i)` and `(j, d, k, i)` to `(b, j, d)`."""
     votes = torch.einsum("bki,jdki->bijd", inputs, weight)
     if none_of_the_above:
         # A class whose votes are all zero never gains agreement, so its logit stays at 0.
@@ -32,13 +32,14 @@ def route_votes(inputs: Tensor, weight: Tensor, iterations: int, none_of_the_abo
 
 
 def route(inputs: Tensor, weight: Tensor, iterations: int, none_of_the_above: bool) -> Tensor:
-    """What `route_votes` returns, without ever building the votes."""
+    """Compute what `route_votes` does, without ever building the votes."""
     classes = len(weight)
     with torch.autocast(inputs.device.type, enabled=False):
         inputs = inputs.to(weight.dtype).contiguous()
         # The first round's couplings are all equal, which leaves one plain product.
         sums = (inputs.flatten(1) @ weight.flatten(2).flatten(0, 1).T).unflatten(1, (classes, -1))
-        capsules = squash(sums.transpose(0, 1) / (classes + none_of_the_above))  # (j, b, d)
+        outputs = classes + 1 if none_of_the_above else classes
+        capsules = squash(sums.transpose(0, 1) / outputs)  # (j, b, d)
         logits = None
         for _ in range(iterations - 1):
             agreement = _SumOverVotes.apply(None, capsules, inputs, weight)  # (j, b, i)
@@ -57,12 +58,12 @@ def _pieces(inputs: Tensor, weight: Tensor) -> list[slice]:
 
 
 def _scale(couplings: Tensor, inputs: Tensor) -> Tensor:
-    """`c_ij u_i`: `(j, b, i)` and `(b, k, i)` to `(j, b, k·i)`."""
+    """Compute `c_ij u_i`, from `(j, b, i)` and `(b, k, i)` to `(j, b, k·i)`."""
     return (couplings[:, :, None] * inputs).flatten(2)
 
 
 def _pull_back(capsules: Tensor, weight: Tensor) -> Tensor:
-    """`W_ijᵀ v_j`: `(j, b, d)` and `(j, d, k, i)` to `(j, b, k, i)`."""
+    """Compute `W_ijᵀ v_j`, from `(j, b, d)` and `(j, d, k, i)` to `(j, b, k, i)`."""
     return (capsules @ weight.flatten(2)).unflatten(2, weight.shape[2:])
 
 
@@ -85,15 +86,18 @@ class _SumOverVotes(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        *given, inputs, weight = ctx.saved_tensors
-        if torch.is_grad_enabled():
-            by_couplings = given[0] is None
-            form = "jbd,bki,jdki->jbi" if by_couplings else "jbi,bki,jdki->jbd"
-            factors = given[by_couplings], inputs, weight
-            own, *rest = differentiable_backward(partial(torch.einsum, form), grad, *factors)
-            return (None, own, *rest) if by_couplings else (own, None, *rest)
-        couplings, capsules = (grad if each is None else each for each in given)
-        grad_couplings, grad_capsules = (g if g is None else torch.empty_like(g) for g in given)
+        couplings, capsules, inputs, weight = ctx.saved_tensors
+        if torch.is_grad_enabled():  # a second derivative is wanted
+            if couplings is None:
+                agreement = partial(torch.einsum, "jbd,bki,jdki->jbi")
+                return None, *differentiable_backward(agreement, grad, capsules, inputs, weight)
+            weighted_sum = partial(torch.einsum, "jbi,bki,jdki->jbd")
+            grads = differentiable_backward(weighted_sum, grad, couplings, inputs, weight)
+            return grads[0], None, *grads[1:]
+        if couplings is None:
+            couplings, grad_couplings, grad_capsules = grad, None, torch.empty_like(capsules)
+        else:
+            capsules, grad_couplings, grad_capsules = grad, torch.empty_like(couplings), None
         grad_inputs, grad_weight = torch.zeros_like(inputs), weight.new_empty(weight.shape)
         for j in _pieces(inputs, weight):
             scaled = _scale(couplings[j], inputs)

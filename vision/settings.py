@@ -16,7 +16,7 @@ _FROM_PRESET = ("task", "steps", "lr", "schedule", "warmup", "stop_at")
 
 @dataclass(frozen=True)
 class Settings:
-    """They are stored in every checkpoint."""
+    """A training's settings, as every checkpoint stores them."""
 
     task: str
     model: str  # capsnet or cnn
@@ -36,8 +36,8 @@ class Settings:
     classes: Sequence[str] = ()  # of a user's folder
 
     @property
-    def shown(self) -> Task:
-        return _task(self.task, self.classes)
+    def resolved_task(self) -> Task:
+        return _resolve_task(self.task, self.classes)
 
     @classmethod
     def from_preset(
@@ -47,9 +47,9 @@ class Settings:
         *,
         network: Mapping[str, Any] | None = None,
         epochs: float | None = None,
-        **given: Any,
+        **changes: Any,
     ) -> "Settings":
-        """`given` fields, and the `network` arguments of a CapsNet, replace the preset's."""
+        """Apply `changes` to the preset's fields, and `network` to its CapsNet's arguments."""
         base = PRESETS[preset]
         values = {
             **{name: getattr(base, name) for name in _FROM_PRESET},
@@ -58,26 +58,26 @@ class Settings:
             "reconstruction_weight": 0.0005,
             "validation_size": min(VALIDATION_SIZE, math.ceil(len(images) / 10)),
             "seed": 1,
-            **given,
+            **changes,
         }
-        left = len(images) - values["validation_size"]
-        if left < 1:
+        training_size = len(images) - values["validation_size"]
+        if training_size < 1:
             raise UsageError(
                 f"--validation-size {values['validation_size']} leaves none of the "
                 f"{len(images):,} images to train on"
             )
         if epochs is not None:
-            values["steps"] = math.ceil(epochs * left / values["batch_size"])
-        values.setdefault("validate_every", math.ceil(left / values["batch_size"]))
-        task = _task(values["task"], images.classes)
+            values["steps"] = math.ceil(epochs * training_size / values["batch_size"])
+        values.setdefault("validate_every", math.ceil(training_size / values["batch_size"]))
+        task = _resolve_task(values["task"], images.classes)
         arguments = networks.constructor_arguments(values["model"], base, task, network or {})
-        if "reconstruction_weight" in given and not arguments.get("reconstruction"):
+        if "reconstruction_weight" in changes and not arguments.get("reconstruction"):
             raise UsageError("--reconstruction-weight would do nothing: this model has no decoder")
         values |= {"data": images.digest(), "custom_data": images.custom, "classes": images.classes}
         return cls(network=arguments, **values)
 
     def learning_rate(self, step: int) -> float:
-        """The rate of update `step`, from 0."""
+        """Compute the rate of update `step`, counted from 0."""
         if self.schedule == "cosine":
             decay = (1 + math.cos(math.pi * step / self.steps)) / 2
         else:
@@ -85,5 +85,5 @@ class Settings:
         return self.lr * decay * min(1, (step + 1) / max(1, self.warmup))
 
 
-def _task(name: str, own_classes: Sequence[str]) -> Task:
-    return replace(TASKS[name], classes=tuple(own_classes) or TASKS[name].classes)
+def _resolve_task(name: str, folder_classes: Sequence[str]) -> Task:
+    return replace(TASKS[name], classes=tuple(folder_classes) or TASKS[name].classes)

@@ -1,4 +1,4 @@
-"""The training loop. The same command again goes on from where it was stopped."""
+"""The training loop. The same command again resumes where it was stopped."""
 
 import contextlib
 import dataclasses
@@ -28,16 +28,16 @@ SAVE_SECONDS = 120.0
 def open_run(
     folder: Path, preset: str, source: Source, device: str, **changes: Any
 ) -> Iterator["Run"]:
-    """The new or stopped run in `folder`, locked. `changes` go to `Settings.from_preset`."""
+    """Lock `folder`, and start or resume the run in it. `changes` go to `Settings.from_preset`."""
     files.refuse_file(folder, "--out")
-    chosen = networks.pick_device(device)
+    torch_device = networks.pick_device(device)
     images = source.load(TASKS[changes.get("task", PRESETS[preset].task)].dataset, "train")
     settings = Settings.from_preset(preset, images, **changes)
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with files.exclusive(folder):
-            yield Run(folder, settings, images, chosen)
-    except RuntimeError as error:  # on a CPU, torch has no type for it
+            yield Run(folder, settings, images, torch_device)
+    except RuntimeError as error:  # on a CPU, torch has no class for running out of memory
         if isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error):
             raise UsageError("out of memory; lower --batch-size, or the model's sizes") from None
         raise
@@ -48,7 +48,7 @@ class Run:
 
     def __init__(self, folder: Path, settings: Settings, images: Images, device: torch.device):
         self.folder, self.settings, self.device = folder, settings, device
-        self.task = settings.shown
+        self.task = settings.resolved_task
         self.training, self.validation = batches.split(images, settings.validation_size)
         saved = checkpoints.load(folder / LAST) if (folder / LAST).exists() else None
         if saved and saved.progress.step == 0 and not (folder / BEST).exists():
@@ -60,7 +60,7 @@ class Run:
             for name in BEST, METRICS:
                 if (folder / name).exists() and not (folder / LAST).exists():
                     raise UsageError(
-                        f"{folder} holds {name} but no {LAST} to go on from; choose another --out"
+                        f"{folder} holds {name} but no {LAST} to resume from; choose another --out"
                     )
             torch.manual_seed(settings.seed)
             self.network = networks.KINDS[settings.model](**settings.network)
@@ -87,17 +87,17 @@ class Run:
                 start = time.monotonic()
                 loss, step = self._step(), progress.step
                 show(step, f"step {step:,} of {settings.steps:,}, loss {loss:.4f}")
-                due = step % settings.validate_every == 0 or step == settings.steps
-                if due:
+                validates = step % settings.validate_every == 0 or step == settings.steps
+                if validates:
                     progress.history.append(self._validate())
                     progress.loss_sum = 0.0
                 progress.seconds += time.monotonic() - start
-                if due and progress.best is progress.history[-1]:
+                if validates and progress.best is progress.history[-1]:
                     checkpoints.save(self.folder / BEST, settings, progress, self.network)
-                if due or time.monotonic() - saved_at >= SAVE_SECONDS:
+                if validates or time.monotonic() - saved_at >= SAVE_SECONDS:
                     self._save()
                     saved_at = time.monotonic()
-                if due:
+                if validates:
                     on_validation(progress.history[-1])
 
     def _step(self) -> float:
@@ -113,9 +113,7 @@ class Run:
         loss = networks.loss(self.network.train(), batch, settings.reconstruction_weight)
         loss.backward()
         if not math.isfinite(value := loss.item()):
-            raise UsageError(
-                f"the loss is {value} at step {step + 1}; start anew with a lower --lr"
-            )
+            raise UsageError(f"the loss is {value} at step {step + 1}; restart with a lower --lr")
         self.optimizer.step()
         self.progress.step += 1
         self.progress.loss_sum += value
@@ -125,8 +123,8 @@ class Run:
         self.network.eval()
         errors = 0
         for batch in batches.fixed_batches(self.task, self.validation):
-            found = networks.scores(self.network, batch.images, self.task.objects)
-            errors += networks.count_errors(found, batch.labels)
+            scores = networks.scores(self.network, batch.images, self.task.objects)
+            errors += networks.count_errors(scores, batch.labels)
         step, history = self.progress.step, self.progress.history
         previous = history[-1]["step"] if history else 0
         return {
@@ -158,20 +156,20 @@ class Run:
 
 
 def _check_resumable(saved: checkpoints.Checkpoint, settings: Settings) -> None:
-    old, new = ({**vars(each), **each.network} for each in (saved.settings, settings))
+    old, new = vars(saved.settings) | saved.settings.network, vars(settings) | settings.network
     if saved.optimizer is None:
-        raise UsageError(f"{saved.path} holds no optimizer, so training cannot go on from it")
+        raise UsageError(f"{saved.path} holds no optimizer, so training cannot resume from it")
     if old["data"] != new["data"] and old["task"] == new["task"]:
         raise UsageError(f"{saved.path} was trained on other images; choose another --out")
-    free = {"network", "stop_at"}
+    may_differ = {"network", "stop_at"}
     if settings.schedule == "exponential" and settings.steps > saved.settings.steps:
-        free.add("steps")  # this rate does not depend on where the run ends
+        may_differ.add("steps")  # this rate does not depend on where the run ends
     # A change of task or model brings many others with it, which need no mention.
     names = [name for name in ("task", "model") if old[name] != new[name]]
-    names = names or [name for name in new if name not in free and old.get(name) != new[name]]
+    names = names or [name for name in new if name not in may_differ and old.get(name) != new[name]]
     if names:
         changes = "; ".join(f"{name} {old.get(name)}, not {new[name]}" for name in names)
         raise UsageError(
-            f"{saved.path} was trained with {changes}: repeat its settings to go on, "
+            f"{saved.path} was trained with {changes}: repeat its settings to resume, "
             "or choose another --out"
         )

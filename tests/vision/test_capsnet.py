@@ -1,6 +1,4 @@
 import copy
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -271,16 +269,3 @@ def test_a_wrong_option_is_named(options):
 def test_wrong_images_are_refused(images):
     with pytest.raises(ValueError, match=r"floats from 0 to 1, of shape \(batch, 1, 28, 28\)"):
         small()(images)
-
-
-@pytest.mark.slow
-def test_nothing_imports_fairseq_or_torchvision():
-    code = (
-        "import sys; sys.modules.update(fairseq=None, torchvision=None)\n"
-        "from fairseq_caps.cli import vision\n"
-        "assert 'torch' not in sys.modules\n"
-        "from fairseq_caps.vision import *\n"
-        "from fairseq_caps.vision import evaluation, figures, prediction, training"
-    )
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr

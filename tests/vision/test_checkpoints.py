@@ -1,6 +1,8 @@
 import json
 import pathlib
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -57,7 +59,7 @@ def test_a_format_1_run_goes_on(vision, write, tmp_path, monkeypatch):
     monkeypatch.setitem(PRESETS["mnist"].capsnet, "decoder_sizes", (2,))
     flags = "--conv-channels 2 --primary-types 1 --primary-size 2 --class-size 2 --batch-size 6"
     said = vision("train", flags, "--lr 0.05 --steps 4 --data-dir", tmp_path, "--out", tmp_path)
-    assert "going on from step 3" in said
+    assert "resuming from step 3" in said
     state = checkpoints.load(tmp_path / "last.pt").optimizer["state"]
     assert {int(each["step"]) for each in state.values()} == {4}
 
@@ -120,10 +122,15 @@ def test_opening_a_checkpoint_runs_no_code(tmp_path):
 
 
 @pytest.mark.slow
-def test_loading_a_model_needs_no_library_but_torch_and_numpy(fairseq):
-    absent = ["fairseq", "matplotlib", "PIL", "pooch", "requests", "rich", "scipy"]
+def test_loading_needs_only_torch_and_numpy_and_nothing_needs_fairseq_or_torchvision():
+    libraries = ["matplotlib", "PIL", "pooch", "requests", "rich", "scipy"]
     code = (
-        f"import sys; sys.modules.update(dict.fromkeys({absent}))\n"
-        "from fairseq_caps.vision import load_model; print(load_model(sys.argv[1]))"
+        f"import sys; sys.modules.update(dict.fromkeys(['fairseq', 'torchvision', *{libraries}]))\n"
+        "from fairseq_caps.vision import *; print(load_model(sys.argv[1]))\n"
+        f"for name in {libraries}: del sys.modules[name]\n"
+        "from fairseq_caps.vision import evaluation, figures, prediction, training"
     )
-    assert fairseq.python(code, FORMAT1 / "capsnet.pt").stdout.startswith("CapsNet(")
+    command = [sys.executable, "-c", code, FORMAT1 / "capsnet.pt"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith("CapsNet(")

@@ -26,7 +26,7 @@ def fill(root, count, classes=CLASSES, seed=0):
 
 def unseen(root):
     training = folders.training_images(root)
-    return folders.unseen_images(root, training.classes, training.digest())
+    return folders.test_images(root, training.classes, training.digest())
 
 
 def test_a_tenth_is_held_out_with_no_copy_on_both_sides(tmp_path):
@@ -85,7 +85,7 @@ def test_a_wrong_layout_is_named(tmp_path, change, message):
 
 def test_a_tenth_of_other_images_is_not_passed_off_as_the_test_set(tmp_path):
     with pytest.raises(UsageError, match="put its classes in a subfolder named test"):
-        folders.unseen_images(fill(tmp_path, 2), CLASSES, "another digest")
+        folders.test_images(fill(tmp_path, 2), CLASSES, "another digest")
 
 
 def test_the_environment_does_not_name_the_folder(tmp_path, monkeypatch):
