@@ -1,13 +1,19 @@
 """The tests' error rates, on generated text always and on real systems where there are any."""
 
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 from sacrebleu.metrics import BLEU
 from sacrebleu.significance import PairedTest
 
-from fairseq_caps.scoring import benchmark, calibration, score, significance
-from fairseq_caps.scoring.calibration import Simulator
+from fairseq_caps.scoring import score, significance
 from fairseq_caps.scoring.metrics.bleu import Bleu
+
+SCRIPTS = Path(__file__).parents[2] / "scripts"
+calibration = runpy.run_path(str(SCRIPTS / "significance_calibration.py"))
+Simulator = calibration["Simulator"]
 
 
 @pytest.fixture(scope="module", params=["generated", "wmt22"])
@@ -58,7 +64,7 @@ def test_the_column_for_sacrebleu_is_what_sacrebleu_gives(corpus):
     rows = score({"s": runs}, [corpus.ref])._statistics("s")[Bleu]
     draws = significance.bootstrap(rows, Bleu.score, 1000, np.random.default_rng(12345))
     (delta,) = np.diff(Bleu.score(rows.sum(1)))
-    found = calibration.sacrebleu_p(delta, draws[:, 1] - draws[:, 0])
+    found = calibration["sacrebleu_p"](delta, draws[:, 1] - draws[:, 0])
     assert found == pytest.approx(theirs()[1]["BLEU"][1].p_value, abs=0.002)
 
 
@@ -66,7 +72,7 @@ def test_the_column_for_sacrebleu_is_what_sacrebleu_gives(corpus):
 def test_the_scripts_run(corpus, write, capsys):
     files = [write("a", corpus.system(0)), write("b", corpus.system(1))]
     arguments = [*files, "--ref", write("ref", corpus.ref), "--resamples", "100"]
-    calibration.main([*arguments, "--pairs", "10", "--spreads", "1"])
+    calibration["main"]([*arguments, "--pairs", "10", "--spreads", "1"])
     assert capsys.readouterr().out.count("| 5 and 5 |") == 5
-    benchmark.main(arguments)
+    runpy.run_path(str(SCRIPTS / "significance_benchmark.py"))["main"](arguments)
     assert "times as fast" in capsys.readouterr().out
