@@ -20,19 +20,25 @@ def configure(parser: ArgumentParser) -> None:
     add(
         "baseline",
         metavar="BASELINE",
-        help="FILE, or NAME=FILE,FILE,... with one file a seed: plain text, mteval SGML or XML, "
+        help="FILE, or NAME=FILE,FILE,... with one file per seed: plain text, mteval SGML or XML, "
         "WMT's XML, or the output of fairseq-generate; - is standard input",
     )
-    add("systems", metavar="SYSTEM", nargs="*", default=[], help="the same; each is tested")
+    add(
+        "systems",
+        metavar="SYSTEM",
+        nargs="*",
+        default=[],
+        help="in the same form; each is tested against the baseline",
+    )
     add("--ref", action="append", help="a reference; repeat the flag for more")
     add("--source", metavar="FILE", help="the source text; adds scores by its length")
     add("--train", metavar="FILE", help="the training text's target side; adds word accuracy")
     add(
         "--scores",
         action="store_true",
-        help="each file holds one number a sentence, such as COMET's, and there is no --ref",
+        help="each file holds one number per sentence, such as COMET's, and there is no --ref",
     )
-    add("--lower-is-better", action="store_true", help="of those numbers")
+    add("--lower-is-better", action="store_true", help="with --scores: a lower number is better")
     add("--encoding", metavar="NAME", help="of the files that are not UTF-8 or UTF-16")
 
     add = parser.add_argument_group("scores").add_argument
@@ -81,15 +87,16 @@ def configure(parser: ArgumentParser) -> None:
         "--metric",
         choices=metrics.names(),
         default=metrics.DEFAULT,
-        help=f"whose test the tables show; json and csv hold all. ter, which is slow, is computed "
-        f"only if it is named here {default}",
+        help="the metric whose test the tables show; json and csv hold every metric. ter is slow, "
+        f"so it is computed only if it is named here {default}",
     )
     add(
         "--length-bins",
         type=_lengths,
         default=options.LENGTH_BINS,
         metavar="N,N,...",
-        help=f"upper ends of the buckets (default: {','.join(map(str, options.LENGTH_BINS))})",
+        help="upper ends of the buckets of source length "
+        f"(default: {','.join(map(str, options.LENGTH_BINS))})",
     )
     parser.set_defaults(run=run)
 

@@ -1,4 +1,4 @@
-"""Users' text as one table cell that shows that text and does nothing else."""
+"""Escaping of users' text, so that each format shows it literally and on one line."""
 
 import re
 

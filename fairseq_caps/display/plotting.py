@@ -23,7 +23,7 @@ _UNDATED = {"svg": {"Date": None, "Creator": None}, "pdf": {"CreationDate": None
 
 
 def render(figure: Figure, suffix: str, dpi: int = 110) -> bytes:
-    """The file of a figure that was made under `STYLE`, as svg, pdf or png."""
+    """Return the bytes of a figure that was made under `STYLE`, as svg, pdf or png."""
     content = io.BytesIO()
     figure.savefig(content, format=suffix, dpi=dpi, metadata=_UNDATED.get(suffix))
     return content.getvalue()

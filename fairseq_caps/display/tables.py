@@ -31,7 +31,7 @@ def _width(text: str) -> int:
 
 
 def terminal(table: Table, *, left_aligned: int = 1) -> str:
-    """The first `left_aligned` columns are set to the left, and the rest to the right."""
+    """Render plain text, with the first `left_aligned` columns set left and the rest right."""
     rows = [[escape_terminal(cell) for cell in row] for row in (table.header, *table.rows)]
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
@@ -46,7 +46,7 @@ def terminal(table: Table, *, left_aligned: int = 1) -> str:
 
 
 def bullets(lines: Iterable[str]) -> str:
-    """A list in Markdown."""
+    """Render a list in Markdown."""
     return "\n".join(f"- {escape_markdown(line)}" for line in lines)
 
 
@@ -61,7 +61,7 @@ def markdown(table: Table) -> str:
 
 
 def latex(table: Table) -> str:
-    """Needs no package."""
+    """Render a table in LaTeX that needs no package."""
 
     def figure(cell: str) -> str:
         return "$" + re.sub(r",(?=\d)", "{,}", cell.replace("±", r"\pm")) + "$" if cell else ""

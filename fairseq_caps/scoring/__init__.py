@@ -9,8 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fairseq_caps.scoring.comparison import compare, compare_scores
-    from fairseq_caps.scoring.formats import Comparison
-    from fairseq_caps.scoring.results import FrequencyBucket, LengthBucket, Notice, SystemResult
+    from fairseq_caps.scoring.results import (
+        Comparison,
+        FrequencyBucket,
+        LengthBucket,
+        Notice,
+        SystemResult,
+    )
     from fairseq_caps.scoring.scores import Scores, score
     from fairseq_caps.scoring.significance import holm
 
@@ -28,7 +33,7 @@ __all__ = [
 ]
 
 # Loaded on first use, so that the command line can read `options` without numpy or sacrebleu.
-_MODULES = ("results", "formats", "comparison", "scores", "significance")
+_MODULES = ("results", "comparison", "scores", "significance")
 
 
 def __getattr__(name: str) -> Any:

@@ -11,11 +11,10 @@ import numpy as np
 from fairseq_caps.errors import UsageError
 from fairseq_caps.scoring import differences, forms, inputs, metrics, options, word_accuracy
 from fairseq_caps.scoring.differences import System
-from fairseq_caps.scoring.formats import Comparison
 from fairseq_caps.scoring.inputs import Systems, Text, Texts
 from fairseq_caps.scoring.metrics.bleu import Bleu
 from fairseq_caps.scoring.protocols import Protocol
-from fairseq_caps.scoring.results import FrequencyBucket, LengthBucket, Notice, advise
+from fairseq_caps.scoring.results import Comparison, FrequencyBucket, LengthBucket, Notice
 from fairseq_caps.scoring.scores import Scores, of_numbers, of_text
 from fairseq_caps.text import scripts
 from fairseq_caps.text.lines import iter_unicode_first
@@ -57,19 +56,19 @@ def compare(
             raise UsageError(
                 "--scores compares numbers, so it takes no --ref, --train, --metric or protocol"
             )
-        found = of_numbers(systems, source, encoding, bool(lower_is_better))
+        statistics = of_numbers(systems, source, encoding, bool(lower_is_better))
     else:
         if lower_is_better:
             raise UsageError("--lower-is-better goes with --scores")
         if references is None:
             raise UsageError("give a reference with --ref, or files of numbers with --scores")
-        given = inputs.load(systems, references, source, encoding, target_lang)
-        forms.put_right(given)
-        found = of_text(given, chosen, metric)
+        texts = inputs.load(systems, references, source, encoding, target_lang)
+        forms.check_and_join_subwords(texts)
+        statistics = of_text(texts, chosen, metric)
         if train is not None:
-            by_frequency = _by_frequency(given, found, train, encoding)
+            by_frequency = _by_frequency(texts, statistics, train, encoding)
     result = compare_scores(
-        found,
+        statistics,
         test=test,
         paired_seeds=paired_seeds,
         resamples=resamples,
@@ -82,31 +81,32 @@ def compare(
 
 
 def _by_frequency(
-    given: inputs.Inputs, scores: Scores, train: Text, encoding: str | None
+    texts: inputs.Inputs, scores: Scores, train: Text, encoding: str | None
 ) -> list[FrequencyBucket]:
+    """Measure word accuracy, and add to `scores` the warnings that the training text raises."""
     assert scores._protocol
     split = word_accuracy.in_tokens(str.split, Bleu(scores._protocol).tokenize)
-    reference = given.references[0].lines
+    reference = texts.references[0].lines
     lines = iter_unicode_first(train, encoding) if isinstance(train, str | os.PathLike) else train
-    wanted, seen = set(map(str.strip, reference)) - {""}, set()
+    reference_lines, seen = set(map(str.strip, reference)) - {""}, set()
 
     def training_lines() -> Iterator[str]:
         for line in lines:
-            seen.update(wanted & {line.strip()})
+            seen.update(reference_lines & {line.strip()})
             yield line
 
     counts = word_accuracy.frequencies(training_lines(), split)
     if overlap := sum(line.strip() in seen for line in reference):
         finding = f"{overlap:,} of the {len(reference):,} references occur in the training text"
-        scores._notices.append(Notice("overlap", f"{finding}, which flatters the scores"))
-    seeds = {name: [run.lines for run in runs] for name, runs in given.systems.items()}
-    found = word_accuracy.by_frequency(seeds, reference, counts, split)
-    if sum(one.words for one in found if one.low) < sum(one.words for one in found) / 3:
+        scores._notices.append(Notice("overlap", f"{finding}, which inflates the scores"))
+    seeds = {name: [run.lines for run in runs] for name, runs in texts.systems.items()}
+    buckets = word_accuracy.by_frequency(seeds, reference, counts, split)
+    known_words = sum(bucket.words for bucket in buckets if bucket.low)
+    if known_words < sum(bucket.words for bucket in buckets) / 3:
         finding = "most of the reference's words are not in the training text"
-        scores._notices.append(
-            advise("train", finding, "give --train its target side, as raw text")
-        )
-    return found
+        advice = "give --train its target side, as raw text"
+        scores._notices.append(Notice.with_advice("train", finding, advice))
+    return buckets
 
 
 def compare_scores(
@@ -129,24 +129,24 @@ def compare_scores(
     """
     options.check_comparison(test, resamples, seed, length_bins, paired_seeds)
     sets = [scores] if isinstance(scores, Scores) else list(scores)
-    chosen = _choose(sets, systems)
+    chosen = _choose_systems(sets, systems)
     if paired_seeds:
         _check_pairs(*chosen)
     settings = differences.Settings(test, resamples, seed, bool(paired_seeds))
-    notices = [notice for each in sets for notice in each._notices]
-    notices += differences.check_sizes(*chosen)
-    measure, protocols = sets[0]._measure, [each._protocol for each in sets if each._protocol]
-    signatures = {
-        metric.field("signature"): _distinct(each._signatures[metric] for each in sets)
-        for metric in sets[0]._signatures
-    }
-    signatures.setdefault("signature", signatures[measure.field("signature")])
-    return Comparison._from_fields(
+    notices = [notice for test_set in sets for notice in test_set._notices]
+    notices += differences.few_sentence_notices(*chosen)
+    measure, protocols = (
+        sets[0]._measure,
+        [test_set._protocol for test_set in sets if test_set._protocol],
+    )
+    return Comparison(
         systems=tuple(differences.against_baseline(chosen, settings, measure)),
         protocol=protocols[0].name if protocols else "none",
-        protocol_description=_distinct(each.describe() for each in protocols),
-        **signatures,
-        metrics=tuple(metric.field() for metric in sets[0]._signatures),
+        protocol_description=_distinct(protocol.describe() for protocol in protocols),
+        signatures={
+            metric: _distinct(test_set._signatures[metric] for test_set in sets)
+            for metric in sets[0]._signatures
+        },
         metric=measure.name,
         metric_title=measure.title,
         lower_is_better=measure.lower_is_better,
@@ -155,24 +155,25 @@ def compare_scores(
         seed=int(seed),
         paired_seeds=settings.paired_seeds,
         test_sets=len(sets),
-        sentences=sum(each._shape(chosen[0].name)[1] for each in sets),
+        sentences=sum(test_set._shape(chosen[0].name)[1] for test_set in sets),
         by_length=tuple(_by_length(sets, chosen, length_bins)),
         warnings=tuple(dict.fromkeys(notices)),
     )
 
 
-def _choose(sets: list[Scores], names: Sequence[str] | None) -> list[System]:
+def _choose_systems(sets: list[Scores], names: Sequence[str] | None) -> list[System]:
+    """Check that the test sets can be averaged, and collect the named systems from them."""
     if not sets:
         raise UsageError("there is no test set to compare on")
-    protocols = [each._protocol for each in sets if each._protocol]
-    if len({(one.name, one.uncased, one.ref_length) for one in protocols}) > 1:
-        used = _distinct(f"{one.name} ({one.describe()})" for one in protocols)
+    protocols = [test_set._protocol for test_set in sets if test_set._protocol]
+    if len({(protocol.name, protocol.uncased, protocol.ref_length) for protocol in protocols}) > 1:
+        used = _distinct(f"{protocol.name} ({protocol.describe()})" for protocol in protocols)
         raise UsageError(f"a mean needs one protocol, but the test sets were scored as {used}")
-    if len({each._measure for each in sets}) > 1:
-        used = _distinct(each._measure.title for each in sets)
+    if len({test_set._measure for test_set in sets}) > 1:
+        used = _distinct(test_set._measure.title for test_set in sets)
         raise UsageError(f"a mean needs one metric, but the test sets were scored for {used}")
     if names is None:
-        names = list(dict.fromkeys(name for each in sets for name in each.systems))
+        names = list(dict.fromkeys(name for test_set in sets for name in test_set.systems))
     if isinstance(names, str) or not names or len(set(names)) < len(names):
         raise UsageError(f"systems must be a list of different names, not {names!r}")
     systems = [System(name, sets) for name in names]
@@ -189,17 +190,17 @@ def _check_pairs(base: System, *others: System) -> None:
     for other in others:
         if other.seeds != base.seeds:
             raise UsageError(
-                f"paired seeds need as many on each side, in the same order, but {base.name} has "
-                f"{base.seeds[0]} and {other.name} has {other.seeds[0]}"
+                "--paired-seeds needs the same seeds in the same order for every system, but "
+                f"{base.name} has {base.seeds[0]} and {other.name} has {other.seeds[0]}"
             )
 
 
 def _by_length(
     sets: list[Scores], systems: list[System], bins: Sequence[int]
 ) -> Iterator[LengthBucket]:
-    if any(each._source is None for each in sets):
+    if any(test_set._source is None for test_set in sets):
         return
-    source = [line for each in sets for line in each._source or ()]
+    source = [line for test_set in sets for line in test_set._source or ()]
     unit, lengths = scripts.lengths(source)
     buckets = np.searchsorted(bins, lengths)
     for index in np.unique(buckets):
@@ -208,13 +209,13 @@ def _by_length(
         for system in systems:
             for metric, counts in system.counts.items():
                 seeds = metric.score(np.hstack(counts)[:, inside].sum(1))
-                scores.setdefault(metric.field(), {})[system.name] = fmean(seeds)
-        yield LengthBucket._from_fields(
+                scores.setdefault(metric.name(), {})[system.name] = fmean(seeds)
+        yield LengthBucket(
             low=int(bins[index - 1]) + 1 if index else 0,
             high=int(bins[index]) if index < len(bins) else None,
             unit=unit,
             sentences=int(inside.sum()),
-            **scores,
+            by_metric=scores,
         )
 
 

@@ -1,6 +1,7 @@
 """Each system's scores, its difference from the baseline, and which test that gets."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -8,14 +9,15 @@ import numpy as np
 
 from fairseq_caps.scoring import metrics, significance
 from fairseq_caps.scoring.measure import Measure
-from fairseq_caps.scoring.power import Noise, Seeds
-from fairseq_caps.scoring.results import POWER_FACTS, TEST_FACTS, Notice, SystemResult
+from fairseq_caps.scoring.metrics.bleu import Bleu
+from fairseq_caps.scoring.power import Noise, SeedScores
+from fairseq_caps.scoring.results import MetricResult, Notice, SystemResult
 from fairseq_caps.scoring.scores import Scores
-from fairseq_caps.scoring.significance import Array, Counts, Difference, Score
+from fairseq_caps.scoring.significance import Array, Counts, Difference, ScoreFunction
 
 _FEW_SENTENCES = 50
 
-Sets = Sequence[Counts]  # one system's counts in one metric: (seeds, sentences, counts) a set
+SetCounts = Sequence[Counts]  # one system in one metric: (seeds, sentences, counts) for each set
 
 
 class Settings(NamedTuple):
@@ -25,87 +27,77 @@ class Settings(NamedTuple):
     paired_seeds: bool
 
 
-class Test(NamedTuple):
-    difference: Difference
-    p_holm: float
-    noise: Noise
-
-    def facts(self) -> dict[str, Any]:
-        counts_seeds = bool(self.noise.sides)
-        return {**self.difference._asdict(), "p_holm": self.p_holm, "seed_variance": counts_seeds}
-
-    def power(self, alpha: float, *, in_points: bool) -> dict[str, Any]:
-        """Only on a scale of 100 points is there a usual gain to count the seeds for."""
-        return {
-            "detectable": self.noise.detectable(alpha),
-            "detectable_limit": Noise(self.noise.sentences, ()).detectable(alpha),
-            "seeds_needed": self.noise.seeds_needed(alpha) if in_points else None,
-        }
-
-
 class System:
-    """One system on all the test sets. `seeds` and each metric's `counts` have an item a set."""
+    """One system on all the test sets. `seeds` and each metric's `counts` have an item per set."""
 
     def __init__(self, name: str, sets: Sequence[Scores]) -> None:
-        found = [each._statistics(name) for each in sets]
-        self.name, self.seeds = name, [each._shape(name)[0] for each in sets]
-        self.counts = {metric: [one[metric] for one in found] for metric in found[0]}
+        by_set = [scores._statistics(name) for scores in sets]
+        self.name, self.seeds = name, [scores._shape(name)[0] for scores in sets]
+        self.counts = {metric: [counts[metric] for counts in by_set] for metric in by_set[0]}
 
-    def sentences_unlike(self, other: "System") -> int:
-        """On how many the two systems' counts, averaged over seeds, differ in any metric."""
+    def differing_sentences(self, other: "System") -> int:
+        """Count the sentences on which the two systems differ in any metric."""
         a, b = (np.dstack([*map(np.hstack, side.counts.values())]) for side in (self, other))
-        return _unlike(a, b)
+        return _differing_sentences(a, b)
 
 
-def _unlike(a: Counts, b: Counts) -> int:
+def _differing_sentences(a: Counts, b: Counts) -> int:
     return int((~np.isclose(a.mean(0), b.mean(0), rtol=1e-12, atol=0)).any(-1).sum())
-
-
-def seed_scores(sets: Sets, score: Score) -> Array:
-    """Averaged over the test sets."""
-    return np.divide(sum(score(counts.sum(1)) for counts in sets), len(sets))
 
 
 def against_baseline(
     systems: Sequence[System], settings: Settings, measure: Measure
 ) -> Iterator[SystemResult]:
-    """The power is worked out for BLEU, and for `measure`."""
+    """Test each system against the first in every metric, with the power of BLEU and `measure`."""
     base, *others = systems
-    unlike = [base.sentences_unlike(other) for other in others]
-    rows: list[dict[str, Any]] = [{"name": system.name} for system in systems]
+    differing = [base.differing_sentences(other) for other in others]
+    columns = {}
     for metric in base.counts:
-        is_outside = metric.field() == metrics.OUTSIDE
-        counts = [system.counts[metric] for system in systems]
-        tests = against_first(counts, metric.score, settings, None if is_outside else unlike)
-        for fields, own, test in zip(rows, counts, [None, *tests], strict=True):
-            seeds = seed_scores(own, metric.score)
-            facts = dict.fromkeys((*TEST_FACTS, *POWER_FACTS)) | (test.facts() if test else {})
-            fields["seed_variance"] = facts.pop("seed_variance", None)
-            if test and metric.field() in (metrics.DEFAULT, measure.name):
-                alpha = significance.ALPHA / len(others)  # Holm's, if no other system differs
-                facts |= test.power(alpha, in_points=not is_outside)
-            if not fields.keys() & facts.keys():  # the plain fields are the first metric's
-                fields |= facts
-            facts |= {"": fmean(seeds), "seeds": tuple(seeds.tolist())}
-            facts["sd"] = float(seeds.std(ddof=1)) if len(seeds) > 1 else None
-            fields |= {metric.field(fact): value for fact, value in facts.items()}
-            fields |= metric.details(np.sum([one.sum(1).mean(0) for one in own], axis=0))
-    return (SystemResult._from_fields(**fields) for fields in rows)
+        name = metric.name()
+        is_external = name == metrics.OUTSIDE
+        columns[name] = against_first(
+            [system.counts[metric] for system in systems],
+            metric.score,
+            settings,
+            differing=None if is_external else differing,
+            with_power=name in (metrics.DEFAULT, measure.name),
+            in_points=not is_external,
+        )
+    for index, system in enumerate(systems):
+        lengths = Bleu.lengths(system.counts[Bleu]) if Bleu in system.counts else (None, None)
+        yield SystemResult(
+            name=system.name,
+            by_metric={name: results[index] for name, results in columns.items()},
+            hyp_length=lengths[0],
+            ref_length=lengths[1],
+        )
 
 
 def against_first(
-    systems: Sequence[Sets], score: Score, settings: Settings, unlike: Sequence[int] | None = None
-) -> list[Test]:
-    """One for each system after the first. `unlike` is on how many sentences each differs."""
+    systems: Sequence[SetCounts],
+    score: ScoreFunction,
+    settings: Settings,
+    *,
+    differing: Sequence[int] | None = None,
+    with_power: bool = False,
+    in_points: bool = False,
+) -> list[MetricResult]:
+    """Return every system's result in one metric, with its test against the first.
+
+    `differing` counts, for each system after the first, the sentences on which it differs from it.
+    Only a metric `in_points`, from 0 to 100, has a usual gain for which to count the seeds needed.
+    """
     base, *others = systems
+    # Each seed's score, averaged over the test sets.
+    scores = [np.divide(sum(score(part.sum(1)) for part in sets), len(sets)) for sets in systems]
+    results = list(map(_untested, scores))
     if not others:
-        return []
-    if unlike is None:
-        unlike = [_unlike(np.hstack(base), np.hstack(other)) for other in others]
-    scores = [seed_scores(sets, score) for sets in systems]
+        return results
+    if differing is None:
+        differing = [_differing_sentences(np.hstack(base), np.hstack(other)) for other in others]
     before, *afters = zip(scores, _bootstrap(systems, score, settings), strict=True)
-    found, noises = [], []
-    for other, after, count in zip(others, afters, unlike, strict=True):
+    differences, noises = [], []
+    for other, after, count in zip(others, afters, differing, strict=True):
         (delta, ci, p), noise = _test(before, after, settings)
         if settings.test == "randomization" or 0 < count < _FEW_SENTENCES:
             shuffled = significance.two_sided_p(_shuffle(base, other, score, settings), delta)
@@ -113,48 +105,64 @@ def against_first(
             p = shuffled if settings.test == "randomization" else max(p, shuffled)
         # m differing sentences can be dealt to two systems in only 2^m ways, so no smaller p is
         # honest. The bootstrap does not know that: on one sentence it finds no variance at all.
-        found.append(Difference(delta, ci, max(p, 0.5 ** max(0, count - 1))))
+        differences.append(Difference(delta, ci, max(p, 0.5 ** max(0, count - 1))))
         noises.append(noise)
-    return list(map(Test, found, significance.holm([one.p for one in found]), noises))
+    corrected = significance.holm([difference.p for difference in differences])
+    alpha = significance.ALPHA / len(others)  # Holm's, if no other system differs
+    for index, (difference, noise) in enumerate(zip(differences, noises, strict=True)):
+        test: dict[str, Any] = difference._asdict() | {"p_holm": corrected[index]}
+        if with_power:
+            test["detectable"] = noise.detectable(alpha)
+            test["detectable_limit"] = Noise(noise.sentences, ()).detectable(alpha)
+            test["seeds_needed"] = noise.seeds_needed(alpha) if in_points else None
+        results[index + 1] = replace(results[index + 1], seed_variance=bool(noise.sides), **test)
+    return results
 
 
-def _test(before: Seeds, after: Seeds, settings: Settings) -> tuple[Difference, Noise]:
+def _untested(seeds: Array) -> MetricResult:
+    sd = float(seeds.std(ddof=1)) if len(seeds) > 1 else None
+    return MetricResult(mean=fmean(seeds), seeds=tuple(seeds.tolist()), sd=sd)
+
+
+def _test(before: SeedScores, after: SeedScores, settings: Settings) -> tuple[Difference, Noise]:
     (base, base_resampled), (other, other_resampled) = before, after
     resampled = other_resampled.mean(1) - base_resampled.mean(1)
     if settings.test != "bootstrap" or min(len(base), len(other)) < 2:
-        found = significance.sentence_test(fmean(other) - fmean(base), resampled)
-        return found, Noise(float(resampled.var(ddof=1)), ())
+        difference = significance.sentence_test(fmean(other) - fmean(base), resampled)
+        return difference, Noise(float(resampled.var(ddof=1)), ())
     if settings.paired_seeds:
-        found = significance.paired_seed_test(other - base, other_resampled - base_resampled)
+        difference = significance.paired_seed_test(other - base, other_resampled - base_resampled)
     else:
-        found = significance.seed_test(base, other, resampled)
-    return found, Noise.of(before, after, paired=settings.paired_seeds)
+        difference = significance.seed_test(base, other, resampled)
+    return difference, Noise.of(before, after, paired=settings.paired_seeds)
 
 
-def _bootstrap(systems: Sequence[Sets], score: Score, settings: Settings) -> list[Array]:
-    """For each system, (B, R): its seeds' scores in each resample, averaged over the test sets."""
-    found = []
+def _bootstrap(
+    systems: Sequence[SetCounts], score: ScoreFunction, settings: Settings
+) -> list[Array]:
+    """Return each system's scores as (resamples, seeds), averaged over the test sets."""
+    by_set = []
     for index, counts in enumerate(zip(*systems, strict=True)):
-        rng = np.random.default_rng([settings.seed, index, 0])
-        found.append(significance.bootstrap(np.concatenate(counts), score, settings.resamples, rng))
+        rng, runs = np.random.default_rng([settings.seed, index, 0]), np.concatenate(counts)
+        by_set.append(significance.bootstrap(runs, score, settings.resamples, rng))
     ends = np.cumsum([len(sets[0]) for sets in systems])
-    return np.split(np.mean(found, axis=0), ends[:-1], axis=1)
+    return np.split(np.mean(by_set, axis=0), ends[:-1], axis=1)
 
 
-def _shuffle(base: Sets, other: Sets, score: Score, settings: Settings) -> Array:
-    """Differences under the null, averaged over the test sets."""
-    found = []
+def _shuffle(base: SetCounts, other: SetCounts, score: ScoreFunction, settings: Settings) -> Array:
+    """Draw differences under the null hypothesis, averaged over the test sets."""
+    by_set = []
     for index, (a, b) in enumerate(zip(base, other, strict=True)):
         rng = np.random.default_rng([settings.seed, index, 1])
-        found.append(significance.shuffled_differences(a, b, score, settings.resamples, rng))
-    return np.mean(found, axis=0)
+        by_set.append(significance.shuffled_differences(a, b, score, settings.resamples, rng))
+    return np.mean(by_set, axis=0)
 
 
-def check_sizes(base: System, *others: System) -> Iterator[Notice]:
+def few_sentence_notices(base: System, *others: System) -> Iterator[Notice]:
     for other in others:
-        if 0 < (count := base.sentences_unlike(other)) < _FEW_SENTENCES:
+        if 0 < (count := base.differing_sentences(other)) < _FEW_SENTENCES:
             yield Notice(
                 "few-sentences",
                 f"{other.name} and {base.name} differ on only {count} of the sentences, too few "
-                "for the bootstrap's interval to be exact",
+                "for the bootstrap's interval to be reliable",
             )

@@ -1,4 +1,4 @@
-"""Text that is not in the form that a score needs: put right where that is sure, or else refused.
+"""Text that is not in the form that a score needs: fixed where the fix is certain, or refused.
 
 Nothing here may refuse a system that is merely bad.
 """
@@ -21,10 +21,10 @@ _FEW = 0.02  # of the lines; a mark on no more of them may be the system's own m
 
 
 def _join_bytes(line: str) -> str:
-    def text(found: re.Match[str]) -> str:
-        return bytes.fromhex(re.sub("<0x|>", "", found[0])).decode(errors="replace")
+    def decode(match: re.Match[str]) -> str:
+        return bytes.fromhex(re.sub("<0x|>", "", match[0])).decode(errors="replace")
 
-    return _BYTES.sub(text, line)
+    return _BYTES.sub(decode, line)
 
 
 # Each kind of subword: its mark, the share of lines above which it is undone, and how.
@@ -39,42 +39,41 @@ _SUBWORDS: dict[str, tuple[re.Pattern[str], float, Callable[[str], str]]] = {
 }
 
 
-def put_right(given: Inputs) -> None:
-    """Check the user's files, and join any subwords in the translations, in place."""
-    first, *others = given.references
-    for reference in given.references:
+def check_and_join_subwords(texts: Inputs) -> None:
+    """Refuse files that would give a wrong score, and join the translations' subwords in place."""
+    first, *others = texts.references
+    for reference in texts.references:
         refuse_joined_references(reference.lines, reference.name)
-    for run in given.runs:
+    for run in texts.runs:
         _refuse_columns(run)
-        for kind, (mark, least, undo) in _SUBWORDS.items():
-            if _share(run, mark) > least and _share(first, mark) <= least:
+        for kind, (mark, threshold, undo) in _SUBWORDS.items():
+            if _share(run, mark) > threshold >= _share(first, mark):
                 run.lines = list(map(undo, run.lines))
-                given.notices.append(
-                    Notice("subwords", f"{run.name} has {kind}, which were joined")
-                )
+                message = f"{run.name} has {kind}, which were joined before scoring"
+                texts.notices.append(Notice("subwords", message))
         is_escaped = _share(run, MOSES_ESCAPE) > _FEW >= _share(first, MOSES_ESCAPE)
         if is_escaped and has_loose_stops(run.lines):
             raise UsageError(
-                f"{run.name} is as Moses tokenised it, with escapes such as &quot;, and the "
-                "references are not; detokenise it first, as sacremoses detokenize does"
+                f"{run.name} is still tokenised by Moses, with escapes such as &quot;, and the "
+                "references are not; run it through sacremoses detokenize first"
             )
     order = Order(first.lines, first.name)
-    for document in (*others, *given.runs):
+    for document in (*others, *texts.runs):
         order.check(document.lines, document.name)
 
 
-def unify_accents(given: Inputs) -> bool:
-    """Bring all text to Unicode's form NFC, if a word would otherwise miss its very self.
+def unify_accents(texts: Inputs) -> bool:
+    """Bring all text to Unicode's form NFC, if equal words would otherwise fail to match.
 
     Returns whether it did. Other text stays as it is, so that its score is sacrebleu's own.
     """
-    references = list(map(" ".join, zip(*(one.lines for one in given.references), strict=True)))
-    for run in given.runs:
+    references = list(map(" ".join, zip(*(ref.lines for ref in texts.references), strict=True)))
+    for run in texts.runs:
         if any(map(_differ_in_form, run.lines, references)):
-            for document in (*given.references, *given.runs):
+            for document in (*texts.references, *texts.runs):
                 document.lines = [normalize("NFC", line) for line in document.lines]
             finding = f"{run.name} and the references encode accents differently"
-            given.notices.append(Notice("accents", f"{finding}, so all were brought to NFC"))
+            texts.notices.append(Notice("accents", f"{finding}, so all text was normalised to NFC"))
             return True
     return False
 
@@ -84,8 +83,8 @@ def _differ_in_form(line: str, references: str) -> bool:
     if composed == (line, references):
         return False
     before, after = (
-        len(set(words_of(one)) & set(words_of(other)))
-        for one, other in ((line, references), composed)
+        len(set(words_of(translation)) & set(words_of(reference)))
+        for translation, reference in ((line, references), composed)
     )
     return after > before
 
@@ -95,12 +94,12 @@ def _share(document: Document, mark: re.Pattern[str]) -> float:
 
 
 def _refuse_columns(run: Document) -> None:
-    """A model may write tabs, but not equally many in nearly all of its different lines."""
+    """Refuse a table. A model may write tabs, but not equally many in nearly all of its lines."""
     rows = [line.strip().split("\t") for line in set(run.lines)]
     width = mode(map(len, rows))
     regular = sum(len(row) == width and all(row) for row in rows)
     if 1 < width < 6 and regular > 0.9 * len(run.lines):
         raise UsageError(
-            f"{run.name} has {width} tab-separated columns; give only that of the translations, "
-            f"as cut -f{width} would"
+            f"{run.name} has {width} tab-separated columns; give only the column of translations, "
+            f"for example with cut -f{width}"
         )

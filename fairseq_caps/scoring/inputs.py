@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 
 from fairseq_caps.errors import UsageError
-from fairseq_caps.scoring.results import Notice, advise
+from fairseq_caps.scoring.results import Notice
+from fairseq_caps.scoring.tables import counted
 from fairseq_caps.text import generated, markup
 from fairseq_caps.text.lines import StrPath, read_with_fallback
 from fairseq_caps.text.segments import SegmentSet, align, filled_length
@@ -50,6 +51,7 @@ def load(
     encoding: str | None,
     lang: str | None = None,
 ) -> Inputs:
+    """Read every text, align any markup by its keys, and check that the line counts agree."""
     read = functools.partial(_read, encoding=encoding, lang=lang or "")
     refs = _read_all(references, "reference", "refset", read)
     runs = {
@@ -65,7 +67,7 @@ def load(
     documents = [*sources, *refs, *hypotheses]
     if marked := [document for document in documents if document.sets]:
         _leave_out_unscored(documents)
-        keys = {key: "" for found in marked[0].sets for key in found.segments}
+        keys = {key: "" for part in marked[0].sets for key in part.segments}
         order = SegmentSet(marked[0].name, "", "", keys)
         source_leads = bool(sources and sources[0].sets)
         if len(marked) < len(documents) and not source_leads:
@@ -73,8 +75,8 @@ def load(
         for document in (*sources, *hypotheses):
             if document.sets:
                 document.lines = _single_text(document, align(order, document.sets))
-        if sets := [found for ref in refs for found in ref.sets]:
-            aligned = map(Document, (found.file for found in sets), align(order, sets))
+        if sets := _segment_sets(refs):
+            aligned = map(Document, (part.file for part in sets), align(order, sets))
             refs = [*aligned, *(ref for ref in refs if not ref.sets)]
 
     for ref in refs:
@@ -90,37 +92,38 @@ def load(
 
 
 def load_source(source: Text, encoding: str | None) -> Document:
-    """Alone, in its own order."""
-    found = _read(source, "the source", "srcset", encoding, "")
-    if found.sets:
-        _leave_out_unscored([found])
-        found.lines = _single_text(found, [list(one.segments.values()) for one in found.sets])
-    return found
+    """Read a source in its own order, where there is no other text to align it with."""
+    document = _read(source, "the source", "srcset", encoding, "")
+    if document.sets:
+        _leave_out_unscored([document])
+        texts = [list(part.segments.values()) for part in document.sets]
+        document.lines = _single_text(document, texts)
+    return document
 
 
 def name_systems(systems: Systems) -> dict[str, Texts]:
-    """Files are named by their last part where that tells them apart, else by their path."""
+    """Name the systems. A lone file gets its file name if that is unique, or else its path."""
     if isinstance(systems, Mapping):
         return {str(name): texts for name, texts in systems.items()}
     words = [systems] if isinstance(systems, str | os.PathLike) else systems
     parsed = [_parse_system(word) for word in words]
     short = Counter(name or PurePath(files[0]).name for name, files in parsed)
-    given = Counter(name for name, _ in parsed if name)
+    explicit = Counter(name for name, _ in parsed if name)
     named: dict[str, Texts] = {}
     for name, files in parsed:
-        if given[name] > 1:
-            raise UsageError(f"two systems are named {name}; seeds go as {name}=FILE,FILE")
+        if explicit[name] > 1:
+            raise UsageError(f"two systems are named {name}; write its seeds as {name}=FILE,FILE")
         if not name:
             last = PurePath(files[0]).name
             stem = last if short[last] == 1 else files[0]
             names = (f"{stem} ({n})" if n > 1 else stem for n in itertools.count(1))
-            name = next(free for free in names if free not in named and free not in given)
+            name = next(free for free in names if free not in named and free not in explicit)
         named[name] = files
     return named
 
 
 def _parse_system(word: StrPath) -> tuple[str, list[str]]:
-    """FILE or NAME=FILE,FILE. Names and paths may hold `=` too, so what exists decides."""
+    """Parse FILE or NAME=FILE,FILE. Both may hold `=` too, so the files that exist decide."""
     if not isinstance(word, str | os.PathLike):
         raise UsageError('systems given as lines need names: {"name": [lines]}')
     if not isinstance(word, str) or os.path.exists(word):
@@ -133,44 +136,53 @@ def _parse_system(word: StrPath) -> tuple[str, list[str]]:
         readings.append((word[:at], [os.path.expanduser(file) for file in files]))
     if not readings:
         if "," in word and all(map(os.path.exists, word.split(","))):
-            raise UsageError(f"several seeds need a name: NAME={word}")
+            raise UsageError(f"a system's files need a name; write NAME={word}")
         return "", [word]
     name, files = max(readings, key=lambda reading: sum(map(os.path.exists, reading[1])))
     if not all(files):
         raise UsageError(f"{word}: a file name is missing; write NAME=FILE,FILE with no spaces")
     if len(set(map(os.path.realpath, files))) < len(files):
-        raise UsageError(f"{word}: a file is given twice, and would pass for two seeds")
+        raise UsageError(f"{word}: a file is given twice, but each seed needs its own")
     return name, files
 
 
-def _read_all(texts: Texts, name: str, kind: str, read: Callable[..., Document]) -> list[Document]:
-    given = [texts] if isinstance(texts, str | os.PathLike) else list(texts)
-    if not given:
+def list_texts(texts: Texts, name: str) -> list[Text]:
+    """List a system's seeds, or the references. There is at least one."""
+    listed: list[Text] = [texts] if isinstance(texts, str | os.PathLike) else list(texts)
+    if not listed:
         raise UsageError(f"{name}: no file was given")
-    first = given[0]
+    return listed
+
+
+def read_file(path: StrPath, encoding: str | None) -> list[str]:
+    return read_with_fallback("/dev/stdin" if path == "-" else path, encoding=encoding)
+
+
+def _read_all(texts: Texts, name: str, kind: str, read: Callable[..., Document]) -> list[Document]:
+    listed = list_texts(texts, name)
+    first = listed[0]
     if isinstance(first, str) and " " in first and "/" not in first and not os.path.exists(first):
         raise UsageError(
             f"cannot read {first[:80]}: no such file (from Python, give lines as [lines])"
         )
     return [
-        read(text, f"{name} #{number}" if len(given) > 1 else name, kind)
-        for number, text in enumerate(given, 1)
+        read(text, f"{name} #{number}" if len(listed) > 1 else name, kind)
+        for number, text in enumerate(listed, 1)
     ]
 
 
 def _read(text: Text, name: str, kind: str, encoding: str | None, lang: str) -> Document:
     if isinstance(text, str | os.PathLike):
-        name = os.fspath(text)
-        lines = read_with_fallback("/dev/stdin" if text == "-" else text, encoding=encoding)
+        name, lines = os.fspath(text), read_file(text, encoding)
     else:
-        lines = _given_lines(text, name, kind)
+        lines = _checked_lines(text, name, kind)
     if markup.is_markup(lines):
         sets = markup.parse_sets(lines, name, target_lang=lang)
-        if sets[0].scored and all(found.kind != kind for found in sets):
+        if sets[0].scored and all(part.kind != kind for part in sets):
             raise UsageError(f"{name} has no {'<ref>' if kind == 'refset' else '<hyp>'} to score")
         # One file may hold the source and its references. Else take what it has: a reference can
         # be scored as a system, and WMT13 ships its references as sources.
-        return Document(name, [], [found for found in sets if found.kind == kind] or sets)
+        return Document(name, [], [part for part in sets if part.kind == kind] or sets)
     if generated.is_generated(lines):
         if kind != "tstset":
             role = "reference" if kind == "refset" else "source"
@@ -179,7 +191,7 @@ def _read(text: Text, name: str, kind: str, encoding: str | None, lang: str) -> 
     return Document(name, lines)
 
 
-def _given_lines(text: Iterable[str], name: str, kind: str) -> list[str]:
+def _checked_lines(text: Iterable[str], name: str, kind: str) -> list[str]:
     lines = []
     for number, line in enumerate(text, 1):
         if line is None and kind == "refset":  # sacrebleu's way to say that one is missing
@@ -190,13 +202,17 @@ def _given_lines(text: Iterable[str], name: str, kind: str) -> list[str]:
     return lines
 
 
+def _segment_sets(documents: list[Document]) -> list[SegmentSet]:
+    return [part for document in documents for part in document.sets]
+
+
 def _leave_out_unscored(documents: list[Document]) -> None:
-    """WMT's sources, and so its submissions, also hold test suites that have no reference."""
-    sets = [found for document in documents for found in document.sets]
-    unscored = {key for found in sets for key, scored in found.scored.items() if not scored}
-    for found in sets:
-        found.segments = {key: text for key, text in found.segments.items() if key not in unscored}
-    sources = {len(found.scored): found.scored for found in sets if found.scored}
+    """Drop the test suites of WMT's sources and submissions, which have no reference."""
+    sets = _segment_sets(documents)
+    unscored = {key for part in sets for key, scored in part.scored.items() if not scored}
+    for part in sets:
+        part.segments = {key: text for key, text in part.segments.items() if key not in unscored}
+    sources = {len(part.scored): part.scored for part in sets if part.scored}
     for document in documents:
         if keys := sources.get(len(document.lines)):
             lines = zip(keys, document.lines, strict=True)
@@ -204,32 +220,31 @@ def _leave_out_unscored(documents: list[Document]) -> None:
 
 
 def _check_order(order: SegmentSet, marked: list[Document]) -> list[Notice]:
-    """Plain lines have no keys, so their order is a guess once the markup offers two."""
-    for found in (found for document in marked for found in document.sets):
-        if list(found.segments) != [key for key in order.segments if key in found.segments]:
+    """Warn if the markup has two orders, since plain lines have no keys to say which is theirs."""
+    for part in _segment_sets(marked):
+        if list(part.segments) != [key for key in order.segments if key in part.segments]:
             finding = (
-                f"{found} has its segments in another order than {order}, which the plain files "
-                "are taken to follow"
+                f"{part} and {order} have their segments in different orders, and the plain files "
+                "are assumed to follow the latter"
             )
             advice = "give the source's SGML or XML as --source to use its order"
-            return [advise("order", finding, advice)]
+            return [Notice.with_advice("order", finding, advice)]
     return []
 
 
 def _single_text(document: Document, aligned: list[list[str]]) -> list[str]:
     if len(aligned) > 1:
-        labels = ", ".join(found.label or "unnamed" for found in document.sets)
+        labels = ", ".join(part.label or "unnamed" for part in document.sets)
         raise UsageError(f"{document.name} holds {len(aligned)} texts ({labels}); one was expected")
     return aligned[0]
 
 
 def _check_count(document: Document, reference: Document) -> None:
-    """Blank lines at the end of the longer one do not count."""
+    """Refuse unequal numbers of lines. Blank lines at the end of the longer text do not count."""
     counts = len(document.lines), len(reference.lines)
-    if any(line.strip() for one in (document, reference) for line in one.lines[min(counts) :]):
+    if any(line.strip() for text in (document, reference) for line in text.lines[min(counts) :]):
+        hint = _WMT14_HINT if set(counts) == {2737, 3003} else ""
         raise UsageError(
-            f"{document.name} has {counts[0]:,} line{'s' * (counts[0] != 1)} but {reference.name} "
-            f"has {counts[1]:,}; they need the same number"
-            + _WMT14_HINT
-            * (set(counts) == {2737, 3003})
+            f"{document.name} has {counted(counts[0], 'line')} but {reference.name} has "
+            f"{counts[1]:,}; they need the same number{hint}"
         )

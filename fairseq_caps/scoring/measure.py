@@ -1,9 +1,10 @@
-"""One metric of a comparison: its name in tables, its direction, and its fields in the results."""
+"""How a metric is titled and printed, and what its fields are called in the results."""
 
 from typing import Any, NamedTuple
 
 from fairseq_caps.scoring import metrics
-from fairseq_caps.scoring.results import ComparisonData
+
+UNTITLED = "Score"  # the title of numbers that came with no name
 
 
 class Measure(NamedTuple):
@@ -13,32 +14,36 @@ class Measure(NamedTuple):
 
     @classmethod
     def of(cls, name: str) -> "Measure":
-        kind = metrics.load(name)
-        return cls(name, kind.title, kind.lower_is_better)
-
-    @classmethod
-    def within(cls, result: ComparisonData, name: str | None = None) -> "Measure":
-        """By default the one that decides."""
-        if name is None or name == result.metric:
-            return cls(result.metric, result.metric_title, result.lower_is_better)
-        return cls.of(name)
+        """Describe a built-in metric."""
+        metric = metrics.load(name)
+        return cls(name, metric.title, metric.lower_is_better)
 
     @property
-    def is_outside(self) -> bool:
+    def is_external(self) -> bool:
         return self.name == metrics.OUTSIDE
 
     @property
-    def form(self) -> str:
-        """COMET and its like run from 0 to 1, where ours run to 100."""
-        return ".4f" if self.is_outside else ".2f"
+    def format_spec(self) -> str:
+        # COMET and its like run from 0 to 1, where ours run to 100.
+        return ".4f" if self.is_external else ".2f"
 
     def amount(self, value: float, sign: str = "") -> str:
-        """As in "+0.52 BLEU". Numbers that came with no name have none here."""
-        is_named = self.title != metrics.load(metrics.OUTSIDE).title
-        return f"{value:{sign}{self.form}}" + f" {self.title}" * is_named
+        """Write a value with its unit, as in "+0.52 BLEU"."""
+        number = format(value, sign + self.format_spec)
+        return number if self.title == UNTITLED else f"{number} {self.title}"
 
-    def field(self, fact: str = "") -> str:
-        return metrics.load(self.name).field(fact)
+    def read(self, system: Any) -> float:
+        """Return a `SystemResult`'s mean score in this metric."""
+        return system.by_metric[self.name].mean
 
-    def read(self, result: object, fact: str = "") -> Any:
-        return getattr(result, self.field(fact))
+
+def flat_name(metric: str, field: str) -> str:
+    """Name a metric's field as JSON, CSV and the public attributes do: chrf, chrf_sd, chrf_p.
+
+    BLEU's test and signature have no prefix. Nor has `seed_variance`, which all metrics share.
+    """
+    if field == "mean":
+        return metric
+    if field == "seed_variance" or (metric == metrics.DEFAULT and field not in ("seeds", "sd")):
+        return field
+    return f"{metric}_{field}"

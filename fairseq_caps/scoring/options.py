@@ -28,12 +28,12 @@ def check_comparison(
 ) -> None:
     check_choice("--test", test, TESTS)
     if paired_seeds and test != "bootstrap":
-        raise OptionError("--test", test, "it does not count seeds, so it cannot pair them")
+        raise OptionError("--test", test, "this test ignores seeds, so it cannot pair them")
     least, most = 100, 1_000_000
     if not isinstance(resamples, numbers.Integral) or not least <= resamples <= most:
         raise OptionError("--resamples", resamples, f"give a whole number from {least} to {most:,}")
     if not isinstance(seed, numbers.Integral) or seed < 0:
         raise OptionError("--seed", seed, "give a whole number, 0 or more")
     if any(low >= high for low, high in itertools.pairwise([0, *length_bins])):
-        given = ",".join(map(str, length_bins))
-        raise OptionError("--length-bins", given, "give rising lengths, such as 15,30,45")
+        bins = ",".join(map(str, length_bins))
+        raise OptionError("--length-bins", bins, "give rising lengths, such as 15,30,45")

@@ -16,18 +16,19 @@ from fairseq_caps.text.scripts import words_of
 
 _SAMPLE = 500  # lines
 _STANDS_OUT = 0.8  # the distance to the nearest reference, over that to the second nearest
-_LEAST = 5  # lines that are out of place
+_FEWEST_MISPLACED = 5  # lines
 _MOST_BY_CHANCE = 0.25  # of the lines; fluent text on the same topic reaches 0.03 to 0.16
 
 
 class Order:
-    """The order of one reference."""
+    """The order of one reference's lines, against which other texts are checked."""
 
     def __init__(self, reference: Sequence[str], name: str) -> None:
         self._name, self._lengths = name, list(map(len, reference))
         distinct = {line: index for index, line in enumerate(dict.fromkeys(reference))}
-        self._due = np.array([distinct[line] for line in reference])  # at each line
-        self._line_of = np.unique(self._due, return_index=True)[1]
+        # Which distinct reference stands at each line, and the first line of each.
+        self._expected = np.array([distinct[line] for line in reference])
+        self._line_of = np.unique(self._expected, return_index=True)[1]
         features = list(map(_features, distinct))
         frequencies = Counter(itertools.chain.from_iterable(features))
         self._columns = {feature: index for index, feature in enumerate(frequencies)}
@@ -47,46 +48,45 @@ class Order:
         )
 
     def _misplaced(self, lines: Sequence[str]) -> tuple[int, int] | None:
-        """If many lines are misplaced, the place of one, and the place where it is due."""
-        if len(self._line_of) < _LEAST:
+        """Return the index of a line and of its reference, if many lines are misplaced."""
+        if len(self._line_of) < _FEWEST_MISPLACED:
             return None
         sample = np.arange(0, len(lines), len(lines) // _SAMPLE + 1)
-        likeness = (
-            self._vectors([_features(lines[at]) for at in sample.tolist()]) @ self._references.T
-        )
-        distances = 1 - likeness.toarray()  # (sample, distinct references)
+        vectors = self._vectors([_features(lines[index]) for index in sample.tolist()])
+        distances = 1 - (vectors @ self._references.T).toarray()  # (sample, distinct references)
         nearest = distances.argmin(1)
         first, second = np.partition(distances, 1, axis=1)[:, :2].T
         # A sentence that a system gives for everything counts once.
         is_mutual = distances.argmin(0)[nearest] == np.arange(len(sample))
         is_clear = is_mutual & (first < _STANDS_OUT * second)
-        is_moved = (nearest != self._due[sample])[is_clear]
+        is_moved = (nearest != self._expected[sample])[is_clear]
         places = sample[is_clear]
         shifts = (self._line_of[nearest[is_clear]] - places) * is_moved
         # A line that was lost or added moves all that follow equally far, as chance never does.
-        for start in range(len(shifts) - _LEAST + 1):
-            if shifts[start] and len(set(shifts[start : start + _LEAST])) == 1:
+        for start in range(len(shifts) - _FEWEST_MISPLACED + 1):
+            if shifts[start] and len(set(shifts[start : start + _FEWEST_MISPLACED])) == 1:
                 return places[start], places[start] + shifts[start]
-        if is_moved.sum() < max(_LEAST, _MOST_BY_CHANCE * len(sample)):
+        if is_moved.sum() < max(_FEWEST_MISPLACED, _MOST_BY_CHANCE * len(sample)):
             return None
         return places[is_moved][0], (places + shifts)[is_moved][0]
 
     def _is_sorted_by_length(self, lines: Sequence[str]) -> bool:
-        """This also tells of a system that is too weak for its lines to be matched."""
+        """Tell by their lengths alone, which works even for a system too weak to be matched."""
         pairs = [(len(a), b) for a, b in zip(lines, self._lengths, strict=True) if a.strip()]
         if len(pairs) < 50 or min(len(set(side)) for side in zip(*pairs, strict=True)) < 10:
             return False
-        own, due = np.log1p(pairs).T
-        steadiness = [np.corrcoef(side[1:], side[:-1])[0, 1] for side in (own, due)]
-        return bool(steadiness[0] - steadiness[1] > 0.5 and np.corrcoef(own, due)[0, 1] < 0.3)
+        lengths = np.log1p(pairs).T  # (2, lines): the text's, and the reference's
+        steadiness = [np.corrcoef(side[1:], side[:-1])[0, 1] for side in lengths]
+        return bool(steadiness[0] - steadiness[1] > 0.5 and np.corrcoef(lengths)[0, 1] < 0.3)
 
     def _vectors(self, lines: Sequence[set[str]]) -> Any:
-        """Of unit length, with rare words weighing most. Unknown ones count in the length only."""
+        """Make a unit vector of IDF weights for each line. Unknown words count only in its norm."""
         from scipy import sparse
 
         unknown = len(self._columns)
         columns = [
-            np.array([self._columns.get(one, unknown) for one in line], int) for line in lines
+            np.array([self._columns.get(feature, unknown) for feature in line], int)
+            for line in lines
         ]
         values = [self._weights[row] / np.linalg.norm(self._weights[row]) for row in columns]
         starts = np.cumsum([0, *map(len, columns)])

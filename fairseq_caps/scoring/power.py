@@ -15,7 +15,7 @@ TARGET = 0.5  # points of BLEU: the size of the published gains from merging hea
 _MOST_SEEDS = 1 << 14  # beyond this, the test set counts as too small
 _GRID = (0.5, 7.0)  # coarser than a p needs
 
-Seeds = tuple[Array, Array]  # a system's scores (R,), and the same in each resample (B, R)
+SeedScores = tuple[Array, Array]  # a system's scores (R,), and those in each resample (B, R)
 
 
 class Side(NamedTuple):
@@ -32,11 +32,13 @@ class Side(NamedTuple):
 
 @dataclass(frozen=True)
 class Noise:
+    """The sources of chance in the difference between two systems."""
+
     sentences: float  # the variance that no number of seeds removes
     sides: tuple[Side, ...]  # none if seeds are not counted, one if they are paired, or else two
 
     @classmethod
-    def of(cls, base: Seeds, other: Seeds, *, paired: bool) -> "Noise":
+    def of(cls, base: SeedScores, other: SeedScores, *, paired: bool) -> "Noise":
         # From pairs in any case, since what a seed shares with its twin is not the test set's.
         count = min(len(base[0]), len(other[0]))
         scores, resampled = (
@@ -47,38 +49,38 @@ class Noise:
         return cls(shared, (pairs,) if paired else (Side.of(*base), Side.of(*other)))
 
     def detectable(self, alpha: float) -> float | None:
-        """The smallest true difference that is found with `POWER`. None if nothing varied."""
-        if not (error := self._error()):
+        """Return the smallest true difference that is found with `POWER`, if anything varied."""
+        if not (error := self._standard_error()):
             return None
         margins = self._margins(alpha)
-        return significance.crossing(lambda delta: self._power(delta, *margins) - POWER, error)
+        return significance.find_root(lambda delta: self._power(delta, *margins) - POWER, error)
 
     def seeds_needed(self, alpha: float) -> int | None:
-        """A system, to find `TARGET` with `POWER`. None if no number would, or none is counted."""
+        """Return the seeds per system that find `TARGET` with `POWER`, if that can be said."""
 
         def is_enough(seeds: int) -> bool:
             noise = replace(self, sides=tuple(side._replace(seeds=seeds) for side in self.sides))
             return noise._power(TARGET, *noise._margins(alpha)) >= POWER
 
-        if not (self.sides and self._error() and is_enough(_MOST_SEEDS)):
+        if not (self.sides and self._standard_error() and is_enough(_MOST_SEEDS)):
             return None
         return bisect.bisect_left(range(_MOST_SEEDS), True, lo=2, key=is_enough)
 
-    def _error(self) -> float:
-        own = sum(max(side.spread, side.scatter) / side.seeds for side in self.sides)
-        return math.sqrt(self.sentences + own) if self.sentences + own > 1e-18 else 0.0
+    def _standard_error(self) -> float:
+        of_seeds = sum(max(side.spread, side.scatter) / side.seeds for side in self.sides)
+        return math.sqrt(self.sentences + of_seeds) if self.sentences + of_seeds > 1e-18 else 0.0
 
     def _power(self, delta: float, margins: Array, weights: Array) -> float:
         from scipy.special import ndtr
 
-        return float((weights * ndtr((delta - margins) / self._error())).sum())
+        return float((weights * ndtr((delta - margins) / self._standard_error())).sum())
 
     def _margins(self, alpha: float) -> tuple[Array, Array]:
-        """What the test would ask of a difference for each luck of the seeds, and its chance."""
+        """Return the just significant difference for each spread of seeds, and its probability."""
         from scipy.special import ndtri
 
         if not self.sides:
-            return np.array([self._error() * ndtri(1 - alpha / 2)]), np.ones(1)
+            return np.array([self._standard_error() * ndtri(1 - alpha / 2)]), np.ones(1)
         grids = [significance.variance_ratios(side.seeds - 1, *_GRID) for side in self.sides]
         spreads = [
             max(side.spread, side.scatter) * ratios

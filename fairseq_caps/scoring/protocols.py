@@ -10,7 +10,7 @@ import sacrebleu
 
 from fairseq_caps.errors import OptionError, UsageError
 from fairseq_caps.scoring import options
-from fairseq_caps.scoring.results import Notice, advise
+from fairseq_caps.scoring.results import Notice
 from fairseq_caps.text import languages, scripts
 
 _HYPHEN = re.compile(r"(\S)-(\S)")
@@ -18,30 +18,31 @@ _HYPHEN = re.compile(r"(\S)-(\S)")
 
 @functools.cache
 def _sacrebleu_tokenizer(name: str) -> Callable[[str], str] | None:
-    """None if it needs a package that is not installed."""
+    """Return the tokeniser, or None if it needs a package that is not installed."""
     try:
         return sacrebleu.BLEU(tokenize=name).tokenizer
     except (ImportError, RuntimeError):
         return None
 
 
-def _install(mecab: str) -> str:
+def _install_command(mecab: str) -> str:
     return f"pip install 'sacrebleu[{mecab[:2]}]'"
 
 
 class UnsplitError(UsageError):
-    """The tokeniser was left to us, and none that we have finds the references' words."""
+    """The user named no tokeniser, and the default one cannot find the references' words."""
 
     def __init__(self, fitting: str, needs_protocol: bool) -> None:
         super().__init__(fitting, needs_protocol)
         self.fitting, self.needs_protocol = fitting, needs_protocol
 
     def advice(self, tokenize: str, protocol: str = "--protocol sacrebleu ") -> str:
-        """The arguments spell the two options, as flags or as a recipe's keys."""
-        start = f"use {protocol * self.needs_protocol}"
+        """Name a tokeniser that would do. The arguments spell the options as flags or as keys."""
+        start = f"use {protocol}" if self.needs_protocol else "use "
         if _sacrebleu_tokenizer(self.fitting):
             return start + tokenize.format(self.fitting)
-        return f"{start}{tokenize.format('char')}, or {_install(self.fitting)} for {self.fitting}"
+        install = _install_command(self.fitting)
+        return f"{start}{tokenize.format('char')}, or {install} for {self.fitting}"
 
     def explain(self, *spellings: str) -> str:
         cause = "the references are written without spaces, and BLEU's tokeniser cannot split them"
@@ -55,7 +56,10 @@ class UnsplitError(UsageError):
 
 @dataclass(frozen=True)
 class Protocol:
-    """Bad values raise an OptionError. Its option is `compare`'s flag; its reason names no flag."""
+    """How text is cased and tokenised before it is scored.
+
+    Bad values raise an OptionError. Its option is `compare`'s flag; its reason names no flag.
+    """
 
     name: str = "sacrebleu"
     lowercase: bool = False
@@ -95,14 +99,14 @@ class Protocol:
             filled = dataclasses.replace(self, target_lang=language or "de")
             notices = list(self._check_moses_language(language))
         else:
-            tokenize, notices = self.tokenize or self._usual(references), []
+            tokenize, notices = self.tokenize or self._default_tokenizer(references), []
             filled = dataclasses.replace(self, tokenize=tokenize, target_lang=None)
         if scripts.is_unsegmented(references):
             notices += self._check_splitting(filled, references)
         return filled, notices
 
-    def _usual(self, references: Sequence[str]) -> str:
-        """sacrebleu's tokeniser for the language, which the script tells if no code does."""
+    def _default_tokenizer(self, references: Sequence[str]) -> str:
+        """Choose sacrebleu's tokeniser for the language, as its script or its code tells it."""
         script, language = scripts.script(references), languages.of(self.target_lang or "")
         if script == "japanese" and scripts.is_unsegmented(references):
             language = "ja"
@@ -115,7 +119,7 @@ class Protocol:
         return mecab
 
     def _check_splitting(self, filled: "Protocol", references: Sequence[str]) -> list[Notice]:
-        """Unsplit, even a perfect translation into Japanese or Thai has a BLEU of zero."""
+        """Check that the tokeniser finds words, or even a perfect translation would score zero."""
         if not scripts.is_unsegmented(list(map(filled.tokenizer(), scripts.sample(references)))):
             return []
         fitting = {"chinese": "zh", "japanese": "ja-mecab"}.get(scripts.script(references), "char")
@@ -126,28 +130,28 @@ class Protocol:
             "the references have no spaces between words, so this BLEU counts whole phrases "
             "as words"
         )
-        return [advise("tokenizer", finding, error.advice("--tokenize {}"))]
+        return [Notice.with_advice("tokenizer", finding, error.advice("--tokenize {}"))]
 
     def _check_moses_language(self, language: str) -> Iterator[Notice]:
         from sacremoses.corpus import NonbreakingPrefixes
 
         if not language:
             finding = "the target language is not known, so Moses's rules for 'de' are used"
-            yield advise("language", finding, "name it with --target-lang")
+            yield Notice.with_advice("language", finding, "name it with --target-lang")
         elif not re.fullmatch("[a-z]{2,3}", language):
             raise OptionError("--target-lang", self.target_lang, "give a code such as de or en")
         elif language not in NonbreakingPrefixes().available_langs.values():
             finding = f"Moses has no list of abbreviations for {language!r}, so English's is used"
-            yield advise("language", finding, "--target-lang takes codes such as de")
+            yield Notice.with_advice("language", finding, "--target-lang takes codes such as de")
 
     def tokenizer(self) -> Callable[[str], str]:
-        """Of a protocol that has been filled in."""
+        """Return the tokeniser of a protocol that `for_references` has filled in."""
         if self.uses_moses:
             return self._moses_tokenizer()
         name = str(self.tokenize)
-        if not (found := _sacrebleu_tokenizer(name)):
-            raise OptionError("--tokenize", name, f"needs more packages: {_install(name)}")
-        return found
+        if not (tokenizer := _sacrebleu_tokenizer(name)):
+            raise OptionError("--tokenize", name, f"needs more packages: {_install_command(name)}")
+        return tokenizer
 
     def _moses_tokenizer(self) -> Callable[[str], str]:
         from sacremoses import MosesPunctNormalizer, MosesTokenizer

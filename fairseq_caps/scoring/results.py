@@ -1,13 +1,20 @@
 """What a comparison gives. Later releases may add fields, so read them by name."""
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from abc import ABC, abstractmethod
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
-TEST_FACTS = ("delta", "ci", "p", "p_holm")
-POWER_FACTS = ("detectable", "detectable_limit", "seeds_needed")
+from fairseq_caps.scoring import formats, metrics, tables
+from fairseq_caps.scoring.measure import Measure, flat_name
 
-_Result = TypeVar("_Result", bound="_MetricFields")
-_OF_TEXT: Any = None  # what a field is when numbers are compared in place of translations
+FORMAT_VERSION = 1
+
+# A system has these fields even where numbers are compared in place of translations.
+_WITHOUT_TEXT = {
+    **dict.fromkeys(["bleu", "bleu_sd", "chrf", "chrf_sd"]),
+    **dict.fromkeys(["chrf_delta", "chrf_ci", "chrf_p", "chrf_p_holm"]),
+    **dict.fromkeys(["bleu_seeds", "chrf_seeds"], ()),
+}
 
 
 @dataclass(frozen=True)
@@ -18,90 +25,99 @@ class Notice:
     message: str
     advice: str = ""  # on a command's flags; if there is any, `message` ends with it
 
+    @classmethod
+    def with_advice(cls, code: str, finding: str, advice: str) -> "Notice":
+        return cls(code, f"{finding}; {advice}", advice)
+
     @property
     def finding(self) -> str:
         """The message without the advice, for readers who have no such flags."""
         return self.message.removesuffix(f"; {self.advice}") if self.advice else self.message
 
 
-def advise(code: str, finding: str, advice: str) -> Notice:
-    return Notice(code, f"{finding}; {advice}", advice)
+@dataclass(frozen=True, kw_only=True)
+class MetricResult:
+    """One system in one metric. From `delta` on, the fields are None for the baseline."""
+
+    mean: float  # over the seeds and the test sets
+    seeds: tuple[float, ...]
+    sd: float | None  # the sample standard deviation over seeds; None with one seed
+    delta: float | None = None  # this system minus the baseline
+    ci: tuple[float, float] | None = None  # the 95% interval of `delta`, not corrected
+    p: float | None = None  # two-sided
+    p_holm: float | None = None  # corrected over the systems compared
+    seed_variance: bool | None = None  # whether `ci` and `p` count the choice of seeds
+    detectable: float | None = None  # the smallest true difference that is found 80% of the time
+    detectable_limit: float | None = None  # the same, with any number of seeds
+    seeds_needed: int | None = None  # to find 0.5 points; None if that cannot be said
+
+
+class _FlatFields(ABC):
+    """A result whose JSON fields, such as `chrf_p`, can also be read as attributes."""
+
+    @abstractmethod
+    def to_dict(self) -> dict[str, Any]: ...
+
+    def __getattr__(self, name: str) -> Any:
+        # pickle and copy look for their special methods before the object has any fields.
+        if name.startswith("_") or name not in (fields := self.to_dict()):
+            raise AttributeError(f"{type(self).__name__} has no field {name!r}")
+        return fields[name]
 
 
 @dataclass(frozen=True, kw_only=True)
-class _MetricFields:
-    """A result with fields for each metric. Those it does not declare are read in the same way."""
+class SystemResult(_FlatFields):
+    """One system's scores, and their tests against the baseline's.
 
-    further_fields: dict[str, Any] = field(default_factory=dict, hash=False, repr=False)
-
-    @classmethod
-    def _from_fields(cls: type[_Result], **fields: Any) -> _Result:
-        further = {key: fields.pop(key) for key in [*fields] if key not in cls.__dataclass_fields__}
-        return cls(**fields, further_fields=further)
-
-    if not TYPE_CHECKING:  # or a type checker would let every misspelt field pass
-
-        def __getattr__(self, name):
-            further = vars(self).get("further_fields", {})
-            return further[name] if name in further else object.__getattribute__(self, name)
-
-
-@dataclass(frozen=True, kw_only=True)
-class SystemResult(_MetricFields):
-    """One system's scores, each the mean over its seeds and the test sets.
-
-    `delta`, `ci`, `p` and `p_holm` test its BLEU against the baseline's, and the `chrf_` fields its
-    chrF. They are None for the baseline, as is `seed_variance`. Where numbers are compared in place
-    of translations, the four test those, `score` is their mean, and BLEU and chrF are None.
+    `bleu`, `delta`, `ci`, `p` and `p_holm` are BLEU's; `chrf`, `chrf_delta` and so on are chrF's.
+    Where numbers are compared in place of translations, `score` is their mean, the fields without
+    a prefix test them, and `bleu` and `chrf` are None.
     """
 
     name: str
-    bleu: float = _OF_TEXT
-    chrf: float = _OF_TEXT
-    delta: float | None = None  # this system minus the baseline
-    ci: tuple[float, float] | None = None  # 95% interval of `delta`, not corrected
-    p: float | None = None  # two-sided
-    p_holm: float | None = None  # corrected over the systems compared; `p` if there is one
-    seed_variance: bool | None = None  # whether `ci` and `p` count the choice of seeds
-    # Power, for BLEU: the smallest true difference that would be found 80% of the time; the same
-    # with any number of seeds; and the seeds that 0.5 BLEU needs, None if that cannot be said.
-    detectable: float | None = None
-    detectable_limit: float | None = None
-    seeds_needed: int | None = None
-    bleu_seeds: tuple[float, ...] = ()
-    bleu_sd: float | None = None  # sample standard deviation over seeds; None with one seed
-    chrf_seeds: tuple[float, ...] = ()
-    chrf_sd: float | None = None
-    chrf_delta: float | None = None
-    chrf_ci: tuple[float, float] | None = None
-    chrf_p: float | None = None
-    chrf_p_holm: float | None = None
-    hyp_length: float = _OF_TEXT  # BLEU's token counts: summed over test sets, averaged over seeds
-    ref_length: float = _OF_TEXT
+    by_metric: dict[str, MetricResult] = field(hash=False)
+    hyp_length: float | None  # BLEU's token counts: summed over test sets, averaged over seeds
+    ref_length: float | None
 
     @property
     def seed_count(self) -> int:
-        return len(self.bleu_seeds or self.further_fields["score_seeds"])
+        return len(next(iter(self.by_metric.values())).seeds)
 
     @property
     def length_ratio(self) -> float | None:
-        return self.hyp_length / self.ref_length if self.ref_length else None
+        return (self.hyp_length or 0) / self.ref_length if self.ref_length else None
+
+    def to_dict(self) -> dict[str, Any]:
+        fields: dict[str, Any] = {"name": self.name}
+        if metrics.DEFAULT not in self.by_metric:
+            fields |= _flatten(metrics.DEFAULT, self.by_metric[metrics.OUTSIDE]) | _WITHOUT_TEXT
+        for metric, result in self.by_metric.items():
+            fields |= _flatten(metric, result)
+        return fields | {"hyp_length": self.hyp_length, "ref_length": self.ref_length}
+
+
+def _flatten(metric: str, result: MetricResult) -> dict[str, Any]:
+    return {flat_name(metric, name): value for name, value in asdict(result).items()}
 
 
 @dataclass(frozen=True, kw_only=True)
-class LengthBucket(_MetricFields):
-    """Scores by system's name, over the sentences whose source has `low` to `high` units."""
+class LengthBucket(_FlatFields):
+    """The sentences whose source has `low` to `high` units. `bleu[name]` is a system's score."""
 
     low: int
     high: int | None  # inclusive; None for the last, open bucket
     unit: str  # "words", or "characters" for a source written without spaces
     sentences: int
-    bleu: dict[str, float] = _OF_TEXT
-    chrf: dict[str, float] = _OF_TEXT
+    by_metric: dict[str, dict[str, float]]  # and then by system
 
     @property
     def label(self) -> str:
         return f"{self.low}+" if self.high is None else f"{self.low}-{self.high}"
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = asdict(self)
+        scores = fields.pop("by_metric")
+        return fields | {"bleu": None, "chrf": None} | scores
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,24 +137,63 @@ class FrequencyBucket:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ComparisonData(_MetricFields):
-    """The fields of a `Comparison`, which is all that its tables and formats need."""
+class Comparison(_FlatFields):
+    """Systems against a baseline, which comes first. `comparison["name"]` finds one."""
 
     systems: tuple[SystemResult, ...]
     protocol: str
     protocol_description: str
-    signature: str  # BLEU's; where test sets' signatures differ, each of them, joined by "; "
-    chrf_signature: str = _OF_TEXT
-    metrics: tuple[str, ...] = ("bleu", "chrf")  # those that the systems have fields for
-    metric: str = "bleu"  # whose test the tables show
-    metric_title: str = "BLEU"
-    lower_is_better: bool = False  # of `metric`
+    # By metric. Where the test sets' signatures differ, each of them, joined by "; ".
+    signatures: dict[str, str] = field(hash=False)
+    metric: str  # the one that decides, and whose test the tables show
+    metric_title: str
+    lower_is_better: bool
     test: str
     resamples: int
     seed: int
-    paired_seeds: bool = False
+    paired_seeds: bool
     test_sets: int
     sentences: int
     by_length: tuple[LengthBucket, ...]  # empty without a source; empty buckets are left out
     by_frequency: tuple[FrequencyBucket, ...] = ()  # empty without the training text
     warnings: tuple[Notice, ...]
+
+    def __getitem__(self, name: str) -> SystemResult:
+        return {system.name: system for system in self.systems}[name]
+
+    def __str__(self) -> str:
+        return self.format()
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        return tuple(self.signatures)
+
+    def measure(self, metric: str | None = None) -> Measure:
+        """Describe one of the metrics, by default the one that decides."""
+        if metric is None or metric == self.metric:
+            return Measure(self.metric, self.metric_title, self.lower_is_better)
+        return Measure.of(metric)
+
+    def results(self, metric: str | None = None) -> dict[str, MetricResult]:
+        """Return each system's result in one of the metrics, by default the one that decides."""
+        return {system.name: system.by_metric[metric or self.metric] for system in self.systems}
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return what `--format json` prints."""
+        fields = asdict(self)
+        signatures = fields.pop("signatures")
+        return fields | {
+            "systems": tuple(system.to_dict() for system in self.systems),
+            "by_length": tuple(bucket.to_dict() for bucket in self.by_length),
+            "metrics": self.metrics,
+            # BLEU's own replaces the first of these, and chrF's the second, if there is text.
+            "signature": signatures[self.metric],
+            "chrf_signature": None,
+            **{flat_name(metric, "signature"): text for metric, text in signatures.items()},
+            "notes": tables.significance_notes(self),
+            "format_version": FORMAT_VERSION,
+        }
+
+    def format(self, format: str = "table", *, metric: str | None = None) -> str:
+        """Write it as "table", "markdown" or "latex", with one metric's test; or "json", "csv"."""
+        return formats.write(self, format, metric or self.metric)

@@ -7,18 +7,31 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fairseq_caps.errors import UsageError
 from fairseq_caps.scoring import checks, forms, inputs, metrics, options, sentence_scores
-from fairseq_caps.scoring.inputs import Systems, Text, Texts
-from fairseq_caps.scoring.measure import Measure
+from fairseq_caps.scoring.inputs import Inputs, Systems, Text, Texts
+from fairseq_caps.scoring.measure import UNTITLED, Measure
 from fairseq_caps.scoring.metrics._base import Metric
-from fairseq_caps.scoring.metrics._score import Score
 from fairseq_caps.scoring.metrics.chrf import Chrf
 from fairseq_caps.scoring.protocols import Protocol
 from fairseq_caps.scoring.results import Notice
 from fairseq_caps.scoring.significance import Array, Counts
 from fairseq_caps.text import languages
+
+
+class Score(Metric):
+    """The mean of numbers that another program gave the sentences, such as COMET's.
+
+    Its counts are each number and a one to divide by. It reads no text, so it has no instances.
+    """
+
+    title = UNTITLED
+
+    @staticmethod
+    def score(sums: NDArray) -> Array:
+        return sums[..., 0] / sums[..., 1]
 
 
 @dataclass(eq=False, repr=False)
@@ -28,7 +41,7 @@ class Scores:
     _counts: dict[str, dict[type[Metric], Counts]]
     _measure: Measure  # the metric that decides
     _protocol: Protocol | None = None  # None if there is no text
-    _signatures: dict[type[Metric], str] = field(default_factory=dict)
+    _signatures: dict[str, str] = field(default_factory=dict)  # by metric
     _notices: list[Notice] = field(default_factory=list)
     _source: list[str] | None = None
 
@@ -37,82 +50,85 @@ class Scores:
         return tuple(self._counts)
 
     def sentence_chrf(self, system: str) -> Array:
-        """Each sentence's chrF, as an array of shape (seeds, sentences)."""
+        """Return each sentence's chrF, as an array of shape (seeds, sentences)."""
         if self._protocol is None:
-            raise UsageError("these are another metric's numbers, with no text to give a chrF")
+            raise UsageError("there is no chrF, since numbers were given in place of translations")
         return Chrf.score(self._statistics(system)[Chrf])
 
     def _statistics(self, system: str) -> dict[type[Metric], Counts]:
-        """For each metric, (seeds, sentences, counts)."""
+        """Return a system's counts in each metric, as (seeds, sentences, counts)."""
         if system not in self.systems:
             raise UsageError(f"no system is named {system}; there are {', '.join(self.systems)}")
         return self._counts[system]
 
     def _shape(self, system: str) -> tuple[int, ...]:
-        """Its seeds, and the sentences."""
+        """Return a system's numbers of seeds and of sentences."""
         return next(iter(self._statistics(system).values())).shape[:2]
 
 
-def of_text(given: inputs.Inputs, protocol: Protocol, metric: str) -> Scores:
-    is_normalised = forms.unify_accents(given)
-    references = by_sentence([document.lines for document in given.references])
-    hint = languages.from_file_names(document.name for document in given.references)
+def of_text(texts: Inputs, protocol: Protocol, metric: str) -> Scores:
+    """Count every translation's statistics, for the fast metrics and for `metric`."""
+    signature_suffix = "|unicode:NFC" if forms.unify_accents(texts) else ""
+    references = by_sentence([document.lines for document in texts.references])
+    hint = languages.from_file_names(document.name for document in texts.references)
     protocol, notices = protocol.for_references([refs[0] for refs in references], hint)
-    found = Scores({name: {} for name in given.systems}, Measure.of(metric), protocol)
-    found._notices = [*given.notices, *notices, *checks.check(given, references, protocol)]
-    found._source = given.source.lines if given.source else None
+    scores = Scores({name: {} for name in texts.systems}, Measure.of(metric), protocol)
+    scores._notices = [*texts.notices, *notices, *checks.check(texts, references, protocol)]
+    scores._source = texts.source.lines if texts.source else None
 
-    runs = [run.lines for run in given.runs]
-    ends = np.cumsum(list(map(len, given.systems.values())))
+    runs = [run.lines for run in texts.runs]
+    ends = np.cumsum(list(map(len, texts.systems.values())))
     sizes = set(map(len, references))
-    for kind in metrics.usual_and(metric):
-        counter = kind(protocol)
-        parts = np.split(count(counter, runs, references), ends[:-1])
-        for name, counts in zip(given.systems, parts, strict=True):
-            found._counts[name][kind] = counts
+    for metric_type in metrics.to_compute(metric):
+        counter = metric_type(protocol)
+        by_system = np.split(count(counter, runs, references), ends[:-1])
+        for name, counts in zip(texts.systems, by_system, strict=True):
+            scores._counts[name][metric_type] = counts
         signature = counter.signature(min(sizes) if len(sizes) == 1 else None)
-        found._signatures[kind] = signature + "|unicode:NFC" * is_normalised
-    return found
+        scores._signatures[metric_type.name()] = signature + signature_suffix
+    return scores
 
 
 def add_numbers(
     scores: Scores, numbers: dict[str, list[list[float]]], title: str, lower_is_better: bool
 ) -> Scores:
-    """Another program's, by system, seed and sentence. They then decide."""
-    kind = metrics.load(metrics.OUTSIDE)
+    """Add another program's numbers, by system, seed and sentence, as the metric that decides."""
     for name, seeds in numbers.items():
-        scores._counts.setdefault(name, {})[kind] = Score.counts(seeds)
+        values = np.array(seeds, dtype=np.float64)
+        counts = np.stack([values, np.ones_like(values)], axis=-1)
+        scores._counts.setdefault(name, {})[Score] = counts  # type: ignore[type-abstract]
     scores._measure = Measure(metrics.OUTSIDE, title, lower_is_better)
-    scores._signatures[kind] = f"mean:sentences|better:{'lower' if lower_is_better else 'higher'}"
+    better = "lower" if lower_is_better else "higher"
+    scores._signatures[metrics.OUTSIDE] = f"mean:sentences|better:{better}"
     return scores
 
 
 def of_numbers(
     systems: Systems, source: Text | None, encoding: str | None, lower_is_better: bool
 ) -> Scores:
+    """Read files that hold one number per sentence, in place of translations."""
     numbers = sentence_scores.load(systems, encoding)
-    found = add_numbers(
-        Scores({}, Measure.of(metrics.OUTSIDE)), numbers, Score.title, lower_is_better
-    )
+    empty = Scores({}, Measure(metrics.OUTSIDE, UNTITLED, lower_is_better))
+    scores = add_numbers(empty, numbers, UNTITLED, lower_is_better)
     if source is not None:
-        given, (name, seeds) = inputs.load_source(source, encoding), next(iter(numbers.items()))
-        sentence_scores.check_count(name, len(seeds[0]), len(given.lines), given.name)
-        found._source = given.lines
+        document, (name, seeds) = inputs.load_source(source, encoding), next(iter(numbers.items()))
+        sentence_scores.check_count(name, len(seeds[0]), len(document.lines), document.name)
+        scores._source = document.lines
     for name, seeds in numbers.items():
         if len(set(map(tuple, seeds))) < len(seeds):
             finding = f"two seeds of {name} have the same scores"
-            found._notices.append(Notice("same-seeds", f"{finding}, {checks.UNDERSTATED}"))
-    return found
+            scores._notices.append(Notice("same-seeds", f"{finding}, {checks.UNDERSTATED}"))
+    return scores
 
 
 def by_sentence(references: Sequence[Sequence[str]]) -> list[list[str]]:
-    """Each sentence's references, without the missing ones."""
+    """List each sentence's references, without the missing ones."""
     rows = zip(*references, strict=True)
     return [[ref for ref in refs if ref.strip()] or list(refs) for refs in rows]
 
 
 def count(metric: Metric, runs: list[list[str]], references: Sequence[Sequence[str]]) -> Counts:
-    """(runs, sentences, counts), given each sentence's references.
+    """Count each run against each sentence's references, giving (runs, sentences, counts).
 
     sacrebleu would keep every reference's n-grams, over a gigabyte at 30,000 lines. Going through
     all the runs a sentence at a time keeps one sentence's, and counts a repeated translation once.
@@ -150,6 +166,6 @@ def score(
     """
     chosen = Protocol(protocol, lowercase, tokenize, target_lang, ref_length)
     options.check_choice("--metric", metric, metrics.names())
-    given = inputs.load(systems, references, source, encoding, target_lang)
-    forms.put_right(given)
-    return of_text(given, chosen, metric)
+    texts = inputs.load(systems, references, source, encoding, target_lang)
+    forms.check_and_join_subwords(texts)
+    return of_text(texts, chosen, metric)

@@ -17,7 +17,7 @@ from fairseq_caps.errors import UsageError
 
 Array = NDArray[np.float64]
 Counts = NDArray[Any]  # whole numbers, but for the scores of another program
-Score = Callable[[NDArray], Array]  # sums (..., K) -> scores (...)
+ScoreFunction = Callable[[NDArray], Array]  # sums (..., K) -> scores (...)
 
 ALPHA = 0.05
 # Differences this small are rounding. They count as ties, and ties count against significance.
@@ -36,7 +36,7 @@ class Difference(NamedTuple):
 def _weighted_sums(
     rows: Counts, resamples: int, draw: Callable[[int, int], NDArray]
 ) -> Iterator[NDArray]:
-    """Blocks (b, R, K) of sums, under weights `draw(b, N)` whose rows add up to at most N."""
+    """Yield blocks (b, R, K) of sums, under weights `draw(b, N)` whose rows sum to N at most."""
     runs, sentences, columns = rows.shape
     # Whole numbers below 2^24 are exact in float32, so the BLAS and its threads change nothing.
     is_small = rows.dtype.kind == "i" and int(rows.max()) * sentences < 1 << 24
@@ -48,8 +48,10 @@ def _weighted_sums(
         yield (weights @ matrix).reshape(-1, runs, columns)
 
 
-def bootstrap(rows: Counts, score: Score, resamples: int, rng: np.random.Generator) -> Array:
-    """(B, R): each run's scores on the same B resamples of the sentences."""
+def bootstrap(
+    rows: Counts, score: ScoreFunction, resamples: int, rng: np.random.Generator
+) -> Array:
+    """Score every run on the same B resamples of the sentences, giving (B, R)."""
 
     def draw(count: int, sentences: int) -> NDArray:
         picks = rng.integers(sentences, size=(count, sentences))
@@ -59,9 +61,9 @@ def bootstrap(rows: Counts, score: Score, resamples: int, rng: np.random.Generat
 
 
 def shuffled_differences(
-    base: Counts, other: Counts, score: Score, resamples: int, rng: np.random.Generator
+    base: Counts, other: Counts, score: ScoreFunction, resamples: int, rng: np.random.Generator
 ) -> Array:
-    """(B,): the difference after swapping each sentence between the systems by a coin.
+    """Draw B differences, each after swapping every sentence between the systems by a coin.
 
     With several seeds it is the mean over all pairs of runs, under the same coins.
     """
@@ -78,14 +80,15 @@ def shuffled_differences(
 
 
 def two_sided_p(null: Array, delta: float) -> float:
-    """The p of `delta` among draws under the null, itself counted as one of them."""
+    """Return the p of `delta` among draws under the null, itself counted as one of them."""
     return (1 + int(np.count_nonzero(np.abs(null) >= abs(delta) - _TIE))) / (1 + len(null))
 
 
 def sentence_test(delta: float, resampled: Array) -> Difference:
-    """The bootstrap's differences, shifted to a true difference of zero, stand for the null.
+    """Test a difference by the paired bootstrap, which counts only the choice of sentences.
 
-    The interval inverts the same test, so it leaves out zero just when p is at most 0.05.
+    The bootstrap's differences, shifted to a true difference of zero, stand for the null. The
+    interval inverts the same test, so it leaves out zero just when p is at most 0.05.
     """
     errors = np.sort(np.abs(resampled - delta))
     margin = float(errors[-int(ALPHA * (len(errors) + 1))])
@@ -93,7 +96,7 @@ def sentence_test(delta: float, resampled: Array) -> Difference:
 
 
 def seed_test(base: Array, other: Array, resampled: Array) -> Difference:
-    """Banerjee's bound on t for the seeds' scores, with the sentence bootstrap's variance added.
+    """Test the seeds' scores by Banerjee's bound on t, adding the sentence bootstrap's variance.
 
     Noise that is peculiar to one seed on one sentence is in both variances, which errs on the side
     of caution. A bootstrap over so few seeds would err far the other way.
@@ -107,22 +110,22 @@ def seed_test(base: Array, other: Array, resampled: Array) -> Difference:
 
 
 def variance_parts(base: Array, other: Array, resampled: Array) -> list[tuple[float, int]]:
-    """What each side's seeds and the sentences add to the variance, with its degrees of freedom."""
+    """Return the variance and degrees of freedom of each side's seeds, and of the sentences."""
     parts = [(float(side.var(ddof=1)) / len(side), len(side) - 1) for side in (base, other)]
     return [*parts, (float(resampled.var(ddof=1)), len(resampled) - 1)]
 
 
 def _level_of(margin: Callable[[float], float], size: float) -> float:
-    """The level at which `size` is just significant; no lower than 1e-32."""
+    """Find the level at which `size` is just significant, down to 1e-32."""
     if size <= margin(1):
         return 1.0
     if size >= margin(1e-32):
         return 1e-32
-    return 10 ** -crossing(lambda digits: margin(10**-digits) - size, 1.0)
+    return 10 ** -find_root(lambda digits: margin(10**-digits) - size, 1.0)
 
 
 def unpaired_margin(parts: Sequence[tuple[Any, float]], alpha: float) -> Any:
-    """The difference that is just significant, given variances and their degrees of freedom.
+    """Return the difference that is just significant, given variances and degrees of freedom.
 
     Banerjee's bound gives each variance its own t, and so holds its level whatever their ratio is.
     Welch's t would trust a few seeds that agree by luck.
@@ -133,7 +136,7 @@ def unpaired_margin(parts: Sequence[tuple[Any, float]], alpha: float) -> Any:
 
 
 def paired_seed_test(differences: Array, resampled: Array) -> Difference:
-    """On each seed's difference (R,), and the same in each resample of the sentences (B, R)."""
+    """Test each seed's difference (R,), given the same in each resample (B, R)."""
     delta, seeds, means = fmean(differences), len(differences), resampled.mean(1)
     spread, scatter = float(differences.var(ddof=1)), seed_scatter(resampled)
     if spread + means.var() < _TIE**2:
@@ -144,12 +147,12 @@ def paired_seed_test(differences: Array, resampled: Array) -> Difference:
 
 
 def seed_scatter(resampled: Array) -> float:
-    """The variance among seeds that the choice of sentences alone makes, from scores (B, R)."""
+    """Estimate from scores (B, R) how much seeds vary through the choice of sentences alone."""
     return float((resampled - resampled.mean(0)).var(1, ddof=1).mean())
 
 
 class PairedNull:
-    """How a mean of paired differences is spread if the truth is zero: a generalised p.
+    """The distribution of a mean of paired differences whose truth is zero, for a generalised p.
 
     The variance is `sentences`, which all seeds share, plus a seed's own over their number. Few
     seeds give only a rough `spread`, so it is integrated out as Student's t does, but never taken
@@ -159,8 +162,8 @@ class PairedNull:
 
     def __init__(self, sentences: float, spread: float, scatter: float, seeds: int) -> None:
         ratios, self._weights = variance_ratios(seeds - 1)
-        own = np.maximum(spread / ratios, scatter) / seeds
-        self._errors = np.sqrt(np.maximum(sentences + own, _TIE**2))
+        of_seeds = np.maximum(spread / ratios, scatter) / seeds
+        self._errors = np.sqrt(np.maximum(sentences + of_seeds, _TIE**2))
 
     def p(self, delta: float) -> float:
         from scipy.special import ndtr
@@ -168,11 +171,11 @@ class PairedNull:
         return min(1.0, 2 * float(self._weights @ ndtr(-abs(delta) / self._errors)))
 
     def margin(self, alpha: float) -> float:
-        return crossing(lambda delta: alpha - self.p(delta), float(np.median(self._errors)))
+        return find_root(lambda delta: alpha - self.p(delta), float(np.median(self._errors)))
 
 
-def crossing(rising: Callable[[float], float], guess: float) -> float:
-    """Where a function that starts below zero reaches it."""
+def find_root(rising: Callable[[float], float], guess: float) -> float:
+    """Find the root of a rising function that is negative at zero."""
     from scipy.optimize import brentq
 
     while rising(guess) < 0:
@@ -182,7 +185,7 @@ def crossing(rising: Callable[[float], float], guess: float) -> float:
 
 @functools.cache
 def variance_ratios(freedom: int, step: float = 0.1, reach: float = 25) -> tuple[Array, Array]:
-    """Values of a sample variance over the true one, and their weights, for integrating."""
+    """Return a grid of ratios of a sample variance to the true one, with integration weights."""
     from scipy.special import chdtri, expit
 
     logits = np.arange(-reach, reach + step / 2, step)  # of quantiles, to reach far into the tails
@@ -191,9 +194,9 @@ def variance_ratios(freedom: int, step: float = 0.1, reach: float = 25) -> tuple
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Holm's step-down correction of a family of p-values, in the order given."""
+    """Apply Holm's step-down correction to a family of p-values, keeping their order."""
     if not all(0 <= p <= 1 for p in p_values):
-        raise UsageError(f"p-values lie between 0 and 1, unlike some of {list(p_values)}")
+        raise UsageError(f"p-values must lie between 0 and 1, but these are {list(p_values)}")
     corrected, highest = [0.0] * len(p_values), 0.0
     for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
         highest = max(highest, min(1.0, (len(p_values) - rank) * p_values[index]))

@@ -4,200 +4,195 @@ Systems that were scored apart and put in one `Comparison` have no p, so they ge
 columns nor its notes.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
 
 from fairseq_caps.display.tables import Table
 from fairseq_caps.scoring.measure import Measure
 from fairseq_caps.scoring.power import POWER, TARGET
-from fairseq_caps.scoring.results import POWER_FACTS, ComparisonData, FrequencyBucket, SystemResult
 from fairseq_caps.scoring.significance import ALPHA
+
+if TYPE_CHECKING:
+    from fairseq_caps.scoring.results import Comparison, FrequencyBucket, MetricResult
 
 
 def score_table(
-    result: ComparisonData,
+    comparison: "Comparison",
     metric: str | None = None,
     *,
     subject: str | None = None,
     always_seeds: bool = False,
 ) -> Table:
-    """A row a system, with every metric's score and the test of `metric`, or of its own.
+    """Make a row for each system, with every metric's score and the test of `metric`.
 
     The caption is `subject`, by default the number of sentences, and then the protocol. The column
     of seeds is left out when no system has several, unless `always_seeds`.
     """
-    systems, shown = result.systems, [Measure.within(result, name) for name in result.metrics]
-    several = any(system.seed_count > 1 for system in systems)
+    systems, measures = comparison.systems, list(map(comparison.measure, comparison.metrics))
+    has_seeds = any(system.seed_count > 1 for system in systems)
     columns = {"System": [system.name for system in systems]}
-    if several or always_seeds:
+    if has_seeds or always_seeds:
         columns["Seeds"] = [str(system.seed_count) for system in systems]
-    for each in shown:
-        columns[each.title] = [score_cell(each, one) for one in systems]
-    columns |= difference_columns(result, metric)
-    size = f"{result.sentences:,} sentence{'s' * (result.sentences != 1)}"
-    if result.test_sets > 1:
-        size = f"Mean of {result.test_sets} test sets, {size}"
-    return Table.of_columns(
-        _caption(result, subject or size),
-        columns,
-        *(["Scores are the mean ± the standard deviation over seeds."] if several else []),
-        *(f"{one.title}: lower is better." for one in shown if one.lower_is_better),
-        *significance_notes(result),
-        *(f"{one.title} signature: {one.read(result, 'signature')}" for one in shown),
-    )
+    for measure in measures:
+        columns[measure.title] = list(score_cells(comparison, measure.name).values())
+    columns |= difference_columns(comparison, metric)
+    size = counted(comparison.sentences, "sentence")
+    if comparison.test_sets > 1:
+        size = f"Mean of {comparison.test_sets} test sets, {size}"
+    notes = ["Scores are the mean ± the standard deviation over seeds."] if has_seeds else []
+    notes += [f"{title}: lower is better." for _, title, is_lower in measures if is_lower]
+    notes += significance_notes(comparison)
+    notes += [f"{title} signature: {comparison.signatures[name]}" for name, title, _ in measures]
+    return Table.of_columns(caption(comparison, subject or size), columns, *notes)
 
 
 def length_table(
-    result: ComparisonData, metric: str | None = None, *, subject: str | None = None
+    comparison: "Comparison", metric: str | None = None, *, subject: str | None = None
 ) -> Table:
-    """A column for each bucket of `result.by_length`. `subject` goes before the protocol."""
-    buckets, shown = result.by_length, Measure.within(result, metric)
-    rows = [
-        [system.name, *(figure(shown.read(one)[system.name], shown.form) for one in buckets)]
-        for system in result.systems
-    ]
-    title = f"{shown.title} by source length in {buckets[0].unit}"
-    return Table(
-        _caption(result, title, subject),
-        ["System", *(bucket.label for bucket in buckets)],
-        [*rows, ["(sentences)", *(f"{bucket.sentences:,}" for bucket in buckets)]],
-    )
+    buckets, measure = comparison.by_length, comparison.measure(metric)
+    columns = {"System": [*(system.name for system in comparison.systems), "(sentences)"]}
+    for bucket in buckets:
+        scores = bucket.by_metric[measure.name].values()
+        cells = [format(score, measure.format_spec) for score in scores]
+        columns[bucket.label] = [*cells, f"{bucket.sentences:,}"]
+    title = f"{measure.title} by source length in {buckets[0].unit}"
+    return Table.of_columns(caption(comparison, title, subject), columns)
 
 
-def frequency_table(buckets: Sequence[FrequencyBucket], *, subject: str | None = None) -> Table:
-    rows = [
-        [name, *(figure(one.f_measure[name], ".1f") for one in buckets)]
-        for name in buckets[0].f_measure
-    ]
-    return Table(
+def frequency_table(buckets: Sequence["FrequencyBucket"], *, subject: str | None = None) -> Table:
+    columns = {"System": [*buckets[0].f_measure, "(words)"]}
+    for bucket in buckets:
+        cells = [f"{score:.1f}" for score in bucket.f_measure.values()]
+        columns[bucket.label] = [*cells, f"{bucket.words:,}"]
+    return Table.of_columns(
         ", ".join(filter(None, ["Word accuracy by frequency in the training text", subject])),
-        ["System", *(bucket.label for bucket in buckets)],
-        [*rows, ["(words)", *(f"{bucket.words:,}" for bucket in buckets)]],
-        ["The F-measure of the words against the first reference, in percent. It is not tested."],
+        columns,
+        "The F-measure of the words against the first reference, in percent. These differences "
+        "are not tested for significance.",
     )
 
 
-def _caption(result: ComparisonData, *parts: str | None) -> str:
-    return ", ".join(filter(None, [*parts, result.protocol_description and protocol_label(result)]))
+def caption(comparison: "Comparison", *parts: str | None) -> str:
+    """Join the parts, and add the protocol if text was scored."""
+    if comparison.protocol_description:
+        parts += (f"protocol {comparison.protocol} ({comparison.protocol_description})",)
+    return ", ".join(filter(None, parts))
 
 
-def score_cell(measure: Measure, system: SystemResult) -> str:
-    return mean_and_sd(measure.read(system), measure.read(system, "sd"), measure.form)
+def score_cells(comparison: "Comparison", metric: str | None = None) -> dict[str, str]:
+    """Write each system's mean and standard deviation, by its name."""
+    spec, results = comparison.measure(metric).format_spec, comparison.results(metric)
+    return {name: mean_and_sd(result.mean, result.sd, spec) for name, result in results.items()}
 
 
-def difference_columns(result: ComparisonData, metric: str | None = None) -> dict[str, list[str]]:
-    """By heading, a cell for each system; the baseline's is empty. Holm's p needs two tests."""
-    shown = Measure.within(result, metric)
-    return significance_columns(result.systems, shown.title, shown.read, f"+{shown.form}")
+def difference_columns(comparison: "Comparison", metric: str | None = None) -> dict[str, list[str]]:
+    measure, results = comparison.measure(metric), comparison.results(metric)
+    return significance_columns(results.values(), measure.title, f"+{measure.format_spec}")
 
 
 def significance_columns(
-    rows: Sequence[Any], title: str, read: Callable[[Any, str], Any] = getattr, form: str = "+.2f"
+    rows: Collection["MetricResult"], title: str, spec: str
 ) -> dict[str, list[str]]:
-    def cells(fact: str, write: Callable[[Any], str]) -> list[str]:
-        values = (read(row, fact) for row in rows)
-        return ["" if value is None else write(value) for value in values]
-
+    """Make the test's columns, by heading. The baseline's cells are empty."""
     tests = sum(row.p is not None for row in rows)
     columns = {}
     if tests:
-        columns[f"{title} diff."] = cells("delta", lambda delta: format(delta, form))
-        columns["95% interval"] = cells("ci", lambda ci: f"[{ci[0]:{form}}, {ci[1]:{form}}]")
-        columns["p"] = cells("p", p_value)
+        columns[f"{title} diff."] = [figure(row.delta, spec) for row in rows]
+        columns["95% interval"] = [
+            f"[{row.ci[0]:{spec}}, {row.ci[1]:{spec}}]" if row.ci else "" for row in rows
+        ]
+        columns["p"] = [p_value(row.p) for row in rows]
     if tests > 1:
-        columns["Holm p"] = cells("p_holm", p_value)
+        columns["Holm p"] = [p_value(row.p_holm) for row in rows]
     return columns
 
 
-def figure(value: float | None, form: str = ".2f") -> str:
-    return "" if value is None else format(value, form)
+def figure(value: float | None, spec: str = ".2f") -> str:
+    return "" if value is None else format(value, spec)
 
 
-def mean_and_sd(mean: float | None, sd: float | None, form: str = ".2f") -> str:
-    return figure(mean, form) + ("" if sd is None else f" ± {sd:{form}}")
+def mean_and_sd(mean: float | None, sd: float | None, spec: str = ".2f") -> str:
+    return figure(mean, spec) + ("" if sd is None else f" ± {sd:{spec}}")
 
 
-def p_value(p: float) -> str:
-    return "<0.0001" if p < 0.00005 else f"{p:.4f}"
+def p_value(p: float | None) -> str:
+    return "<0.0001" if p is not None and p < 0.00005 else figure(p, ".4f")
 
 
-def protocol_label(result: ComparisonData) -> str:
-    return f"protocol {result.protocol} ({result.protocol_description})"
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def is_detected(system: SystemResult, measure: Measure) -> bool:
-    p = measure.read(system, "p_holm")
-    return p is not None and p <= ALPHA
+def is_detected(result: "MetricResult") -> bool:
+    return result.p_holm is not None and result.p_holm <= ALPHA
 
 
-def power_notes(result: ComparisonData) -> list[str]:
-    """For each system with no detected difference, what the test could have found."""
-    measure, (base, *others) = Measure.within(result), result.systems
-    level = [one for one in others if one.p is not None and not is_detected(one, measure)]
-    return [f"{one.name} against {base.name}: {_power(one, measure)}." for one in level]
+def power_notes(comparison: "Comparison") -> list[str]:
+    """Say, for each system with no detected difference, what the test could have detected."""
+    return [
+        f"{name} against {comparison.systems[0].name}: {_power(result, comparison.measure())}."
+        for name, result in comparison.results().items()
+        if result.p is not None and not is_detected(result)
+    ]
 
 
-def _power(system: SystemResult, measure: Measure) -> str:
-    detectable, limit, seeds = (measure.read(system, fact) for fact in POWER_FACTS)
-    if detectable is None:
+def _power(result: "MetricResult", measure: Measure) -> str:
+    if result.detectable is None:
         return "their scores do not vary, so the test's power is unknown"
-    found = (
-        f"a true difference of {measure.amount(detectable)} would be found {POWER:.0%} of the time"
+    power = (
+        f"the test had an {POWER:.0%} chance of detecting a true difference of "
+        f"{measure.amount(result.detectable)}"
     )
-    target, least = f"{TARGET} {measure.title}", format(limit or 0, measure.form)
-    if not system.seed_variance:
-        found += " if seeds made no difference"
-        unknown = f"; the seeds needed for {target} can be told only from a test that counts them"
-        return found + unknown * (not measure.is_outside)
-    if measure.is_outside:
-        return f"{found}; with any number of seeds, this test set's limit is {least}"
-    if seeds is None:
+    target, limit = f"{TARGET} {measure.title}", measure.amount(result.detectable_limit or 0)
+    if not result.seed_variance:
+        power += ", assuming that the seed makes no difference"
+        if measure.is_external:
+            return power
+        return f"{power}. This test ignores seeds, so it cannot say how many {target} would take"
+    if measure.is_external:
+        return f"{power}. On this test set, more seeds could bring that down only to {limit}"
+    if result.seeds_needed is None:
         return (
-            f"{found}; the test set is too small to find {target} with any number of seeds "
-            f"(its limit is {least})"
+            f"{power}. More seeds could bring that down only to {limit}, so detecting {target} "
+            "would take a larger test set"
         )
-    return f"{found}; {target} needs {seeds:,} seeds a system"
+    return f"{power}. Detecting {target} would take {result.seeds_needed:,} seeds per system"
 
 
-def significance_notes(result: ComparisonData) -> list[str]:
-    """What the interval and p do and do not count, in sentences."""
-    baseline, *others = result.systems
+def significance_notes(comparison: "Comparison") -> list[str]:
+    """Say which test gave p and the interval, and what sources of chance it counts."""
+    baseline, *others = comparison.systems
     if all(system.p is None for system in others):
         return []
-    draws = f"{result.resamples:,} resamples, seed {result.seed}"
-    if result.test == "randomization":
+    draws = f"{comparison.resamples:,} resamples, random seed {comparison.seed}"
+    if comparison.test == "randomization":
         return [
             f"Two-sided p against {baseline.name} by approximate randomisation, and intervals by "
             f"paired bootstrap ({draws}).",
             "Seed variance is not counted: randomisation covers the choice of test sentences only.",
         ]
-    users: dict[str, list[str]] = {}
-    for system in others:
-        users.setdefault(_test_name(result, system), []).append(system.name)
-    tests = [name + f" for {', '.join(who)}" * (len(users) > 1) for name, who in users.items()]
-    found = [f"Two-sided p against {baseline.name} by {'; by '.join(tests)}, with {draws}."]
-    without = [system.name for system in others if not system.seed_variance]
-    if len(without) < len(others):
-        found.append(
+    with_seeds = [system for system in others if system.seed_variance]
+    without = ", ".join(system.name for system in others if not system.seed_variance)
+    test = "Banerjee's bound on t"
+    if comparison.paired_seeds:
+        test = "a test of the differences (paired, seed by seed)"
+    if not with_seeds:
+        test = "paired bootstrap"
+    elif without:
+        test += f" for {', '.join(system.name for system in with_seeds)}"
+        test += f", and by paired bootstrap for {without}"
+    notes = [f"Two-sided p against {baseline.name} by {test} ({draws})."]
+    if with_seeds:
+        notes.append(
             "Intervals and p count both test sentences and seeds"
-            f"{' where both sides have several' if without else ''}: the variance from resampling "
-            "the sentences is added to that of the seeds."
+            f"{' where both systems have several seeds' if without else ''}: the variance from "
+            "resampling the sentences is added to that of the seeds."
         )
-        sides = [baseline, *(system for system in others if system.seed_variance)]
-        if any(system.seed_count == 2 for system in sides):
-            found.append("Two seeds give only a rough idea of their spread; three are safer.")
+        if any(system.seed_count == 2 for system in (baseline, *with_seeds)):
+            notes.append("Two seeds give only a rough idea of their spread; three are safer.")
     if without:
-        who = f" for {', '.join(without)}" if len(without) < len(others) else ""
-        found.append(
-            f"Seed variance is not counted{who}: with one seed on a side, the test covers the "
-            "choice of test sentences only."
+        notes.append(
+            f"Seed variance is not counted{f' for {without}' if with_seeds else ''}: when either "
+            "system has only one seed, the test covers the choice of test sentences only."
         )
-    return found
-
-
-def _test_name(result: ComparisonData, system: SystemResult) -> str:
-    if not system.seed_variance:
-        return "paired bootstrap"
-    if result.paired_seeds:
-        return "a test of the differences (paired, seed by seed)"
-    return "Banerjee's bound on t"
+    return notes

@@ -10,13 +10,14 @@ import numpy as np
 
 from fairseq_caps.scoring.results import FrequencyBucket
 
-LOWEST = (0, 1, 2, 3, 4, 5, 10, 100, 1000)  # of each bucket
+_BUCKET_STARTS = (0, 1, 2, 3, 4, 5, 10, 100, 1000)
+_BUCKET_ENDS = (0, 1, 2, 3, 4, 9, 99, 999, None)
 
 Split = Callable[[str], list[str]]
 
 
 def in_tokens(words: Split, tokenize: Callable[[str], str]) -> Split:
-    """Word by word, so that a word of a large corpus is tokenised only once."""
+    """Make a splitter that tokenises word by word, so that each word is tokenised only once."""
     tokens = functools.lru_cache(1 << 20)(lambda word: tokenize(word).split())
     return lambda line: [token for word in words(line) for token in tokens(word)]
 
@@ -31,33 +32,31 @@ def by_frequency(
     counts: Mapping[str, int],
     split: Split,
 ) -> list[FrequencyBucket]:
-    """`systems` has each seed's lines. A bucket with no word of the reference is left out."""
+    """Score each seed's lines in each bucket that has a word of the reference."""
 
-    def tally(sentences: Iterable[Counter[str]]) -> np.ndarray:
-        found = np.zeros(len(LOWEST), dtype=np.int64)
-        total: Counter[str] = Counter()
+    def by_bucket(sentences: Iterable[Counter[str]]) -> np.ndarray:
+        totals = [0] * len(_BUCKET_STARTS)
         for words in sentences:
-            total.update(words)
-        for word, times in total.items():
-            found[bisect.bisect_right(LOWEST, counts.get(word, 0)) - 1] += times
-        return found
+            for word, times in words.items():
+                totals[bisect.bisect_right(_BUCKET_STARTS, counts.get(word, 0)) - 1] += times
+        return np.array(totals)
 
-    wanted = [Counter(split(line)) for line in reference]
-    due = tally(wanted)
+    ref_words = [Counter(split(line)) for line in reference]
+    ref_totals = by_bucket(ref_words)
 
     def f_measure(lines: Sequence[str]) -> np.ndarray:
-        given = [Counter(split(line)) for line in lines]
-        matched = tally(ours & theirs for ours, theirs in zip(given, wanted, strict=True))
-        return 200 * matched / np.maximum(due + tally(given), 1)
+        hyp_words = [Counter(split(line)) for line in lines]
+        matched = by_bucket(hyp & ref for hyp, ref in zip(hyp_words, ref_words, strict=True))
+        return 200 * matched / np.maximum(ref_totals + by_bucket(hyp_words), 1)
 
     scores = {name: list(map(f_measure, seeds)) for name, seeds in systems.items()}
     return [
         FrequencyBucket(
             low=low,
-            high=above and above - 1,
-            words=int(due[at]),
-            f_measure={name: fmean(one[at] for one in seeds) for name, seeds in scores.items()},
+            high=high,
+            words=int(ref_totals[index]),
+            f_measure={name: fmean(row[index] for row in seeds) for name, seeds in scores.items()},
         )
-        for at, (low, above) in enumerate(zip(LOWEST, [*LOWEST[1:], None], strict=True))
-        if due[at]
+        for index, (low, high) in enumerate(zip(_BUCKET_STARTS, _BUCKET_ENDS, strict=True))
+        if ref_totals[index]
     ]

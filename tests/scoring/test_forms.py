@@ -107,7 +107,7 @@ def test_subwords_are_joined(split):
 
 
 def test_moses_output_is_refused_but_not_a_stray_escape():
-    with pytest.raises(ValueError, match="as Moses tokenised it"):
+    with pytest.raises(ValueError, match="still tokenised by Moses"):
         scored([f"&quot; {line[:-1]} &quot; ." for line in SYSTEM])
     stray = [f"&quot;{line}" if n % 9 == 0 else line for n, line in enumerate(SYSTEM)]
     assert scored(stray)["s"].bleu == usual(stray)

@@ -78,9 +78,9 @@ def test_pairing_takes_out_what_a_seed_does_to_both_systems(corpus):
     assert paired["other"].detectable < apart["other"].detectable / 2
     assert "(paired, seed by seed)" in str(paired)
     assert paired.to_dict()["paired_seeds"]
-    note = f"other against base: a true difference of {apart['other'].detectable:.2f} BLEU would"
+    note = f"80% chance of detecting a true difference of {apart['other'].detectable:.2f} BLEU"
     assert note in " ".join(str(apart).split())
-    assert "too small to find 0.5 BLEU with any number of seeds" in " ".join(str(apart).split())
+    assert "detecting 0.5 BLEU would take a larger test set" in " ".join(str(apart).split())
 
 
 def test_what_cannot_be_paired_is_refused(corpus):
@@ -104,9 +104,9 @@ def test_the_loss_is_bits_over_tokens_and_a_mean_over_sets():
         return [[list(zip(seed, one, strict=True)) for seed in bits] for bits, one in pairs]
 
     systems = {"base": sets(base), "lower": sets(lower), "copy": sets(base)}
-    first, better, copy = compare_losses(systems, paired_seeds=True)
+    first, better, copy = compare_losses(systems, paired_seeds=True).values()
     means = [bits.sum(1) / one.sum() for bits, one in zip(base, tokens, strict=True)]
-    assert first.loss_seeds == pytest.approx(np.mean(means, 0), abs=1e-4)
+    assert first.seeds == pytest.approx(np.mean(means, 0), abs=1e-4)
     assert (first.p, copy.p) == (None, 1)
     assert (better.delta, *better.ci) == pytest.approx([-0.1] * 3, abs=1e-3)
     assert better.p_holm < 0.001

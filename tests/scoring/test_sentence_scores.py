@@ -81,7 +81,7 @@ def test_files_as_they_are_saved(tmp_path, text):
         (["hyp.de\tSegment 0\tscore: 0.81", "1", "2", "3"], "line 1: .* is not one number"),
         (["1,000", "2,500", "3"], "in thousands"),
         (["0,71", "1,65", "2,80"], "a row's number"),
-        (["1", "2", "3", "2"], "has 4 scores but a has 3 sentences; is the last one the system's"),
+        (["1", "2", "3", "2"], "has 4 scores but a has 3 sentences; if the last is the system's"),
         ([], "holds no scores"),
     ],
 )

@@ -130,9 +130,9 @@ def test_a_caption_names_the_one_test_of_each_system(scores):
     def caption(*names):
         return compare_scores(scores, systems=names, resamples=100).to_dict()["notes"][0]
 
-    assert "by Banerjee's bound on t," in caption("base", "better")
+    assert "by Banerjee's bound on t (100 resamples" in caption("base", "better")
     assert "bootstrap" not in caption("base", "better")
-    assert "on t for better; by paired bootstrap for one" in caption("base", "better", "one")
+    assert "better, and by paired bootstrap for one" in caption("base", "better", "one")
 
 
 def test_without_seed_variance_the_seed_test_is_the_normal_one():

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -18,9 +18,9 @@ from fairseq_caps.experiment.report.results import (
 )
 from fairseq_caps.experiment.store import word_counts
 from fairseq_caps.experiment.store.run import Groups, Run
+from fairseq_caps.experiment.store.training import Training
 from fairseq_caps.scoring import word_accuracy
 from fairseq_caps.scoring.losses import SentenceLosses, compare_losses
-from fairseq_caps.scoring.protocols import Protocol
 from fairseq_caps.text.lines import read_lines
 
 _EXAMPLES = 3  # in each direction
@@ -29,43 +29,40 @@ _EXAMPLES = 3  # in each direction
 def comparisons(
     run: Run, scores: dict[str, scoring.Scores], groups: Groups, controls: Controls | None
 ) -> Iterator[SetComparison]:
-    """The endpoint first. Then it against the controls, each test set, and the mean of all.
+    """Compare on the endpoint, then against the controls, on each test set, and on their mean.
 
     There are no `controls` until the baseline is among `groups`.
     """
-    systems, has_baseline = [*groups], controls is not None
 
-    def compared(kind: Kind, sets: list[str], names: list[str] = systems) -> SetComparison:
+    def compare(kind: Kind, sets: list[str], systems: Iterable[str] = groups) -> SetComparison:
         chosen = {name: scores[name] for name in sets}
-        return of_sets(run, kind, chosen, {name: groups[name] for name in names}, has_baseline)
+        return of_sets(run, kind, chosen, {name: groups[name] for name in systems}, bool(controls))
 
     endpoint, published = run.recipe.score.endpoint, run.recipe.published
-    yield compared("endpoint", endpoint)
+    yield compare("endpoint", endpoint)
     if controls:
-        yield from (
-            compared("control", endpoint, [c, *of]) for c, of in controls.of_routing.items()
-        )
-        yield from (compared("size", endpoint, [c, *of]) for c, of in controls.of_size.items())
+        for control, systems in controls.of_routing.items():
+            yield compare("control", endpoint, [control, *systems])
+        for control, systems in controls.of_size.items():
+            yield compare("size", endpoint, [control, *systems])
     if len(scores) > 1:
-        yield from (compared("set", [name]) for name in scores)
+        yield from (compare("set", [name]) for name in scores)
         if set(scores) != set(endpoint):
-            yield compared("all", list(scores))
+            yield compare("all", list(scores))
     if published and len(published.sets) > 1 and set(published.sets) < set(scores):
-        yield compared("published", published.sets)
+        yield compare("published", published.sets)
 
 
 def of_sets(
     run: Run, kind: Kind, scores: dict[str, scoring.Scores], groups: Groups, has_baseline: bool
 ) -> SetComparison:
-    """On the mean of these sets. No system may stand in for a baseline that is not finished."""
-    chosen, names = list(scores.values()), [*groups]
+    """Compare on the mean of these sets. No system may stand in for an unfinished baseline."""
+    sets, names = list(scores.values()), [*groups]
     if has_baseline:
-        result = scoring.compare_scores(
-            chosen, systems=names, paired_seeds=_are_paired(run, groups)
-        )
+        result = scoring.compare_scores(sets, systems=names, paired_seeds=_are_paired(run, groups))
     else:
-        alone = [scoring.compare_scores(chosen, systems=[name]) for name in names]
-        rows = tuple(each.systems[0] for each in alone)
+        alone = [scoring.compare_scores(sets, systems=[name]) for name in names]
+        rows = tuple(comparison.systems[0] for comparison in alone)
         result = dataclasses.replace(alone[0], systems=rows, by_length=())
     # The run detokenised its translations itself; loose full stops in them are the model's.
     warnings = [
@@ -77,81 +74,76 @@ def of_sets(
     return SetComparison(kind, [*scores], names[0] if has_baseline and names[1:] else None, result)
 
 
-def with_word_accuracy(
-    endpoint: SetComparison,
-    run: Run,
-    data: Prepared,
-    sets: list[EvalSet],
-    groups: Groups,
-    protocol: Protocol,
-) -> SetComparison:
-    """Over the sentences of all `sets`."""
-    if not (counted := word_counts.of_run(run, data, protocol)):
-        return endpoint
-    outputs = {
-        system: [[line for one in sets for line in read_lines(t.output(one.name))] for t in group]
-        for system, group in groups.items()
-    }
-    reference = [line for one in sets for line in read_lines(one.references[0])]
-    buckets = tuple(word_accuracy.by_frequency(outputs, reference, *counted))
-    return dataclasses.replace(
-        endpoint, scores=dataclasses.replace(endpoint.scores, by_frequency=buckets)
-    )
+def by_frequency(
+    run: Run, data: Prepared, sets: list[EvalSet], groups: Groups, scores: scoring.Scores
+) -> tuple[scoring.FrequencyBucket, ...]:
+    """Measure word accuracy over all `sets`, in the tokens that gave `scores`."""
+    assert scores._protocol
+    if not (counts_and_splitter := word_counts.of_run(run, data, scores._protocol)):
+        return ()
+
+    def translations(training: Training) -> list[str]:
+        return [line for test_set in sets for line in read_lines(training.output(test_set.name))]
+
+    outputs = {system: list(map(translations, group)) for system, group in groups.items()}
+    reference = [line for test_set in sets for line in read_lines(test_set.references[0])]
+    return tuple(word_accuracy.by_frequency(outputs, reference, *counts_and_splitter))
 
 
 def losses(run: Run, sets: list[str], groups: Groups) -> LossComparison | None:
-    """None unless every training has them, since one left out would move its system's mean."""
-    if not all(one.has_losses(*sets) for group in groups.values() for one in group):
+    """Compare the losses if every training has them; one left out would move its system's mean."""
+    if not all(training.has_losses(*sets) for group in groups.values() for training in group):
         return None
-    found: dict[str, list[list[SentenceLosses]]] = {system: [] for system in groups}
+    by_system: dict[str, list[list[SentenceLosses]]] = {system: [] for system in groups}
     too_long = 0
     for name in sets:
-        own = {system: [one.losses(name) for one in group] for system, group in groups.items()}
-        tokens = np.array([seed for seeds in own.values() for seed in seeds])[..., 1]
+        on_set = {system: [seed.losses(name) for seed in groups[system]] for system in groups}
+        tokens = np.array([seed for seeds in on_set.values() for seed in seeds])[..., 1]
         shared = np.flatnonzero(tokens.all(0))  # systems may differ in the length that they take
         too_long += tokens.shape[1] - len(shared)
-        for system, seeds in own.items():
-            found[system].append([[seed[at] for at in shared] for seed in seeds])
+        for system, seeds in on_set.items():
+            by_system[system].append([[seed[line] for line in shared] for seed in seeds])
     paired = _are_paired(run, groups)
-    systems = compare_losses(found, paired_seeds=paired)
+    systems = compare_losses(by_system, paired_seeds=paired)
     return LossComparison(sets=sets, paired_seeds=paired, too_long=too_long, systems=systems)
 
 
 def _are_paired(run: Run, groups: Groups) -> bool:
-    """No seed is dropped to make pairs."""
-    seeds = {tuple(one.seed for one in group) for group in groups.values()}
+    """Pair the seeds only if all systems have the same ones. None is dropped to make pairs."""
+    seeds = {tuple(training.seed for training in group) for group in groups.values()}
     return run.recipe.score.paired_seeds and len(seeds) == 1
 
 
 def examples(
     sets: list[EvalSet], scores: dict[str, scoring.Scores], groups: Groups
 ) -> Iterator[Example]:
-    """Where each system gains and loses most against the baseline, in chrF averaged over seeds."""
+    """Find where each system gains and loses most against the baseline, in chrF over seeds."""
     baseline, *others = groups
-    places = [(one, line) for one in sets for line in range(one.segments)]
-    chrf = {s: np.hstack([scores[one.name].sentence_chrf(s) for one in sets]) for s in groups}
+    places = [(test_set, line) for test_set in sets for line in range(test_set.segments)]
+    on_sets = [scores[test_set.name] for test_set in sets]
+    chrf = {name: np.hstack([scored.sentence_chrf(name) for scored in on_sets]) for name in groups}
     for system in others:
         gaps = chrf[system].mean(0) - chrf[baseline].mean(0)
         gains = [i for i in np.argsort(-gaps, kind="stable")[:_EXAMPLES] if gaps[i] > 1e-9]
-        losses = [i for i in np.argsort(gaps, kind="stable")[:_EXAMPLES] if gaps[i] < -1e-9]
-        for index in gains + losses:
-            chosen, line = places[index]
+        drops = [i for i in np.argsort(gaps, kind="stable")[:_EXAMPLES] if gaps[i] < -1e-9]
+        for index in gains + drops:
+            test_set, line = places[index]
             # Of the pairs of seeds that differ in this direction, the one nearest the mean.
             pairs = chrf[system][:, index] - chrf[baseline][:, index, None]
             misfit = np.where(pairs * gaps[index] > 0, np.abs(pairs - gaps[index]), np.inf)
             seeds = np.unravel_index(misfit.argmin(), misfit.shape)
             outputs = []
             for name, seed in zip((baseline, system), seeds, strict=True):
-                typical = groups[name][seed]
-                text = read_lines(typical.output(chosen.name))[line]
-                outputs.append(Output(system=name, seed=typical.seed, text=text))
-            references = (read_lines(path)[line] for path in chosen.references)
+                training = groups[name][seed]
+                text = read_lines(training.output(test_set.name))[line]
+                outputs.append(Output(system=name, seed=training.seed, text=text))
+            references = (read_lines(path)[line] for path in test_set.references)
             yield Example(
                 system=system,
-                set=chosen.name,
+                set=test_set.name,
                 line=line + 1,
                 chrf_delta=float(gaps[index]),
-                source=read_lines(chosen.source)[line],
+                source=read_lines(test_set.source)[line],
                 reference=next(filter(str.strip, references), ""),
                 outputs=outputs,
             )

@@ -10,82 +10,87 @@ from fairseq_caps.routing.registry import built_in_mergers
 
 _NEGLIGIBLE = 0.001  # of the baseline's parameters
 _NEAR = 0.1  # of the parameters that a system adds
-_OF_SIZE = ("--arch", "-dim", "-layers", "-heads")  # how the flags end that resize a model
+_SIZE_FLAG_ENDINGS = ("--arch", "-dim", "-layers", "-heads")
 
 Families = dict[str, list[str]]  # the systems that are tested against each control
 
 
 class Controls:
+    """The controls among `systems`, whose first is the baseline, as their flags and sizes show."""
+
     def __init__(
         self, config: ResolvedConfig, systems: list[SystemSummary], trainings: list[TrainingResult]
     ) -> None:
-        """`systems` has the baseline first."""
-        self._base, *others = systems
-        self._flags = {one.name: mergers.spelt_out(config.flags_of(one.name)) for one in others}
-        self._added = {one.name: one.parameters_added or 0 for one in others}
+        self._baseline, *others = systems
+        self._negligible = _NEGLIGIBLE * (self._baseline.parameters or 0)
+        self._added = {system.name: system.parameters_added or 0 for system in others}
+        self._flags = {name: mergers.spelt_out(config.flags_of(name)) for name in self._added}
         self._merger = {
-            n: mergers.name_in(f) for n, f in self._flags.items() if mergers.has_merger(f)
+            name: mergers.name_in(flags)
+            for name, flags in self._flags.items()
+            if mergers.has_merger(flags)
         }
-        self._serving: set[str] = set()  # a control needs none of its own
+        self._controls: set[str] = set()  # these need no control of their own
         self.of_routing: Families = {}
         self.of_size: Families = {}
-        named = {one.system: one.control for one in trainings if one.control}
+        recorded = {training.system: training.control for training in trainings if training.control}
         for name in self._merger:
-            # Trainings from before the field recorded none.
-            control = named.get(name) or mergers.control_of(self._flags[name], built_in_mergers())
-            found = [one for one, merger in self._merger.items() if merger == control]
-            self._assign(name, found, self.of_routing)
+            # Older trainings did not record their merger's control.
+            wanted = recorded.get(name) or mergers.control_of(self._flags[name], built_in_mergers())
+            candidates = [other for other, merger in self._merger.items() if merger == wanted]
+            self._assign(name, candidates, self.of_routing)
         plain = [name for name in self._flags if name not in self._merger]
         for name in filter(self._needs_control_for_size, self._merger):
-            self._assign(name, [one for one in plain if self._is_as_large(one, name)], self.of_size)
+            candidates = [other for other in plain if self._is_as_large(other, name)]
+            self._assign(name, candidates, self.of_size)
 
     def caveats(self) -> Iterator[str]:
         controlled = set()
         for control, names in (*self.of_routing.items(), *self.of_size.items()):
             for name in names:
-                if unlike := self._unlike(name, control):
-                    yield f"{name} and its control {control} also differ in {', '.join(unlike)}."
+                if extra := self._confounds(name, control):
+                    yield f"{name} and its control {control} also differ in {', '.join(extra)}."
                 if self._is_as_large(control, name):
                     controlled.add(name)
         needing = filter(self._needs_control_for_size, self._flags)
-        if sizes := [f"{n} ({self._added[n]:+,})" for n in needing if n not in controlled]:
+        if sizes := [
+            f"{name} ({self._added[name]:+,})" for name in needing if name not in controlled
+        ]:
             yield (
-                f"No control for size: the parameters of {', '.join(sizes)} differ from "
-                f"{self._base.name}'s, which alone may explain a difference. A merger is best "
-                "tested against its control, or a model of its size with no merger."
+                f"No control for size: the parameters of {', '.join(sizes)} differ in number from "
+                f"{self._baseline.name}'s, which alone may explain a difference in score. To rule "
+                "that out, add the merger's control, or a model of the same size with no merger."
             )
 
-    def _assign(self, name: str, controls: list[str], families: Families) -> None:
-        """To the control that is most like it, if there is any."""
+    def _assign(self, name: str, candidates: list[str], families: Families) -> None:
+        """Put a system in the family of the candidate that is most like it, if there is any."""
 
         def distance(control: str) -> tuple[int, int]:
             differing = settings.differing_flags(self._flags[name], self._flags[control])
-            return len(self._unlike(name, control)), len(differing)
+            return len(self._confounds(name, control)), len(differing)
 
-        if controls:
-            families.setdefault(min(controls, key=distance), []).append(name)
-            self._serving.update(controls)
+        if candidates:
+            families.setdefault(min(candidates, key=distance), []).append(name)
+            self._controls.update(candidates)
 
     def _needs_control_for_size(self, name: str) -> bool:
-        return name not in self._serving and abs(self._added[name]) > self._negligible()
+        return name not in self._controls and abs(self._added[name]) > self._negligible
 
     def _is_as_large(self, control: str, name: str) -> bool:
-        slack = max(_NEAR * abs(self._added[name]), self._negligible())
+        slack = max(_NEAR * abs(self._added[name]), self._negligible)
         return abs(self._added[control] - self._added[name]) <= slack
 
-    def _negligible(self) -> float:
-        return _NEGLIGIBLE * (self._base.parameters or 0)
-
-    def _unlike(self, name: str, control: str) -> list[str]:
-        """What differs between the two, beyond what must."""
-        theirs = self._flags[control]
-        differing = settings.differing_flags(self._flags[name], theirs)
+    def _confounds(self, name: str, control: str) -> list[str]:
+        """List what differs between a system and its control, beyond what has to."""
+        differing = settings.differing_flags(self._flags[name], self._flags[control])
+        expected = set(filter(mergers.is_of_merger, differing))
         if control in self._merger:
-            kind = built_in_mergers().get(self._merger[control])
-            taken = {*mergers.OF_PLACEMENT, *theirs, *option_flags(filter(None, [kind]))}
-            must = {f for f in differing if mergers.is_of_merger(f) and f not in taken}
-            must.add("--caps-routing")
+            # The two could have agreed on their placement, and on each option of the control.
+            merger = built_in_mergers().get(self._merger[control])
+            options = option_flags([merger] if merger else [])
+            expected -= {*mergers.OF_PLACEMENT, *self._flags[control], *options}
+            expected.add("--caps-routing")
         else:
-            must = {f for f in differing if mergers.is_of_merger(f) or f.endswith(_OF_SIZE)}
-        found = [flag for flag in differing if flag not in must]
-        return found + ["size"] * (not self._is_as_large(control, name))
+            expected |= {flag for flag in differing if flag.endswith(_SIZE_FLAG_ENDINGS)}
+        confounds = [flag for flag in differing if flag not in expected]
+        return confounds if self._is_as_large(control, name) else [*confounds, "size"]

@@ -1,4 +1,4 @@
-"""How the results were made, as pairs of a heading and a line."""
+"""How the results were made, as pairs of a label and a line."""
 
 from collections.abc import Iterable, Iterator
 
@@ -17,29 +17,35 @@ def languages(results: Results) -> str:
 
 
 def subject(results: Results) -> list[str]:
-    """What the verdict is about, in one sentence; none before there is data."""
+    """Say in one sentence what the verdict is about, once there is data."""
     if not results.data:
         return []
-    endpoint = results.comparison("endpoint")
-    tested = f"; the endpoint has {endpoint.scores.sentences:,} sentences" if endpoint else ""
+    scores = results.endpoint_scores
+    tested = f"; the endpoint has {scores.sentences:,} sentences" if scores else ""
     return [f"{languages(results)}, {results.data.train['kept']:,} training pairs{tested}."]
 
 
 def data(results: Results) -> Lines:
-    if not (found := results.data):
+    if not results.data:
         return
-    own = found.settings
-    vocabulary = f"{own['vocab']} {own['subword']} vocabulary of up to {own['vocab_size']:,}"
-    if own["subword"] == OWN_MODEL:
+    settings = results.data.settings
+    vocabulary = "{vocab} {subword} vocabulary of up to {vocab_size:,} subwords"
+    if settings["subword"] == OWN_MODEL:
         vocabulary = "a given sentencepiece model"
     yield (
         "Data",
-        f"{found.corpus}, {own['source_lang']} to {own['target_lang']}, "
-        f"{found.train['kept']:,} training pairs; {vocabulary}{' on raw text' * own['raw']}"
-        f"{', lower-cased' * own['lowercase']}",
+        f"{results.data.corpus}, {settings['source_lang']} to {settings['target_lang']}, "
+        f"{results.data.train['kept']:,} training pairs; {vocabulary.format_map(settings)}"
+        f"{' on raw text' if settings['raw'] else ''}"
+        f"{', lower-cased' if settings['lowercase'] else ''}",
     )
-    listed = ", ".join(f"{one.bleu:.2f} on {one.set}" for one in found.ceilings)
-    yield "Ceiling", f"after subwords and back, a perfect translation scores {listed}"
+    ceilings = ", ".join(
+        f"{ceiling.bleu:.2f} on {ceiling.set}" for ceiling in results.data.ceilings
+    )
+    yield (
+        "Ceiling of BLEU",
+        f"once split into subwords and joined again, a perfect translation scores {ceilings}",
+    )
 
 
 def weights(results: Results) -> str:
@@ -49,47 +55,49 @@ def weights(results: Results) -> str:
     if settings.weights == "ema":
         return "the exponential moving average at the end of training"
     # A short training may have saved fewer than the recipe asks for.
-    found = {len(one.averaged_updates) for one in results.trainings if not one.diverged}
-    counts = sorted(found or {settings.average})
+    trainings = (training for training in results.trainings if not training.diverged)
+    counts = sorted({len(seed.averaged_updates) for seed in trainings} or {settings.average})
     if counts == [1]:
         return "the last checkpoint"
     return f"the mean of the last {' or '.join(map(str, counts))} checkpoints"
 
 
-def versions(title: str, used: Iterable[Versions]) -> Lines:
-    lines = (", ".join(f"{name} {v}" for name, v in one.items()) for one in used)
-    return ((title, line) for line in dict.fromkeys(lines))
+def versions(label: str, environments: Iterable[Versions]) -> Lines:
+    lines = (", ".join(map(" ".join, packages.items())) for packages in environments)
+    return ((label, line) for line in dict.fromkeys(lines))
 
 
 def of_run(results: Results) -> Lines:
-    settings = results.settings
+    settings, trainings = results.settings, (*results.starts, *results.trainings)
     yield "Recipe", ": ".join(filter(None, [results.recipe, results.description]))
     yield from data(results)
     yield "Training flags", settings.train_flags
     if settings.graft_flags is not None:
         yield (
             "Graft",
-            "for each seed, the baseline is trained with those flags. Every system, the baseline "
-            f"too, then trains on from it with {settings.graft_flags}. Blocks keep the output "
-            "projection.",
+            "for each seed, the baseline is first trained with those flags. Every system, "
+            "including the baseline, then continues training from that model with "
+            f"{settings.graft_flags}. The grafted blocks keep the trained output projection.",
         )
     for system in results.systems:
         yield f"Flags of {system.name}", system.flags or "none"
     for name, checksum in settings.plugins.items():
         yield f"Plugin {name}", f"SHA-256 {checksum}"
-    every = (*results.starts, *results.trainings)
-    if reused := sum(one.reused for one in every):
+    if reused := sum(training.reused for training in trainings):
         yield "Reused", f"{reused} training(s), from a run with the same data, flags and seed"
-    yield "Tokens an update", f"{settings.tokens_per_update:,}, padding included"
-    for precision in sorted({one.precision for one in every if one.precision}):
-        users = dict.fromkeys(one.system for one in every if one.precision == precision)
-        yield "Precision", f"{precision}, for {', '.join(users)}"
-    yield "Weights", weights(results)
+    yield "Tokens per update", f"{settings.tokens_per_update:,}, padding included"
+    precisions = dict.fromkeys((training.precision, training.system) for training in trainings)
+    for precision in sorted({precision for precision, _ in precisions if precision}):
+        systems = [system for used, system in precisions if used == precision]
+        yield "Precision", f"{precision}, for {', '.join(systems)}"
+    yield "Final model", weights(results)
     yield "Decoding flags", settings.decode_flags or "none"
     if settings.length_penalties:
-        listed = ", ".join(f"{one:g}" for one in settings.length_penalties)
-        yield "Length penalty", f"for each training, the best by validation BLEU of {listed}"
+        penalties = ", ".join(f"{penalty:g}" for penalty in settings.length_penalties)
+        yield "Length penalty", f"chosen for each training by validation BLEU, from {penalties}"
     if settings.score_command:
-        yield f"Command for {results.measure.title}", settings.score_command
-    yield from versions("Trained with", (used for one in every for used in one.versions))
+        yield f"Command for {results.metric_title}", settings.score_command
+    yield from versions(
+        "Trained with", (used for training in trainings for used in training.versions)
+    )
     yield from versions("Reported with", [results.versions])

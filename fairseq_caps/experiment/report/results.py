@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, InstanceOf, PlainSerializer
+import numpy as np
+from pydantic import BaseModel, InstanceOf, PlainSerializer, field_serializer
 
 from fairseq_caps.corpora.ceiling import Ceiling
 from fairseq_caps.experiment.spec.config import Plugins
@@ -11,15 +12,15 @@ from fairseq_caps.experiment.spec.recipe import Published
 from fairseq_caps.experiment.store.records import Extension, Launch, Summary, Versions
 from fairseq_caps.inspection.stored import Inspection
 from fairseq_caps.scoring import Comparison
-from fairseq_caps.scoring.losses import LossResult
 from fairseq_caps.scoring.measure import Measure
+from fairseq_caps.scoring.results import MetricResult
 
 FORMAT_VERSION = 1
 
 Kind = Literal["endpoint", "control", "size", "set", "all", "published", "afterwards"]
 
 
-@dataclass(frozen=True)
+@dataclass
 class SetComparison:
     """The systems compared on one test set, or on the mean of several."""
 
@@ -29,8 +30,8 @@ class SetComparison:
     scores: Comparison
 
     def to_dict(self) -> dict[str, Any]:
-        own = {"kind": self.kind, "sets": self.sets, "against": self.against}
-        return own | self.scores.to_dict()
+        fields = {"kind": self.kind, "sets": self.sets, "against": self.against}
+        return fields | self.scores.to_dict()
 
 
 class LossComparison(BaseModel):
@@ -39,7 +40,16 @@ class LossComparison(BaseModel):
     sets: list[str]
     paired_seeds: bool
     too_long: int  # sentences that are left out
-    systems: list[LossResult]
+    systems: dict[str, MetricResult]
+
+    @field_serializer("systems")
+    def _rows(self, systems: dict[str, MetricResult]) -> list[dict[str, Any]]:
+        return [
+            {"name": name, "loss": float(np.mean(result.seeds)), "loss_sd": result.sd}
+            | {"loss_seeds": list(result.seeds)}
+            | {key: getattr(result, key) for key in ("delta", "ci", "p", "p_holm", "seed_variance")}
+            for name, result in systems.items()
+        ]
 
 
 @dataclass(frozen=True)
@@ -61,6 +71,10 @@ class TrainingResult(Summary, Launch):
     length_penalty: float | None  # if it was chosen on the validation set
     in_pieces: dict[str, list[int]]  # by set, the lines that were too long for the model
     cut: dict[str, list[int]]  # likewise, those whose translation reached the limit of its length
+
+    @property
+    def name(self) -> str:
+        return f"{self.system} seed {self.seed}"
 
 
 class SystemSummary(BaseModel):
@@ -123,7 +137,7 @@ class RunSettings(BaseModel):
 
 
 class DataSummary(BaseModel):
-    """These parts of the prepared data's manifest, and the ceilings under the run's protocol."""
+    """Parts of the prepared data's manifest, and the ceilings under the run's protocol."""
 
     corpus: str
     settings: dict[str, Any]
@@ -133,12 +147,12 @@ class DataSummary(BaseModel):
     sentences: dict[str, int]
 
 
-_flattened = PlainSerializer(lambda one: one.to_dict())
+_flattened = PlainSerializer(lambda record: record.to_dict())
 _Comparisons = list[Annotated[InstanceOf[SetComparison], _flattened]]
 
 
 class LaterDecoding(BaseModel):
-    """One that was made afterwards, by `decode`. It has no part in the verdict."""
+    """A decoding that was made afterwards, by `decode`. It has no part in the verdict."""
 
     name: str
     flags: str  # over the recipe's
@@ -164,7 +178,7 @@ class Results(BaseModel):
     baseline: str | None
     scan: Scan | None
     systems: list[SystemSummary]
-    comparisons: _Comparisons = []
+    comparisons: _Comparisons = []  # the endpoint's is first
     afterwards: list[LaterDecoding] = []
     extensions: list[Extension]
     losses: list[LossComparison] = []
@@ -191,22 +205,28 @@ class Results(BaseModel):
     def is_validation_only(self) -> bool:
         return self.endpoint == [self.valid_set]
 
-    def against_controls(self) -> list[SetComparison]:
-        return [one for one in self.comparisons if one.kind in ("control", "size")]
+    @property
+    def endpoint_scores(self) -> Comparison | None:
+        """None until a training has been scored on the test sets."""
+        return self.comparisons[0].scores if self.comparisons else None
 
-    def comparison(self, kind: Kind) -> SetComparison | None:
-        return next((one for one in self.comparisons if one.kind == kind), None)
+    @property
+    def is_tested(self) -> bool:
+        """Whether the baseline and another system have scores, so that there is a test."""
+        return bool(self.comparisons and self.comparisons[0].against)
 
-    def by_test_set(self) -> list[tuple[str, SetComparison]]:
-        """Each test set, and then the means, with short titles."""
-        found = [(one.sets[0], one) for one in self.comparisons if one.kind == "set"]
-        endpoint, everything = self.comparison("endpoint"), self.comparison("all")
-        if endpoint and (len(endpoint.sets) > 1 or not found):
-            found.append(("Endpoint" if found else endpoint.sets[0], endpoint))
-        if everything:
-            found.append((f"Mean of {len(everything.sets)}", everything))
-        return found
+    def of_kind(self, *kinds: str) -> list[SetComparison]:
+        return [comparison for comparison in self.comparisons if comparison.kind in kinds]
+
+    def by_test_set(self) -> list[tuple[str, Comparison]]:
+        """List the scores on each test set and then on the means, with short titles."""
+        titled = [(single.sets[0], single.scores) for single in self.of_kind("set")]
+        if self.endpoint_scores and (len(self.endpoint) > 1 or not titled):
+            titled.append(("Endpoint" if titled else self.endpoint[0], self.endpoint_scores))
+        return titled + [(f"Mean of {len(mean.sets)}", mean.scores) for mean in self.of_kind("all")]
 
     def inspections_by_system(self) -> dict[str, list[Inspected]]:
-        systems = dict.fromkeys(one.system for one in self.inspections)
-        return {name: [one for one in self.inspections if one.system == name] for name in systems}
+        by_system: dict[str, list[Inspected]] = {}
+        for inspected in self.inspections:
+            by_system.setdefault(inspected.system, []).append(inspected)
+        return by_system

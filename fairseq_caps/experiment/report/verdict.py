@@ -1,15 +1,18 @@
 """The answer in plain sentences. It rests on the recipe's endpoint, and on nothing else."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from statistics import fmean
 
-from fairseq_caps.experiment.report import routing
-from fairseq_caps.experiment.report.results import DataSummary, Results, SetComparison
-from fairseq_caps.scoring import SystemResult, metrics
-from fairseq_caps.scoring.measure import Measure
+from fairseq_caps.experiment.report.results import DataSummary, Results, TrainingResult
+from fairseq_caps.scoring import Comparison, metrics
 from fairseq_caps.scoring.tables import is_detected, p_value, power_notes
 
+FLAT, FROZEN = 0.95, 0.05  # the couplings' entropy, where 1 is uniform
 _MANY_CUT = 0.01  # of the endpoint's translations; fewer are only among the warnings
-_CONTROLS = {"control": "the control, which has no routing", "size": "the control for size"}
+_CONTROLS = {
+    "control": "the control, which has no routing",
+    "size": "the control for size, which has about as many parameters but no merger",
+}
 
 
 def listed(words: Sequence[str]) -> str:
@@ -25,118 +28,129 @@ def headline(results: Results) -> str:
 
 
 def divergence(results: Results) -> list[str]:
-    """A sentence to go before any score, if a training diverged."""
-    diverged = [f"{one.system} seed {one.seed}" for one in results.trainings if one.diverged]
-    if not diverged:
+    """Return a sentence to go before any score, if a training diverged."""
+    if not (diverged := [training.name for training in results.trainings if training.diverged]):
         return []
-    each = "each" if diverged[1:] else "it"
-    return [f"Training diverged for {listed(diverged)}; {each} counts as translating nothing."]
+    return [
+        f"Training diverged for {listed(diverged)}; {'each' if diverged[1:] else 'it'} counts as "
+        "translating every sentence into an empty line."
+    ]
 
 
-def _conditions(results: Results) -> Iterator[str]:
-    """What makes the endpoint's comparison another one than it seems to be."""
-    endpoint = results.comparison("endpoint")
-    compared = {row.name for row in endpoint.scores.systems} if endpoint else set()
-    trainings = [one for one in results.trainings if one.system in compared]
-    if results.data and endpoint:
-        yield from overlap(results.data, endpoint.sets)
-    if cut := sum(len(one.cut.get(name, ())) for one in trainings for name in results.endpoint):
-        total = len(trainings) * endpoint.scores.sentences if endpoint else 0
-        if cut > _MANY_CUT * total:
-            yield f"{cut:,} of the {total:,} translations were cut at the limit of their length."
-    for state, systems in routing.idle_places(one for one in trainings if not one.diverged).items():
-        places = [f"{name} at {listed(positions)}" for name, positions in systems.items()]
-        yield f"Routing ended {state} in {', and in '.join(places)}."
-    if len(precisions := sorted({one.precision for one in trainings if one.precision})) > 1:
-        yield f"The trainings differ in precision: {'; '.join(precisions)}."
-
-
-def overlap(data: DataSummary, sets: Sequence[str]) -> list[str]:
-    """A sentence for wherever a score on these sets is given, if training saw some of them."""
+def overlap(data: DataSummary | None, sets: Sequence[str]) -> list[str]:
+    """Return a sentence to go with any score on these sets, if training saw some of them."""
     parts = [
         f"{data.in_training[name]:,} of the {data.sentences[name]:,} sentences of {name}"
         for name in sets
-        if data.in_training.get(name)
+        if data and data.in_training.get(name)
     ]
     return [f"The training text also holds {listed(parts)}."] if parts else []
 
 
+def idle_routing(trainings: Iterable[TrainingResult]) -> dict[str, str]:
+    """Say where routing ended "flat" or "frozen", so that a score says little about routing."""
+    entropies: dict[tuple[str, str], list[float]] = {}
+    for training in (training for training in trainings if not training.diverged):
+        for position, curve in training.entropy_curves.items():
+            entropies.setdefault((training.system, position), []).append(curve[-1][1])
+    idle: dict[str, dict[str, list[str]]] = {}
+    for (system, position), seeds in entropies.items():
+        if fmean(seeds) >= FLAT or max(seeds) < FROZEN:
+            state = "flat" if fmean(seeds) >= FLAT else "frozen"
+            idle.setdefault(state, {}).setdefault(system, []).append(position)
+    return {
+        state: ", and in ".join(f"{name} at {listed(at)}" for name, at in systems.items())
+        for state, systems in idle.items()
+    }
+
+
+def _conditions(results: Results) -> Iterator[str]:
+    """Yield whatever could make a reader misjudge what the endpoint compares."""
+    if not (scores := results.endpoint_scores):
+        return
+    trainings = [training for training in results.trainings if training.system in scores.results()]
+    yield from overlap(results.data, results.endpoint)
+    cut = sum(len(seed.cut.get(name, ())) for seed in trainings for name in results.endpoint)
+    if cut > _MANY_CUT * (total := len(trainings) * scores.sentences):
+        yield f"{cut:,} of the {total:,} translations were cut off at the length limit."
+    for state, places in idle_routing(trainings).items():
+        meaning = "uniform" if state == "flat" else "one-hot"
+        yield f"Routing ended {state} in {places}: the couplings are nearly {meaning}."
+    precisions = sorted({training.precision for training in trainings if training.precision})
+    if len(precisions) > 1:
+        yield f"The trainings differ in precision: {'; '.join(precisions)}."
+
+
 def _outcome(results: Results) -> str:
     done = results.planned - len(results.unfinished)
-    progress = f"{done} of {results.planned} trainings finished"
-    endpoint = results.comparison("endpoint")
-    if endpoint is None or (results.unfinished and not endpoint.against):
+    progress, scores = f"{done} of {results.planned} trainings finished", results.endpoint_scores
+    if scores is None or (results.unfinished and not results.is_tested):
         return f"No verdict yet, with {progress}."
-    where = set_label(endpoint.sets)
-    if not endpoint.against:
-        only, measure = endpoint.scores.systems[0], results.measure
-        score = measure.amount(measure.read(only))
-        return f"{only.name} scores {score} on {where}; no other system was run."
-    sentence = _judge(endpoint)
+    where = set_label(results.endpoint)
+    if not results.is_tested:
+        system, measure = scores.systems[0], results.measure
+        score = measure.amount(measure.read(system))
+        return f"{system.name} scores {score} on {where}; no other system was run."
+    sentence = _judge(scores, where)
     if results.unfinished:
         return f"Provisional, with {progress}: {sentence}"
     return sentence[0].upper() + sentence[1:]
 
 
-def details(results: Results) -> list[str]:
-    """The figures behind the headline, and what the control and a scan add to it."""
-    found = []
+def details(results: Results) -> Iterator[str]:
+    """Yield the figures behind the headline, and what the controls and a scan add to it."""
+    measure = results.measure
     if results.winner:
-        found.append(
+        yield (
             f"{results.winner} was chosen among {len(results.systems) - 1} candidates, by "
-            f"{results.measure.title} on the validation set, {results.valid_set}."
+            f"{measure.title} on the validation set, {results.valid_set}."
         )
-    endpoint = results.comparison("endpoint")
-    if endpoint and endpoint.against:
-        rows = endpoint.scores.systems[1:]
-        corrected = " after Holm's correction" * (len(rows) > 1)
-        for row in rows:
-            found.append(f"{row.name}: {_test(row, endpoint.against, results.measure)}{corrected}.")
-    return [*found, *qualifications(results)]
+    by_system = results.endpoint_scores.results() if results.endpoint_scores else {}
+    corrected = " after Holm's correction" if len(by_system) > 2 else ""
+    for name, result in by_system.items():
+        if result.delta is not None and result.ci:
+            low, high = (f"{end:+{measure.format_spec}}" for end in result.ci)
+            p = f"p = {p_value(result.p_holm)}".replace("= <", "< ")
+            yield (
+                f"{name}: {measure.amount(result.delta, '+')} against {results.baseline}, "
+                f"95% interval {low} to {high}, {p}{corrected}."
+            )
+    yield from qualifications(results)
 
 
-def qualifications(results: Results) -> list[str]:
-    """What the headline must not be read without: the test's power, and the controls."""
-    endpoint = results.comparison("endpoint")
-    found = power_notes(endpoint.scores) if endpoint else []
-    for control in results.against_controls():
-        found += [
-            f"Against {_CONTROLS[control.kind]}: {_judge(control)}",
-            *power_notes(control.scores),
-        ]
-    return found
+def qualifications(results: Results) -> Iterator[str]:
+    """Yield what the headline must be read with: the test's power, and the controls."""
+    if results.endpoint_scores:
+        yield from power_notes(results.endpoint_scores)
+    for control in results.of_kind(*_CONTROLS):
+        sentence = _judge(control.scores, set_label(control.sets))
+        yield f"Against {_CONTROLS[control.kind]}: {sentence}"
+        yield from power_notes(control.scores)
 
 
-def _test(row: SystemResult, against: str, measure: Measure) -> str:
-    delta, ci, p = (measure.read(row, fact) for fact in ("delta", "ci", "p_holm"))
-    interval = f"95% interval {ci[0]:+{measure.form}} to {ci[1]:+{measure.form}}"
-    stated = f"p = {p_value(p)}".replace("= <", "< ")
-    return f"{measure.amount(delta, '+')} against {against}, {interval}, {stated}"
-
-
-def _gap(row: SystemResult, measure: Measure) -> str:
-    delta = measure.read(row, "delta")
-    meaning = f" ({'worse' if delta > 0 else 'better'})" * measure.lower_is_better
-    return f"{measure.amount(abs(delta))} {'higher' if delta > 0 else 'lower'}{meaning}"
-
-
-def _judge(comparison: SetComparison) -> str:
-    base, where = comparison.against, set_label(comparison.sets)
-    rows, measure = comparison.scores.systems[1:], Measure.within(comparison.scores)
-    differing = [row for row in rows if is_detected(row, measure)]
-    level = [row.name for row in rows if not is_detected(row, measure)]
-    clauses = [f"{row.name} scores {_gap(row, measure)} than {base}" for row in differing]
-    named = f" in {measure.title}" * (measure.name != metrics.DEFAULT)
-    if differing:
+def _judge(scores: Comparison, where: str) -> str:
+    """Say in one sentence which systems differ detectably from the first, and by how much."""
+    measure, tested = scores.measure(), scores.results()
+    del tested[base := scores.systems[0].name]
+    detected = {name: result.delta or 0 for name, result in tested.items() if is_detected(result)}
+    undetected = [name for name in tested if name not in detected]
+    clauses = []
+    for name, delta in detected.items():
+        direction = "higher" if delta > 0 else "lower"
+        if measure.lower_is_better:
+            direction += " (worse)" if delta > 0 else " (better)"
+        clauses.append(f"{name} scores {measure.amount(abs(delta))} {direction} than {base}")
+    if detected:
         sentence = f"on {where}, {listed(clauses)}"
-        if level:
-            sentence += f"; there is no detectable difference for {listed(level)}"
+        if undetected:
+            sentence += f"; there is no detectable difference for {listed(undetected)}"
     else:
-        sentence = (
-            f"no detectable difference{named} between {base} and {' or '.join(level)} on {where}"
-        )
-    if any(not row.seed_variance for row in differing):
-        return f"{sentence}, but with one seed on a side that may be the luck of the seed."
-    if any(not row.seed_variance for row in rows):
-        return f"{sentence}, from one seed on a side, so seed variance is not counted."
+        metric = "" if measure.name == metrics.DEFAULT else f" in {measure.title}"
+        systems = f"{base} and {' or '.join(undetected)}"
+        sentence = f"no detectable difference{metric} between {systems} on {where}"
+    if single := [system.name for system in scores.systems if system.seed_count == 1]:
+        sentence += f". There is only one seed of {listed(single)}, so "
+        if any(not tested[name].seed_variance for name in detected):
+            return f"{sentence}a difference may be the luck of the seed."
+        return f"{sentence}seed variance is not counted."
     return f"{sentence}."

@@ -12,16 +12,15 @@ OUTSIDE = "score"  # numbers that another program gave the sentences
 
 
 def names() -> list[str]:
-    """The default, then the rest. It imports none of them, so the command line's parser may ask."""
+    """List the metrics, the default first. None is imported, so the argument parser may ask."""
     files = sorted(file.name for file in pkgutil.iter_modules(__path__) if file.name[0] != "_")
     return list(dict.fromkeys([DEFAULT, *files]))
 
 
 def load(name: str) -> "type[Metric]":
-    module = "_score" if name == OUTSIDE else name
-    return getattr(importlib.import_module(f"{__name__}.{module}"), name.capitalize())
+    return getattr(importlib.import_module(f"{__name__}.{name}"), name.capitalize())
 
 
-def usual_and(name: str) -> "list[type[Metric]]":
-    """Those that are always computed, and the one so named."""
-    return [load(one) for one in names() if one == name or not load(one).is_slow]
+def to_compute(chosen: str) -> "list[type[Metric]]":
+    """Load every metric that is fast, and the chosen one in any case."""
+    return [load(name) for name in names() if name == chosen or not load(name).is_slow]

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import sacrebleu.metrics.base
 from numpy.typing import NDArray
@@ -23,35 +23,24 @@ class Metric(ABC):
 
     @abstractmethod
     def count(self, hypotheses: Sequence[str], references: Sequence[str]) -> list[list[int]]:
-        """For each translation of one sentence, equally many whole numbers, none negative."""
+        """Count each translation of one sentence, as equally many whole numbers, none negative."""
 
     @staticmethod
     @abstractmethod
     def score(sums: NDArray) -> Array:
-        """(..., counts) -> (...). The sums may be of any numeric type."""
+        """Turn summed counts of any numeric type into scores: (..., counts) -> (...)."""
 
     @abstractmethod
     def signature(self, references: int | None) -> str:
-        """How to get the same score again. `references` is their number, or None if it varies."""
-
-    @staticmethod
-    def details(sums: Array) -> dict[str, float]:
-        """More fields for a system's result, given its sums."""
-        return {}
+        """Say how to reproduce the score. `references` is their number, or None if it varies."""
 
     @classmethod
-    def field(cls, fact: str = "") -> str:
-        """What results call this metric's score (chrf), or a fact about it (chrf_sd, chrf_p)."""
-        name = cls.__name__.lower()
-        return f"{name}_{fact}" if fact else name
-
-    @classmethod
-    def read(cls, result: object, fact: str = "") -> Any:
-        return getattr(result, cls.field(fact))
+    def name(cls) -> str:
+        return cls.__name__.lower()
 
 
 class SacrebleuMetric(Metric):
-    """sacrebleu has no public interface to sentence statistics that reuses a reference."""
+    """One of sacrebleu's metrics, by its private methods: no public one reuses a reference."""
 
     scorer: sacrebleu.metrics.base.Metric
 
@@ -64,7 +53,7 @@ class SacrebleuMetric(Metric):
         return [self.scorer._compute_segment_statistics(text, ngrams) for text in texts]
 
     def signature(self, references: int | None, **departures: str) -> str:
-        """`departures` is whatever we do that sacrebleu would not."""
+        """Return sacrebleu's signature, with `departures` for what we do that it would not."""
         # sacrebleu sets this only when it reads a whole corpus itself.
         self.scorer.num_refs = references or -1
         signature = self.scorer.get_signature()

@@ -9,11 +9,9 @@ from numpy.typing import NDArray
 
 from fairseq_caps.scoring.metrics._base import SacrebleuMetric
 from fairseq_caps.scoring.protocols import Protocol
-from fairseq_caps.scoring.results import POWER_FACTS, TEST_FACTS
-from fairseq_caps.scoring.significance import Array
+from fairseq_caps.scoring.significance import Array, Counts
 
 _HYP_LENGTH, _REF_LENGTH = 0, 1
-_PLAIN_FIELDS = (*TEST_FACTS, *POWER_FACTS, "signature")  # `p`, where others have `chrf_p`
 
 
 class Bleu(SacrebleuMetric):
@@ -38,7 +36,7 @@ class Bleu(SacrebleuMetric):
 
     @staticmethod
     def score(sums: NDArray) -> Array:
-        """With sacrebleu's default smoothing."""
+        """Compute BLEU with sacrebleu's default smoothing."""
         # Columns first: numpy is slow at reducing a short last axis.
         counts = np.moveaxis(sums, -1, 0).astype(np.float64, order="C")
         matches, totals = counts[2:6], counts[6:]
@@ -59,9 +57,7 @@ class Bleu(SacrebleuMetric):
         return super().signature(references, **departures)
 
     @staticmethod
-    def details(sums: Array) -> dict[str, float]:
-        return {"hyp_length": float(sums[_HYP_LENGTH]), "ref_length": float(sums[_REF_LENGTH])}
-
-    @classmethod
-    def field(cls, fact: str = "") -> str:
-        return fact if fact in _PLAIN_FIELDS else super().field(fact)
+    def lengths(sets: Sequence[Counts]) -> tuple[float, float]:
+        """Count the translations' and the references' tokens on all sets, averaged over seeds."""
+        sums = np.sum([counts.sum(1).mean(0) for counts in sets], axis=0)
+        return float(sums[_HYP_LENGTH]), float(sums[_REF_LENGTH])

@@ -18,7 +18,7 @@ class Chrf(SacrebleuMetric):
 
     @staticmethod
     def score(sums: NDArray) -> Array:
-        """Over the orders that both sides have."""
+        """Compute chrF2 over the n-gram orders that both sides have."""
         counts = np.moveaxis(sums, -1, 0).astype(np.float64, order="C")
         hyp, ref, matches = counts[0::3], counts[1::3], counts[2::3]
         orders = np.maximum(((hyp > 0) & (ref > 0)).sum(0), 1)

@@ -10,8 +10,8 @@ from fairseq_caps.scoring.metrics._base import SacrebleuMetric
 from fairseq_caps.scoring.protocols import Protocol
 from fairseq_caps.scoring.significance import Array
 
-_PARTS = 840  # of a word, so that the mean length of up to eight references is a whole number
-_FOR_UNSPACED = ("zh", "ja-mecab", "ko-mecab", "char")  # TER itself splits at spaces alone
+_PARTS_PER_WORD = 840  # so that the mean length of up to eight references is a whole number
+_UNSPACED_TOKENIZERS = ("zh", "ja-mecab", "ko-mecab", "char")  # TER splits only at spaces
 
 
 class Ter(SacrebleuMetric):
@@ -22,15 +22,14 @@ class Ter(SacrebleuMetric):
     def __init__(self, protocol: Protocol) -> None:
         super().__init__(protocol)
         self.scorer = sacrebleu.TER()
-        self._split = protocol.tokenizer() if protocol.tokenize in _FOR_UNSPACED else None
+        self._split = protocol.tokenizer() if protocol.tokenize in _UNSPACED_TOKENIZERS else None
 
     def tokenize(self, text: str) -> str:
         return super().tokenize(self._split(text) if self._split else text)
 
     def count(self, hypotheses: Sequence[str], references: Sequence[str]) -> list[list[int]]:
-        return [
-            [round(one * _PARTS) for one in row] for row in super().count(hypotheses, references)
-        ]
+        rows = super().count(hypotheses, references)
+        return [[round(words * _PARTS_PER_WORD) for words in row] for row in rows]
 
     @staticmethod
     def score(sums: NDArray) -> Array:

@@ -1,5 +1,6 @@
 import base64
 import json
+import math
 import random
 import re
 import shutil
@@ -12,6 +13,9 @@ import sacrebleu
 
 from fairseq_caps import scoring
 from fairseq_caps.cli import main
+from fairseq_caps.experiment.report import plots
+from fairseq_caps.experiment.report.gathering import gather
+from fairseq_caps.experiment.store.run import Run
 
 pytestmark = pytest.mark.slow
 
@@ -80,11 +84,11 @@ def test_the_verdict_has_the_sign_the_control_and_the_figures_of_compare(staged)
 def test_no_difference_comes_with_the_power_in_every_format(staged, capsys):
     run = staged({"stock": 0.2, "em": 0.2})
     row = run.report()["comparisons"][0]["systems"][1]
-    power = f"a true difference of {row['detectable']:.2f} BLEU would be found 80"
+    power = f"chance of detecting a true difference of {row['detectable']:.2f} BLEU"
     pages = [(run.out / f"report.{suffix}").read_text("utf-8") for suffix in ("html", "md", "tex")]
     for text in (*pages, capsys.readouterr().out):
         assert power in text
-        assert f"0.5 BLEU needs {row['seeds_needed']:,} seeds a system" in text
+        assert f"0.5 BLEU would take {row['seeds_needed']:,} seeds per system" in text
     assert f"| em | {row['hyp_length'] / row['ref_length']:.3f} |" in pages[1]
 
 
@@ -233,6 +237,28 @@ def test_word_accuracy_counts_the_training_text(staged):
     assert 50 < buckets[-1]["f_measure"]["stock"] < 80
 
 
+def test_small_buckets_are_drawn_faintly(staged):
+    results = gather(Run.open(staged({"em": 0.2}, seeds=[1]).out))
+    buckets = results.endpoint_scores.by_frequency
+    faint, bold = plots._frequency(results).axes[0].lines
+    assert list(faint.get_ydata()) == [bucket.f_measure["em"] for bucket in buckets]
+    assert faint.get_alpha() < 0.5
+    is_small = [bucket.words < 20 for bucket in buckets]
+    assert [math.isnan(score) for score in bold.get_ydata()] == is_small
+    assert set(is_small) == {True, False}
+
+
+def test_the_two_validation_losses_have_titles_of_their_own(finished):
+    report = finished.report()
+    text = (finished.out / "report.md").read_text("utf-8")
+    for title, loss in (
+        ("Loss at last checkpoint", report["systems"][0]["valid_loss"]),
+        ("Final model's loss", report["losses"][0]["systems"][0]["loss"]),
+    ):
+        first_row = text.partition(f"| {title} |")[2].splitlines()[2]
+        assert f"| {loss:.3f} |" in first_row
+
+
 @pytest.mark.parametrize(
     ("curve", "entropy", "warned"),
     [([3.2, 3.1, 3.05, 3.0], 0.95, True), ([4, 3.5, 3.01, 3.0], 0.94, False)],
@@ -249,8 +275,8 @@ def test_a_falling_loss_and_flat_routing_are_warned_of(staged, curve, entropy, w
     ("entropy", "said"),
     [
         (0.5, ""),
-        (0.97, " Routing ended flat in em at ED1."),
-        (0.01, " Routing ended frozen in em at ED1."),
+        (0.97, " Routing ended flat in em at ED1: the couplings are nearly uniform."),
+        (0.01, " Routing ended frozen in em at ED1: the couplings are nearly one-hot."),
     ],
 )
 def test_the_verdict_says_when_routing_ended_flat_or_frozen(staged, entropy, said):

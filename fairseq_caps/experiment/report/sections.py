@@ -1,0 +1,106 @@
+"""What the report shows below its verdict, and in which order. Every format renders this list."""
+
+from dataclasses import dataclass
+
+from fairseq_caps.display.tables import Table
+from fairseq_caps.experiment.report import method, tables
+from fairseq_caps.experiment.report.results import Example, Inspected, Results
+
+
+@dataclass
+class Plot:
+    svg: bytes
+    caption: str
+
+
+@dataclass
+class Listing:
+    """Lines of text, each with a label."""
+
+    title: str
+    lines: list[tuple[str, str]]
+
+
+Block = Table | Plot | Listing | Inspected | str  # a string is a note
+Sections = dict[str, list[Block]]  # by heading
+
+
+def lay_out(results: Results, svgs: dict[str, bytes]) -> Sections:
+    """Leave out every table, plot and section that has nothing to show."""
+
+    def plot(name: str, caption: str) -> Plot | None:
+        return Plot(svgs[name], caption) if name in svgs else None
+
+    validation = tables.validation(results)
+    sections: dict[str, list[Block | None]] = {
+        "The scan": [validation if results.scan else None],
+        "Validation scores" if results.is_validation_only else "Test scores": [
+            *tables.endpoint_and_controls(results),
+            plot(
+                "differences",
+                "Differences with their 95% intervals, which are not corrected for several "
+                "systems or test sets. The endpoint is shaded.",
+            ),
+            tables.by_test_set(results),
+            tables.published(results),
+            tables.differences_by_test_set(results),
+            tables.by_seed(results),
+            tables.length_ratio(results),
+        ],
+        "Loss, the secondary endpoint": list(map(tables.loss, results.losses)),
+        "Training": [
+            None if results.scan else validation,
+            plot(
+                "curves",
+                "Learning curves, one line for each seed. The vertical scale leaves out the first "
+                "fifth of training.",
+            ),
+            tables.size_and_speed(results),
+        ],
+        "Inside the routing": [
+            plot(
+                "entropy",
+                "The entropy of the last iteration's couplings during training, on a sample of "
+                "tokens and with dropout on. One line for each seed. Running fairseq-caps inspect "
+                "on the run's folder adds a table and a figure of each block.",
+            ),
+            tables.routing(results),
+            *map(_seed_to_show, results.inspections_by_system().values()),
+        ],
+        "Where it helps": [
+            plot(
+                "length",
+                f"{results.metric_title} by source length, averaged over seeds. These differences "
+                "are not tested for significance.",
+            ),
+            tables.by_length(results),
+            plot("frequency", "Word accuracy by the word's frequency, averaged over seeds."),
+            tables.by_frequency(results),
+        ],
+        "Decoded afterwards": [
+            table for later in results.afterwards for table in tables.later(later, later.warnings)
+        ],
+    }
+    if results.examples:
+        sections["Where the systems differ most"] = [
+            "These sentences have the largest gains and losses in chrF, averaged over seeds. For "
+            "each, the two seeds shown are those whose difference is nearest that average. Any "
+            "two models differ somewhere, so these examples are not evidence.",
+            *map(example_listing, results.examples),
+        ]
+    sections["Method"] = [Listing("", list(method.of_run(results)))]
+    return {title: list(filter(None, blocks)) for title, blocks in sections.items() if any(blocks)}
+
+
+def _seed_to_show(seeds: list[Inspected]) -> Inspected:
+    """Choose the first seed that was inspected on a sentence, or else the first of all."""
+    return next((seed for seed in seeds if seed.inspection["sentence"]), seeds[0])
+
+
+def example_listing(example: Example) -> Listing:
+    change = f"{'gains' if example.chrf_delta > 0 else 'loses'} {abs(example.chrf_delta):.1f} chrF"
+    outputs = [(f"{output.system}, seed {output.seed}", output.text) for output in example.outputs]
+    return Listing(
+        f"{example.system} {change} on {example.set}, line {example.line}",
+        [("source", example.source), ("reference", example.reference), *outputs],
+    )
