@@ -16,14 +16,14 @@ class UserDirPath(list[str]):
     def __contains__(self, folder: object) -> bool:
         if not isinstance(folder, str):
             return False
-        found = any(os.path.realpath(folder) == os.path.realpath(own) for own in self)
-        if found and "fairseq" in sys.modules:
+        is_this_package = os.path.realpath(folder) in map(os.path.realpath, self)
+        if is_this_package and "fairseq" in sys.modules:
             importlib.import_module("fairseq_caps.models")
-        return found
+        return is_this_package
 
 
 def join_another_user_dir() -> None:
-    """fairseq takes one `--user-dir`. If that imports this package, load the plugin with it."""
+    """Load the plugin if a user's own `--user-dir` is importing us, since fairseq takes one."""
     import_user_module = getattr(sys.modules.get("fairseq.utils"), "import_user_module", None)
     if getattr(import_user_module, "memo", None):  # the folders that it has begun to import
         importlib.import_module("fairseq_caps.models")

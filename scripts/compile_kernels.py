@@ -28,7 +28,7 @@ PTXAS = Path(triton.__file__).parent / "backends/nvidia/bin/ptxas"
 
 
 def compile_passes(kernel: Kernel, sizes: tuple[int, ...], dtype: torch.dtype) -> list[Any]:
-    """Through the real launches, so with their arguments, each stopped before it runs."""
+    """Compile both passes by making the real launches, and stopping each before it runs."""
     compiled = []
 
     def launcher(program: Any, grid: Any) -> Any:
@@ -36,7 +36,7 @@ def compile_passes(kernel: Kernel, sizes: tuple[int, ...], dtype: torch.dtype) -
 
     heads, outputs, size = sizes
     votes = torch.empty(heads, 2, outputs, size, dtype=dtype)
-    betas = [votes.new_empty(outputs) for _ in range(2 * isinstance(kernel, EMKernel))]
+    betas = [votes.new_empty(outputs)] * 2 if isinstance(kernel, EMKernel) else []
     fused = FusedKernel(kernel, (heads, outputs, size), torch.device("cuda"))
     with mock.patch.object(triton.JITFunction, "__getitem__", launcher):
         fused.backward(*fused.forward(votes, *betas), votes, *betas)
@@ -44,14 +44,14 @@ def compile_passes(kernel: Kernel, sizes: tuple[int, ...], dtype: torch.dtype) -
 
 
 def registers_and_spills(ptx: str) -> Iterator[int]:
-    """A thread's registers, and the bytes that it stores for want of more."""
+    """Yield the registers that a thread uses, and the bytes that it spills to memory."""
     (target,) = re.findall(r"^\.target (\w+)", ptx, re.MULTILINE)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.ptx").write_text(ptx)
         command = [str(PTXAS), "-v", "--gpu-name", target, "kernel.ptx"]
-        done = subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True)
+        ptxas = subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True)
     for pattern in (r"Used (\d+) registers", r"(\d+) bytes spill stores"):
-        (count,) = re.findall(pattern, done.stderr)
+        (count,) = re.findall(pattern, ptxas.stderr)
         yield int(count)
 
 
@@ -69,10 +69,10 @@ def main() -> None:
     for text, dtype in itertools.product(args.sizes, args.dtype):
         sizes = tuple(map(int, text.split("x")))
         for kernel in (DynamicKernel(3), EMKernel(3, float(sizes[-1]))):
-            for done in compile_passes(kernel, sizes, getattr(torch, dtype)):
-                registers, spilled = registers_and_spills(done.asm["ptx"])
-                used = done.metadata.num_warps, registers, spilled, done.metadata.shared
-                print(kernel.name, done.name, text, dtype, *used, flush=True)
+            for program in compile_passes(kernel, sizes, getattr(torch, dtype)):
+                registers, spilled = registers_and_spills(program.asm["ptx"])
+                usage = program.metadata.num_warps, registers, spilled, program.metadata.shared
+                print(kernel.name, program.name, text, dtype, *usage, flush=True)
                 spills += spilled > 0
     if spills:
         sys.exit(f"error: {spills} of the kernels spill registers")

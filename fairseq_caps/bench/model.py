@@ -15,8 +15,9 @@ from fairseq.trainer import Trainer
 from fairseq_caps.bench.spec import LAYERS, Benchmark, Measurement
 from fairseq_caps.bench.timing import Stopwatch, interleave, peak_cpu_bytes
 from fairseq_caps.errors import OptionError
+from fairseq_caps.models import dictionaries
 from fairseq_caps.models.recording import attention_at
-from fairseq_caps.routing.positions import Position, parse_positions
+from fairseq_caps.routing.positions import Position, format_positions, parse_positions
 from fairseq_caps.training.precision import cpu_has_bf16
 
 BEAM = 4
@@ -38,12 +39,12 @@ STOCK_FLAGS = {
 
 
 def measure_training(spec: Benchmark) -> list[Measurement]:
-    """Whole updates: forward, loss, backward and Adam."""
+    """Time whole updates: forward, loss, backward and Adam."""
     return _time_updates(spec, "training", _merger_flags(spec))
 
 
 def measure_fast_update(spec: Benchmark) -> list[Measurement]:
-    """The stock model's updates: plain fairseq against `--task fast_translation`, and Muon."""
+    """Time the stock model's updates in plain fairseq, `--task fast_translation`, and with Muon."""
     kinds = {"fast": "--cpu-precision fp32"}
     if spec.device == "cpu" and cpu_has_bf16():
         kinds["fast, bf16"] = "--cpu-precision bf16"
@@ -57,7 +58,7 @@ def measure_fast_update(spec: Benchmark) -> list[Measurement]:
 def _time_updates(
     spec: Benchmark, title: str, systems: dict[str, str], *, cpu_memory: bool = False
 ) -> list[Measurement]:
-    dictionary = _dictionary(spec.vocab_size)
+    dictionary = dictionaries.placeholder(spec.vocab_size)
     steps = {
         name: Trainer(cfg, task, model, task.build_criterion(cfg.criterion)).train_step
         for name, cfg, task, model in _built(spec, systems, dictionary)
@@ -72,10 +73,10 @@ def _time_updates(
 
 
 def measure_decoding(spec: Benchmark) -> list[Measurement]:
-    """Beam search, encoder included."""
+    """Time beam search, encoder included."""
     if "tuned" in spec.backend:  # the same code, but readers of the JSON expect both rows
         spec = dataclasses.replace(spec, backend=(*spec.backend, "compiled"))
-    dictionary = _dictionary(spec.vocab_size)
+    dictionary = dictionaries.placeholder(spec.vocab_size)
 
     def decode(model: Any, watch: Stopwatch, batch: dict[str, Any]) -> None:
         watch.new_lap()
@@ -86,10 +87,10 @@ def measure_decoding(spec: Benchmark) -> list[Measurement]:
 
     decoders, watches = {}, {}
     for name, cfg, _, model in _built(spec, _merger_flags(spec), dictionary):
-        places = positions(spec, name)
+        projections = [attention_at(model, position).out_proj for position in positions(spec, name)]
         model.to(spec.device, torch.float16 if spec.fp16 else torch.float32)
         model.prepare_for_inference_(cfg)
-        watches[name] = Stopwatch(*(attention_at(model, at).out_proj for at in places))
+        watches[name] = Stopwatch(*projections)
         decoders[name] = functools.partial(decode, model, watches[name])
     table = interleave(
         f"decoding, beam {BEAM}, batches of {spec.sentences} sentences",
@@ -107,20 +108,20 @@ def measure_decoding(spec: Benchmark) -> list[Measurement]:
 def positions(spec: Benchmark, system: str = "stock") -> list[Position]:
     depth = LAYERS[spec.size]
     text = "all" if system.endswith(EVERYWHERE) else spec.positions
-    if found := parse_positions(
-        text, encoder_layers=depth, decoder_layers=depth, flag="--positions"
-    ):
-        return found
-    raise OptionError("--positions", spec.positions, "every system would be stock")
+    parsed = parse_positions(text, encoder_layers=depth, decoder_layers=depth, flag="--positions")
+    if not parsed:
+        raise OptionError("--positions", spec.positions, "every system would be stock")
+    return parsed
 
 
 def _merger_flags(spec: Benchmark) -> dict[str, str]:
     systems = {"stock": STOCK_FLAGS[spec.size]}
-    asked = spec.systems()
+    mergers = spec.systems()
     if spec.positions == Benchmark.positions:
-        asked |= {name + EVERYWHERE: one for name, one in asked.items() if one[1] == "tuned"}
-    for name, (routing, backend) in asked.items():
-        places = ",".join(map(str, positions(spec, name)))
+        tuned = [name for name, (_, backend) in mergers.items() if backend == "tuned"]
+        mergers |= {name + EVERYWHERE: mergers[name] for name in tuned}
+    for name, (routing, backend) in mergers.items():
+        places = format_positions(positions(spec, name))
         systems[name] = f"--arch caps_transformer_{spec.size} --caps-positions {places}"
         systems[name] += f" --caps-routing {routing} --caps-backend {backend}"
     return systems
@@ -129,7 +130,7 @@ def _merger_flags(spec: Benchmark) -> dict[str, str]:
 def _built(
     spec: Benchmark, systems: dict[str, str], dictionary: Dictionary
 ) -> Iterator[tuple[str, Any, Any, Any]]:
-    """The name, configuration, task and model of each system, from a real command line."""
+    """Yield the name, configuration, task and model of each system, from a real command line."""
     device = ["--cpu"] if spec.device == "cpu" else ["--fp16"] if spec.fp16 else []
     for name, flags in systems.items():
         command = ["no-data", *SHARED_FLAGS.split(), *flags.split(), *device]
@@ -141,13 +142,6 @@ def _built(
 
 def _lengths(spec: Benchmark) -> list[int]:
     return [LENGTHS[index % len(LENGTHS)] for index in range(spec.rounds + 1)]
-
-
-def _dictionary(size: int) -> Dictionary:
-    dictionary = Dictionary()
-    while len(dictionary) < size:
-        dictionary.add_symbol(str(len(dictionary)))
-    return dictionary
 
 
 def _batch(dictionary: Dictionary, sentences: int, length: int) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import torch
 
-from fairseq_caps.bench import block, capsnet
+from fairseq_caps.bench import modules
 from fairseq_caps.bench.spec import FAIRSEQ_PARTS, SIZES, Benchmark, Measurement
 from fairseq_caps.errors import OptionError, UsageError
 from fairseq_caps.routing.attach import MergerSpec
@@ -23,11 +23,11 @@ from fairseq_caps.routing.trial import find_fault
 
 def refuse_override() -> None:
     if value := os.environ.get(BACKEND_VARIABLE):
-        raise UsageError(f"{BACKEND_VARIABLE}={value} would put all on one back end; unset it")
+        raise UsageError(f"{BACKEND_VARIABLE}={value} would override every back end; unset it")
 
 
 def check(spec: Benchmark) -> Benchmark:
-    """The benchmark with its device chosen, if it can run here and its labels would be true."""
+    """Check that the benchmark can run here as it is labelled, and choose its device."""
     refuse_override()
     if FAIRSEQ_PARTS.intersection(spec.part) and importlib.util.find_spec("fairseq") is None:
         raise UsageError("fairseq is not installed; only --part routing capsnet runs without it")
@@ -72,7 +72,7 @@ def measure(spec: Benchmark) -> Iterator[list[Measurement]]:
         warnings.simplefilter("ignore", FutureWarning)
         model.positions(spec)  # bad ones are refused before anything is timed
     if "routing" in spec.part:
-        yield from block.measure(spec)
+        yield from modules.measure_mergers(spec)
     if "train" in spec.part:
         yield model.measure_training(spec)
     if "update" in spec.part:
@@ -80,4 +80,4 @@ def measure(spec: Benchmark) -> Iterator[list[Measurement]]:
     if "decode" in spec.part:
         yield model.measure_decoding(spec)
     if "capsnet" in spec.part:
-        yield capsnet.measure(spec)
+        yield modules.measure_capsnet(spec)

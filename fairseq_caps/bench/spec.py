@@ -27,16 +27,16 @@ class Benchmark:
     positions: str = "EDtop,Dectop"
 
     def systems(self) -> dict[str, tuple[str, str]]:
-        """The merger and back end of each system but stock, by name."""
+        """Return the merger and back end of each system but stock, by the system's name."""
         from fairseq_caps.routing import CapsuleBlock, registry
 
-        found: dict[str, tuple[str, str]] = {}
+        systems: dict[str, tuple[str, str]] = {}
         for name in self.routing:
             if issubclass(registry.merger_named(name), CapsuleBlock):
-                found |= {f"{name} {backend}": (name, backend) for backend in self.backend}
+                systems |= {f"{name} {backend}": (name, backend) for backend in self.backend}
             else:  # it runs the same code on every back end
-                found[name] = (name, "eager")
-        return found
+                systems[name] = (name, "eager")
+        return systems
 
 
 @dataclass

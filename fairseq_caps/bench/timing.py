@@ -69,7 +69,7 @@ def interleave(
 
 
 def peak_cpu_bytes(work: Callable[[], object]) -> int:
-    """The most that torch's tensors add, at any moment of `work`, to what was held before it."""
+    """Measure the most that torch's tensors add, during `work`, to what was held before it."""
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
         work()
     events: Any = profile.kineto_results
@@ -94,7 +94,7 @@ class Stopwatch:
 
 
 def speed_ratio(stock: Sequence[float], system: Sequence[float]) -> tuple[float, float]:
-    """The ratio of total times, and the standard error of such a ratio for paired rounds."""
+    """Return the ratio of total times, and its standard error for paired rounds."""
     ratio = sum(stock) / sum(system)
     residuals = [a - ratio * b for a, b in zip(stock, system, strict=True)]
     return ratio, statistics.stdev(residuals) / math.sqrt(len(system)) / statistics.fmean(system)

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import re
 import shutil
 import statistics
@@ -21,17 +20,18 @@ from fairseq_caps.routing.kernels import BACKEND_VARIABLE
 
 UPDATES = 40
 SENTENCES = {"train": 1500, "valid": 50, "test": 21}
-PATIENCE = 180  # seconds for one command; ranks that cannot reach each other would wait for long
+TIMEOUT = 180  # seconds for one command; ranks that cannot reach each other would wait for long
 _TRAINING = f"""
     --arch caps_transformer_tiny --encoder-layers 1 --decoder-layers 1 --share-all-embeddings
     --encoder-embed-dim 64 --encoder-ffn-embed-dim 64 --caps-routing em --caps-positions all
     --optimizer adam --lr 5e-3 --max-tokens 256 --max-update {UPDATES} --fp16-init-scale 4
     --save-interval-updates {UPDATES // 2} --log-interval 1 --log-format json
 """.split()
+_DECODING = ["--beam", "4", "--max-len-b", "20", "--distributed-world-size", "1"]
 
 
 def findings(slot: Slot) -> Iterator[Finding]:
-    """Each step needs the one before it. After a failure, the folder stays for its logs."""
+    """Run the steps in turn, up to the first failure. After one, the folder stays for its logs."""
     trial = _Trial(slot, Path(tempfile.mkdtemp(prefix="fairseq-caps-check-")))
     for step in (trial.prepare, trial.train, trial.resume, trial.decode):
         finding = attempt("commands", step.__name__, step)
@@ -47,42 +47,42 @@ class _Trial:
 
     def prepare(self) -> str:
         pairs = iter(sentence_pairs(sum(SENTENCES.values()), seed=0))
-        words = ["-s", "en", "-t", "de", "--joined-dictionary", "--destdir", self._at("data")]
+        words = ["-s", "en", "-t", "de", "--joined-dictionary", "--destdir", self._path("data")]
         for split, count in SENTENCES.items():
             sides = zip(*(next(pairs) for _ in range(count)), strict=True)
             for language, lines in zip(("en", "de"), sides, strict=True):
-                Path(self._at(f"{split}.{language}")).write_text("\n".join(lines) + "\n", "utf-8")
-            words += [f"--{split}pref", self._at(split)]
+                (self.folder / f"{split}.{language}").write_text("\n".join(lines) + "\n", "utf-8")
+            words += [f"--{split}pref", self._path(split)]
         self._run("prepare", ["fairseq-preprocess", *words])
         return f"{SENTENCES['train']:,} synthetic pairs"
 
     def train(self) -> str:
         losses, self.valid_loss = self._train("train")
-        said = f"the loss went from {losses[1]:.2f} to {self.valid_loss:.2f}"
+        outcome = f"the loss went from {losses[1]:.2f} to {self.valid_loss:.2f}"
         if not self.valid_loss < losses[1] - 1:
-            raise self._failure("train", said)
-        return f"in fp16 on {self.slot}; {said}"
+            raise self._failure("train", outcome)
+        return f"in fp16 on {self.slot}; {outcome}"
 
     def resume(self) -> str:
         (halfway,) = self.folder.glob(f"train/checkpoint_*_{UPDATES // 2}.pt")
         losses, valid_loss = self._train("resume", "--restore-file", str(halfway))
         if min(losses) <= UPDATES // 2:
             raise self._failure("resume", f"it began at update {min(losses)}")
-        said = f"loss {valid_loss:.3f}, and {self.valid_loss:.3f} unbroken"
+        outcome = f"loss {valid_loss:.3f}, and {self.valid_loss:.3f} unbroken"
         if not abs(valid_loss - self.valid_loss) < 0.05:  # a GPU's sums do not repeat to the bit
-            raise self._failure("resume", said)
-        return said
+            raise self._failure("resume", outcome)
+        return outcome
 
     def decode(self) -> str:
         tuned, reference = (self._mean_score(backend) for backend in ("tuned", "reference"))
-        said = f"mean score {tuned:.3f}, and {reference:.3f} by the equations"
+        outcome = f"mean score {tuned:.3f}, and {reference:.3f} by the equations"
         if not abs(tuned - reference) < 0.05:
-            raise self._failure("decode-tuned", said)
-        return said
+            raise self._failure("decode-tuned", outcome)
+        return outcome
 
     def _train(self, name: str, *more: str) -> tuple[dict[int, float], float]:
-        """The loss at each update, and the last on validation."""
-        words = [*_TRAINING, *more, "--save-dir", self._at(name)]
+        """Train, and return the loss at each update and the last validation loss."""
+        words = [*_TRAINING, *more, "--save-dir", self._path(name)]
         words += ["--distributed-world-size", str(self.slot.ranks)]
         if self.slot.ranks > 1:
             words += ["--distributed-init-method", f"tcp://127.0.0.1:{free_port()}"]
@@ -90,22 +90,14 @@ class _Trial:
             words += ["--fp16-no-flatten-grads"]  # flat ones need a GPU
         log = self._fairseq(name, "fairseq-train", words)
         records = list(map(json.loads, re.findall(r'\{"epoch".*\}$', log, re.MULTILINE)))
-        losses = {int(one["num_updates"]): float(one["loss"]) for one in records if "loss" in one}
+        losses = {int(row["num_updates"]): float(row["loss"]) for row in records if "loss" in row}
         if max(losses, default=0) != UPDATES:
             raise self._failure(name, f"it made {max(losses, default=0)} of {UPDATES} updates")
-        return losses, [float(one["valid_loss"]) for one in records if "valid_loss" in one][-1]
+        return losses, [float(row["valid_loss"]) for row in records if "valid_loss" in row][-1]
 
     def _mean_score(self, backend: str) -> float:
         name = f"decode-{backend}"
-        words = [
-            "--path",
-            self._at("resume/checkpoint_last.pt"),
-            "--beam",
-            "4",
-            "--max-len-b",
-            "20",
-        ]
-        words += ["--distributed-world-size", "1"]
+        words = ["--path", self._path("resume/checkpoint_last.pt"), *_DECODING]
         log = self._fairseq(name, "fairseq-generate", words, **{BACKEND_VARIABLE: backend})
         scores = list(map(float, re.findall(r"^H-\d+\t(\S+)", log, re.MULTILINE)))
         if len(scores) != SENTENCES["test"]:
@@ -113,23 +105,23 @@ class _Trial:
         return statistics.fmean(scores)
 
     def _fairseq(self, name: str, program: str, words: list[str], **environment: str) -> str:
-        argv = [program, self._at("data"), "--user-dir", fairseq_caps.__path__[0], *words]
+        argv = [program, self._path("data"), "--user-dir", fairseq_caps.__path__[0], *words]
         argv += ["--fp16", "--num-workers", "0", *([] if self.slot.gpus else ["--cpu"])]
         return self._run(name, argv, **environment)
 
     def _run(self, name: str, argv: list[str], **environment: str) -> str:
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
 
         def tick() -> None:
             if time.monotonic() > deadline:
-                raise self._failure(name, f"{argv[0]} had not ended after {PATIENCE} seconds")
+                raise self._failure(name, f"{argv[0]} had not ended after {TIMEOUT} seconds")
 
         command = process.Command(argv, self.slot.environment() | environment)
         process.run(command, log := self.folder / f"{name}.log", argv[0], tick)
         return log.read_text("utf-8", errors="replace")
 
-    def _at(self, name: str) -> str:
-        return os.path.join(self.folder, name)
+    def _path(self, name: str) -> str:
+        return str(self.folder / name)
 
     def _failure(self, name: str, what: str) -> CheckError:
-        return CheckError(f"{what} (log: {self._at(name)}.log)")
+        return CheckError(f"{what} (log: {self._path(name)}.log)")

@@ -27,16 +27,15 @@ TOKENS = 131  # more than one chunk on a CPU, and a last tile that is not full
 def findings(device: torch.device) -> Iterator[Finding]:
     compiled = "triton" if device.type == "cuda" else "compiled"
     for name, kind in registered_mergers().items():
-        cases = {name: ("tuned", False)}
+        compare = functools.partial(_compare, name, device)
+        yield attempt("numbers", name, compare, "tuned", routing_alone=False)
         if issubclass(kind, CapsuleBlock):
-            cases |= {f"{name} {one}": (one, True) for one in ("reference", "eager", compiled)}
-        for subject, (backend, routing_alone) in cases.items():
-            check = functools.partial(_compare, name, backend, routing_alone, device)
-            yield attempt("numbers", subject, check)
+            for backend in ("reference", "eager", compiled):
+                yield attempt("numbers", f"{name} {backend}", compare, backend, routing_alone=True)
         _expected.cache_clear()
 
 
-def _compare(name: str, backend: str, routing_alone: bool, device: torch.device) -> str:
+def _compare(name: str, device: torch.device, backend: str, *, routing_alone: bool) -> str:
     tolerances = ROUTING_TOLERANCES if routing_alone else MERGER_TOLERANCES
     if device.type == "cuda" and torch.backends.cuda.matmul.allow_tf32:
         tolerances = tolerances | {"fp32": tolerances["fp16"]}  # TF32 has as few digits
@@ -50,21 +49,21 @@ def _compare(name: str, backend: str, routing_alone: bool, device: torch.device)
             merger.backend = backend
             if is_compiled and isinstance(merger, CapsuleBlock):
                 _compile(merger)
-            got = _results(merger, inputs.to(device, dtype), routing_alone)
+            actual = _results(merger, inputs.to(device, dtype), routing_alone)
             for what, wanted in expected.items():
-                error = float((got[what] - wanted).norm() / wanted.norm().clamp(min=1e-6))
+                error = float((actual[what] - wanted).norm() / wanted.norm().clamp(min=1e-6))
                 if not error <= tolerances[precision]:
                     raise CheckError(f"{where}, {what} is off by {error:.2g} of its size")
                 worst[precision] = max(worst[precision], error)
             if is_compiled:
                 again = _results(merger, inputs.to(device, dtype), routing_alone)
-                if not all(map(torch.equal, got.values(), again.values())):
+                if not all(map(torch.equal, actual.values(), again.values())):
                     raise CheckError(f"{where}, the same input gave other results a second time")
     return "errors " + ", ".join(f"{key} {error:.0e}" for key, error in worst.items())
 
 
 def _compile(block: CapsuleBlock) -> None:
-    """Left to the block, a fault here would only hand the work to the eager path."""
+    """Compile the kernel here, since on a fault the block would fall back to the eager path."""
     if kernel := block.kernel():
         job = Job.of(kernel, block.backend, block.vote_weight, block.cost_parameters())
         try:
@@ -78,7 +77,7 @@ def _compile(block: CapsuleBlock) -> None:
 def _expected(
     name: str, width: int, heads: int, routing_alone: bool
 ) -> tuple[Merger, Tensor, dict[str, Tensor]]:
-    """A merger, its inputs and its results. Weights and inputs are exact in half precision."""
+    """Make a merger, inputs and fp64 results. Weights and inputs are exact in half precision."""
     torch.manual_seed(0)
     merger = merger_named(name)(width, heads).eval()
     merger.backend = "reference"
@@ -91,15 +90,14 @@ def _expected(
 
 
 def _results(merger: Merger, inputs: Tensor, routing_alone: bool) -> dict[str, Tensor]:
-    heads, query, slope = (one.clone().requires_grad_() for one in inputs)
+    heads, query, slope = (tensor.clone().requires_grad_() for tensor in inputs)
     if routing_alone and isinstance(merger, CapsuleBlock):
         output = merger._capsules(heads)
     else:
         output = merger(heads, query)
-    trained = {name: one for name, one in merger.named_parameters() if one.requires_grad}
+    trained = {name: weight for name, weight in merger.named_parameters() if weight.requires_grad}
     sources = {"the heads": heads, "the query": query, **trained}
     grads = torch.autograd.grad(output, list(sources.values()), slope, materialize_grads=True)
-    named = {f"the gradient of {name}": grad for name, grad in zip(sources, grads, strict=True)}
-    return {
-        name: one.detach().cpu().double() for name, one in {"the output": output, **named}.items()
-    }
+    names = ["the output", *(f"the gradient of {name}" for name in sources)]
+    results = (tensor.detach().cpu().double() for tensor in (output, *grads))
+    return dict(zip(names, results, strict=True))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from fairseq_caps.bench.spec import Measurement
 from fairseq_caps.errors import UsageError
@@ -11,7 +11,7 @@ Status = Literal["ok", "failed", "skipped"]
 
 
 class CheckError(UsageError):
-    """Something does not hold."""
+    """A check has failed."""
 
 
 class Skipped(Exception):
@@ -26,10 +26,10 @@ class Finding:
     detail: str
 
 
-def attempt(part: str, subject: str, check: Callable[[], str]) -> Finding:
-    """Whatever goes wrong is a finding, and the other checks go on."""
+def attempt(part: str, subject: str, check: Callable[..., str], *args: Any, **kw: Any) -> Finding:
+    """Run one check. Any error becomes a finding, so that the other checks still run."""
     try:
-        return Finding(part, subject, "ok", check())
+        return Finding(part, subject, "ok", check(*args, **kw))
     except Skipped as reason:
         return Finding(part, subject, "skipped", str(reason))
     except Exception as error:

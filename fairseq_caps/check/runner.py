@@ -1,7 +1,6 @@
 """Find the devices, and run every part of the check on each kind."""
 
 import dataclasses
-import functools
 import importlib.metadata
 import itertools
 import logging
@@ -26,13 +25,11 @@ SPEED = Benchmark(("routing", "train", "decode"), backend=("tuned",), rounds=5)
 
 
 def versions() -> dict[str, str]:
-    found = {"fairseq-caps": fairseq_caps.__version__, "python": platform.python_version()}
-    owners = importlib.metadata.packages_distributions()
-    for name in sorted(
-        {one for key in ("fairseq", "torch", "triton") for one in owners.get(key, ())}
-    ):
-        found[name] = importlib.metadata.version(name)
-    return found
+    providers = importlib.metadata.packages_distributions()
+    names = {name for key in ("fairseq", "torch", "triton") for name in providers.get(key, ())}
+    libraries = {name: importlib.metadata.version(name) for name in sorted(names)}
+    python = platform.python_version()
+    return {"fairseq-caps": fairseq_caps.__version__, "python": python, **libraries}
 
 
 def reports() -> Iterator[DeviceReport]:
@@ -48,27 +45,27 @@ def reports() -> Iterator[DeviceReport]:
 
 
 def devices() -> list[tuple[torch.device, Slot]]:
-    """The CPU and the first GPU of each kind, with a second for company, of its kind if any is."""
+    """List the CPU and the first GPU of each kind. A GPU's slot adds a second, alike if it can."""
     visible = hardware.visible_gpus() if torch.cuda.is_available() else []
     kinds = [torch.cuda.get_device_name(index) for index in range(len(visible))]
-    found = [(torch.device("cpu"), Slot((), hardware.cores(), 1))]
+    chosen = [(torch.device("cpu"), Slot((), hardware.cores(), 1))]
     for kind in dict.fromkeys(kinds):
         pair = sorted(range(len(kinds)), key=lambda index: kinds[index] != kind)[:2]
         slot = Slot(tuple(visible[index] for index in pair), 1, len(pair))
-        found.append((torch.device("cuda", pair[0]), slot))
-    return found
+        chosen.append((torch.device("cuda", pair[0]), slot))
+    return chosen
 
 
 def _findings(report: DeviceReport, device: torch.device, slot: Slot) -> Iterator[Finding]:
     if device.type == "cpu":
-        yield attempt("machine", "GPUs", _gpus)
+        yield attempt("machine", "GPUs", _check_gpus_are_usable)
     yield from numbers.findings(device)
     yield from commands.findings(slot)
-    yield attempt("speed", "benchmark", functools.partial(_measure, report, device.type))
+    yield attempt("speed", "benchmark", _measure, report, device.type)
 
 
-def _gpus() -> str:
-    """On a new machine, torch may quietly leave the GPUs unused."""
+def _check_gpus_are_usable() -> str:
+    """Fail if the machine has GPUs that torch would silently leave unused."""
     if torch.cuda.is_available():
         return f"torch sees {torch.cuda.device_count()}"
     if shutil.which("nvidia-smi") and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
@@ -87,4 +84,4 @@ def _measure(report: DeviceReport, device: str) -> str:
     # On a CPU, one block alone: an update of the whole model would take a quarter of a minute.
     for table in itertools.islice(bench.measure(spec), None if on_gpu else 1):
         report.speed += table
-    return f"the {spec.size} model in {'fp16' if on_gpu else 'fp32'}; no speed fails the check"
+    return f"the {spec.size} model in {'fp16' if on_gpu else 'fp32'}; reported, and not judged"

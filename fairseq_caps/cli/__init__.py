@@ -48,7 +48,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         module.configure(command)
     words = list(sys.argv[1:] if argv is None else argv)
     # argparse would mix what follows `--` with the command's own positional arguments.
-    cut = words.index("--") if words[:1] in (["run"], ["decode"]) and "--" in words else len(words)
+    passes_flags_on = words[:1] in (["run"], ["decode"]) and "--" in words
+    cut = words.index("--") if passes_flags_on else len(words)
     args = parser.parse_args(words[:cut])
     args.after_dashes = words[cut + 1 :]
     try:

@@ -5,9 +5,9 @@ import json
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from fairseq_caps.bench.spec import BACKENDS, PARTS, SIZES, Benchmark
-from fairseq_caps.bench.tables import format_table
+from fairseq_caps.bench.spec import BACKENDS, PARTS, SIZES, Benchmark, Measurement
 from fairseq_caps.cli.arguments import at_least
+from fairseq_caps.display.tables import Table, terminal
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -38,8 +38,8 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     from fairseq_caps.bench import runner
 
-    given = {field.name: getattr(args, field.name) for field in dataclasses.fields(Benchmark)}
-    spec = runner.check(Benchmark(**given))
+    options = {field.name: getattr(args, field.name) for field in dataclasses.fields(Benchmark)}
+    spec = runner.check(Benchmark(**options))
     machine = runner.describe_machine(spec)
     if args.format == "table":
         sized = set(spec.part) != {"capsnet"}
@@ -57,3 +57,26 @@ def run(args: Namespace) -> None:
             "results": [dataclasses.asdict(result) for result in results],
         }
         print(json.dumps(report, indent=2))
+
+
+def format_table(table: list[Measurement]) -> str:
+    """Lay out one task's measurements for the terminal. The first must be stock's."""
+    rows = [_cells(row, table[0]) for row in table]
+    return terminal(Table(table[0].task, list(rows[0]), [list(row.values()) for row in rows]))
+
+
+def _cells(row: Measurement, stock: Measurement) -> dict[str, str]:
+    cells = {
+        "system": row.system,
+        "ms a batch": f"{row.mean_seconds * 1e3:,.{1 if stock.mean_seconds > 0.01 else 3}f}",
+        "speed vs stock": "1" if row is stock else f"{row.speed:.3f} +- {row.speed_error:.3f}",
+        "warm-up s": f"{row.warmup_seconds:.1f}",
+    }
+    if row.kept_bytes is not None:  # of one block, whose rounds are all alike
+        cells["projections, at best"] = f"{min(row.seconds) / min(stock.seconds):.2f}"
+        cells["kept MB"] = f"{row.kept_bytes / 1e6:,.1f}"
+    if row.peak_bytes is not None:
+        cells["peak MB"] = f"{row.peak_bytes / 1e6:,.0f}"
+    if row.block_share is not None:
+        cells["time in blocks"] = f"{row.block_share:.1%}"
+    return cells

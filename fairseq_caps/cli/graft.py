@@ -1,5 +1,6 @@
 """Add mergers to a trained Transformer; it translates as before until it is trained on."""
 
+import functools
 import logging
 import os
 import sys
@@ -40,7 +41,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.set_defaults(run=run)
 
 
-def run(args: Namespace) -> None:
+def _check_arguments(args: Namespace) -> None:
     out: Path = args.out
     if out.is_dir() or not out.parent.is_dir():
         raise UsageError(f"{out} must name a file in a folder that exists")
@@ -51,49 +52,49 @@ def run(args: Namespace) -> None:
     if args.seed >= 2**63:
         raise UsageError(f"--seed {args.seed} is too large")
 
+
+def run(args: Namespace) -> None:
+    _check_arguments(args)
+
     import torch
 
     from fairseq_caps.experiment.launch.process import Command
     from fairseq_caps.models import finetuning, graft
-    from fairseq_caps.models.parsing import FlagsError
     from fairseq_caps.models.stock import Stock
+    from fairseq_caps.routing import registry
     from fairseq_caps.routing.options import flag_name
-    from fairseq_caps.routing.registry import DEFAULT_MERGER, PLUGINS_VARIABLE, plugin_paths
 
     logging.basicConfig(format="warning: %(message)s", level=logging.WARNING)
-    stock = Stock.load(args.stock)
-    given = {"positions": "EDtop,Dectop", "routing": DEFAULT_MERGER}
-    given |= {name: value for name in _BLOCK if (value := getattr(args, name)) is not None}
-    block_flags = [f"--caps-{name}={value}" for name, value in given.items()]
+    stock, out = Stock.load(args.stock), args.out
+    settings = {"positions": registry.DEFAULT_POSITIONS, "routing": registry.DEFAULT_MERGER}
+    settings |= {name: value for name in _BLOCK if (value := getattr(args, name)) is not None}
+    block_flags = [f"--caps-{name}={value}" for name, value in settings.items()]
     for name, equals, value in (option.partition("=") for option in args.option):
         block_flags += [flag_name(name) + equals + value]
     try:
         flags = graft.graft(stock, out, block_flags, seed=args.seed)
-    except (FlagsError, OptionError) as error:
-        cause = error.cause if isinstance(error, FlagsError) else error
-        if (
-            isinstance(cause, OptionError)
-            and (name := cause.option.removeprefix("--caps-")) in _BLOCK
-        ):
-            raise cause.renamed(f"--{name}") from None
+    except UsageError as error:  # name an option as this command does, without --caps-
+        cause = error if isinstance(error, OptionError) else error.__cause__
+        if isinstance(cause, OptionError) and cause.option.removeprefix("--caps-") in _BLOCK:
+            raise cause.renamed(cause.option.replace("--caps-", "--")) from None
         raise
 
-    task = stock.state["cfg"]["task"]
-    data = task.get("data") if isinstance(task, dict) else None
-    found = bool(data) and all(Path(part).is_dir() for part in str(data).split(":"))
-    line = ["fairseq-train", str(data) if found else "DATA", "--user-dir", fairseq_caps.__path__[0]]
+    note = functools.partial(print, file=sys.stderr)
+    note(f"{out} has blocks at {settings['positions']}, and translates as {args.stock} does.")
+    data = str(stock.settings("task").get("data") or "")
+    if not data or not all(Path(part).is_dir() for part in data.split(":")):
+        data = "DATA"
+        note("For DATA below, give the data-bin folder that it was trained on.")
     # Not `checkpoints`: where fairseq finds a last checkpoint, it ignores --finetune-from-model.
     folder = out.absolute().with_name(f"{out.stem}-finetuned")
-    line += ["--finetune-from-model", str(out.absolute()), "--save-dir", str(folder)]
-    line += [part for word in flags for part in word.split("=", word.startswith("--caps-"))]
-    notes = [f"{out} has blocks at {given['positions']}, and translates as {args.stock} does."]
-    notes += ["For DATA below, give the data-bin folder that it was trained on."] * (not found)
     if (folder / "checkpoint_last.pt").exists():
-        notes += [f"warning: fairseq would resume the training in {folder}; change --save-dir."]
-    notes += [
-        "Add --caps-freeze-base to train the blocks alone. The rate and length are suggestions:"
-    ]
-    print("\n".join(notes), file=sys.stderr)
+        note(f"warning: fairseq would resume the training in {folder}; change --save-dir.")
+    note("Add --caps-freeze-base to train the blocks alone. The rate and length are suggestions:")
+
+    line = ["fairseq-train", data, "--user-dir", fairseq_caps.__path__[0]]
+    line += ["--finetune-from-model", str(out.absolute()), "--save-dir", str(folder)]
+    for word in flags:
+        line += word.split("=", 1) if word.startswith("--caps-") else [word]
     line += finetuning.training_flags(stock, max(1, torch.cuda.device_count()))
-    plugins = os.pathsep.join(str(path.absolute()) for path in plugin_paths())
-    print(Command(line, {PLUGINS_VARIABLE: plugins} if plugins else {}))
+    plugins = os.pathsep.join(str(path.absolute()) for path in registry.plugin_paths())
+    print(Command(line, {registry.PLUGINS_VARIABLE: plugins} if plugins else {}))

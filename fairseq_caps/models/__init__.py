@@ -17,7 +17,7 @@ try:
 finally:
     logging.root.removeHandler(_handler)
 
-from fairseq_caps.models import architectures, fast_task, patches, plugins  # noqa: E402, F401
+from fairseq_caps.models import fast_task, patches, plugins  # noqa: E402, F401
 from fairseq_caps.models.caps_transformer import CapsTransformerModel  # noqa: E402
 from fairseq_caps.routing.registry import plugin_paths  # noqa: E402
 

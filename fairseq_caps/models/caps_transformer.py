@@ -1,4 +1,4 @@
-"""fairseq's Transformer, with mergers in place of some output projections."""
+"""fairseq's Transformer with mergers in place of some output projections, and its named sizes."""
 
 import logging
 import re
@@ -7,8 +7,7 @@ from contextlib import nullcontext
 from typing import Any
 
 import torch
-from fairseq.models import register_model
-from fairseq.models.transformer import TransformerModel, base_architecture
+from fairseq.models import register_model, register_model_architecture, transformer
 from fairseq.modules.checkpoint_activations import unwrap_checkpoint
 from fairseq.modules.transformer_layer import (
     TransformerDecoderLayerBase,
@@ -32,11 +31,11 @@ logger = logging.getLogger(__name__)
 
 
 def complete_args(args: Namespace, **sizes: object) -> None:
-    """Fill in what was not given, from `sizes`, our defaults and then fairseq's; and check it."""
+    """Fill in the flags that were left out, from `sizes` or else the defaults, and check them."""
     is_stored = hasattr(args, "caps_format_version")
     for name, default in {**sizes, "caps_format_version": FORMAT_VERSION}.items():
         setattr(args, name, getattr(args, name, default))
-    base_architecture(args)
+    transformer.base_architecture(args)
     flags.complete_flags(args)
     if not is_stored:
         _check_task(TASK_REGISTRY.get(getattr(args, "task", None)))
@@ -52,16 +51,15 @@ def complete_args(args: Namespace, **sizes: object) -> None:
 
 
 def _check_task(kind: type | None) -> None:
-    """Of fairseq's own tasks, only some map text to text. A user's task is taken on trust."""
+    """Refuse those of fairseq's tasks that do not map text to text. A user's task is trusted."""
     package, _, name = kind.__module__.rpartition(".") if kind else ("", "", "")
     if package == "fairseq.tasks" and not re.search("translation|denoising|dummy_mt", name):
-        raise OptionError(
-            "--task", name, "this model has an encoder and a decoder, for translation"
-        )
+        reason = "this model has an encoder and a decoder, for translation"
+        raise OptionError("--task", name, reason)
 
 
 @register_model("caps_transformer")
-class CapsTransformerModel(TransformerModel):
+class CapsTransformerModel(transformer.TransformerModel):
     """The capsule Transformer of Gu and Feng (2019)."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -136,7 +134,7 @@ class CapsTransformerModel(TransformerModel):
 
 
 def _expose_heads(model: Any, position: Position, flag: str) -> Any:
-    """The attention at `position`, made to call its `out_proj` with the heads."""
+    """Make the attention at `position` call its `out_proj` with the heads, and return it."""
     layer = layer_at(model, position)
     if not isinstance(layer, TransformerEncoderLayerBase | TransformerDecoderLayerBase):
         raise UsageError(
@@ -163,3 +161,29 @@ def _make_mask_finite(_: object, args: Any, kwargs: dict[str, Any]) -> tuple[Any
         # Within fp16's range whatever the mask's type, since --amp adds it to fp16 scores.
         kwargs = {**kwargs, "attn_mask": mask.clamp(min=torch.finfo(torch.float16).min / 2)}
     return args, kwargs
+
+
+@register_model_architecture("caps_transformer", "caps_transformer_base")
+def base(args: Namespace) -> None:
+    complete_args(args)
+
+
+@register_model_architecture("caps_transformer", "caps_transformer_big")
+def big(args: Namespace) -> None:
+    transformer.transformer_vaswani_wmt_en_de_big(args)
+    complete_args(args)
+
+
+@register_model_architecture("caps_transformer", "caps_transformer_tiny")
+def tiny(args: Namespace) -> None:
+    """Give the sizes of Transformer-Tiny (Wu et al. 2021). The decoder has the encoder's widths."""
+    complete_args(
+        args,
+        encoder_layers=4,
+        decoder_layers=4,
+        encoder_embed_dim=128,
+        encoder_ffn_embed_dim=256,
+        encoder_attention_heads=4,
+        decoder_attention_heads=4,
+        dropout=0.3,
+    )

@@ -23,6 +23,7 @@ from fairseq_caps.models import pruning
 from fairseq_caps.models.flags import Layout, read_disagreement, read_layout, read_positions
 from fairseq_caps.routing.attach import MergerSpec
 from fairseq_caps.routing.options import flag_name
+from fairseq_caps.routing.positions import format_positions
 from fairseq_caps.routing.registry import (
     PLUGINS_VARIABLE,
     RESERVED,
@@ -36,23 +37,8 @@ FORMAT_VERSION = 2
 _FOLDER = 0x10  # among the attributes of a zip file's member
 
 
-class MissingMergerError(UsageError):
-    """A checkpoint holds its merger's name, and never its code."""
-
-    def __init__(self, source: str, merger: str) -> None:
-        super().__init__(source, merger)
-        self.source, self.merger = source, merger
-
-    def __str__(self) -> str:
-        return (
-            f"{self.source} needs the merger {self.merger}, which no plugin has registered; name "
-            f"the file that defines it in {PLUGINS_VARIABLE}, or give fairseq the --user-dir that "
-            "does"
-        )
-
-
 def stored_layout(args: Namespace, source: str) -> Layout:
-    """The mergers of stored model arguments, if this release and its plugins can know them."""
+    """Read the mergers of stored model arguments. Refuse a newer format, or an unknown merger."""
     if hasattr(args, "caps_format_version"):
         check_format_version(source, args.caps_format_version, FORMAT_VERSION)
         if read_positions(args):
@@ -61,37 +47,36 @@ def stored_layout(args: Namespace, source: str) -> Layout:
 
 
 def _check_merger(args: Namespace, source: str) -> None:
-    """A plugin's merger and one of ours may have the same name, and even the same weights."""
+    """Check that the stored name still means the merger that it meant.
+
+    A plugin's merger and a built-in one may have the same name, and even the same weights.
+    """
     name = args.caps_routing
     is_known = name in registered_mergers()
-    was_ours = name in RESERVED or getattr(args, "merger_is_built_in", False)
-    is_ours = name in built_in_mergers()
-    if not is_known or (is_ours and not was_ours):
-        raise MissingMergerError(source, name)
-    if was_ours and not is_ours:
+    was_built_in = name in RESERVED or getattr(args, "merger_is_built_in", False)
+    is_built_in = name in built_in_mergers()
+    if not is_known or (is_built_in and not was_built_in):
+        raise UsageError(
+            f"{source} needs the merger {name}, which no plugin has registered; name the file that "
+            f"defines it in {PLUGINS_VARIABLE}, or give fairseq the --user-dir that does"
+        )
+    if was_built_in and not is_built_in:
         raise UsageError(f"{source} has the built-in merger {name}, which a plugin has replaced")
 
 
-def check_resume(path: str, args: Any, keeps_optimizer: bool = False) -> None:
+def check_resume(path: str, stored_args: Any, args: Any, keeps_optimizer: bool = False) -> None:
     """Stop a training whose merger differs from that of the checkpoint it starts from."""
-    stored_args = stored_model_args(path)
-    was, now = (getattr(one, "caps_freeze_base", False) for one in (stored_args, args))
-    if keeps_optimizer and was != now:
+    if keeps_optimizer and (changes := _changes(_freezing(stored_args), _freezing(args))):
         raise UsageError(
-            f"{path} was trained with --caps-freeze-base {_show(was)}, not {_show(now)}, so its "
-            "optimiser does not fit; start from it with --finetune-from-model and a new --save-dir"
+            f"{path} was trained with {changes[0]}, so its optimiser does not fit; start from it "
+            "with --finetune-from-model and a new --save-dir"
         )
     stored, wanted = stored_layout(stored_args, path), read_layout(args)
-    if stored and not pruning.is_asked(stored_args):
-        stored = {new: stored[old] for old, new in pruning.moved(stored, args).items()}
-    changes = _changes(stored, wanted)
-    was, now = (getattr(one, "caps_loss_weight", 1.0) for one in (stored_args, args))
-    has_loss = any(spec.kind.offers("auxiliary_loss") for spec in wanted.values())
-    if keeps_optimizer and has_loss and was != now:
-        changes.append(f"--caps-loss-weight {was}, not {now}")
-    was, now = map(_disagreement, (stored_args, args))
-    if keeps_optimizer and was != now:
-        changes.append(f"--caps-disagreement-weight {was}, not {now}")
+    if stored and not pruning.is_requested(stored_args):
+        stored = {new: stored[old] for old, new in pruning.new_positions(stored, args).items()}
+    changes = _layout_changes(stored, wanted)
+    if keeps_optimizer:
+        changes += _changes(_loss_weights(stored_args, wanted), _loss_weights(args, wanted))
     if not changes:
         return
     message = f"{path} was trained with {'; '.join(changes)}"
@@ -100,7 +85,7 @@ def check_resume(path: str, args: Any, keeps_optimizer: bool = False) -> None:
         raise UsageError(f"{message}. Its weights do not fit this model; {advice}")
     if not args.caps_allow_change:
         raise UsageError(f"{message}. Give its own settings, or add --caps-allow-change")
-    logger.warning("%s. Going on, because of --caps-allow-change", message)
+    logger.warning("%s. Continuing, because of --caps-allow-change", message)
 
 
 def save(state: dict[str, Any], out: Path) -> None:
@@ -112,7 +97,7 @@ def save(state: dict[str, Any], out: Path) -> None:
 
 
 def has_damaged_bytes(archive: zipfile.ZipFile) -> bool:
-    """torch stores a CRC of each tensor, unless it is told not to, and never checks one."""
+    """Check the CRC that torch stores of each tensor, unless told not to, and never checks."""
     try:
         for member in archive.infolist():
             if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
@@ -128,7 +113,7 @@ def has_damaged_bytes(archive: zipfile.ZipFile) -> bool:
 
 
 def verify(path: str) -> None:
-    """What is no zip file is left for loading to judge: it may be of torch's older format."""
+    """Refuse a zip file with damaged bytes. Any other file may be of torch's older format."""
     try:
         archive = zipfile.ZipFile(path)
     except (OSError, NotImplementedError, ValueError, zipfile.BadZipFile):
@@ -140,7 +125,7 @@ def verify(path: str) -> None:
 
 @contextmanager
 def explain_failure(path: str) -> Iterator[None]:
-    """Tell the usual failures to load a checkpoint in one line; let others pass as they are."""
+    """Turn the usual failures to load a checkpoint into one line, and let others pass."""
     try:
         yield
     except Exception as error:  # what torch raises depends on where the file is damaged
@@ -160,7 +145,10 @@ def without_weights(path: str) -> Any:
 
 
 def stored_model_args(path: str) -> Any:
-    state = without_weights(path)
+    return model_args(without_weights(path), path)
+
+
+def model_args(state: Any, path: str) -> Any:
     with suppress(AttributeError, KeyError, TypeError):
         # fairseq too prefers the older `args`.
         if args := state.get("args") or state["cfg"]["model"]:
@@ -168,22 +156,36 @@ def stored_model_args(path: str) -> Any:
     raise UsageError(f"{path} is not a fairseq checkpoint: it holds no model settings")
 
 
-def _disagreement(args: Any) -> str:
-    positions = ",".join(map(str, read_disagreement(args)))
-    return f"{args.caps_disagreement_weight} at {positions}" if positions else "0"
+def _changes(stored: dict[str, object], wanted: dict[str, object]) -> list[str]:
+    """Describe each setting that both have, and that differs."""
+    return [
+        f"{flag_name(name)} {_show(stored[name])}, not {_show(wanted[name])}"
+        for name in stored
+        if name in wanted and stored[name] != wanted[name]
+    ]
 
 
-def _changes(stored: Layout, wanted: Layout) -> list[str]:
+def _layout_changes(stored: Layout, wanted: Layout) -> list[str]:
     if stored.keys() != wanted.keys():
-        old, new = (",".join(map(str, layout)) or "none" for layout in (stored, wanted))
-        return [f"--caps-positions {old}, not {new}"]
-    changes: dict[str, str] = {}
+        return [f"--caps-positions {format_positions(stored)}, not {format_positions(wanted)}"]
+    changes = []
     for position in stored:
-        before, after = _settings(stored[position]), _settings(wanted[position])
-        for name in (name for name in before if name in after and before[name] != after[name]):
-            change = f"{flag_name(name)} {_show(before[name])}, not {_show(after[name])}"
-            changes.setdefault(name, change)
-    return list(changes.values())
+        changes += _changes(_settings(stored[position]), _settings(wanted[position]))
+    return list(dict.fromkeys(changes))
+
+
+def _freezing(args: Any) -> dict[str, object]:
+    return {"freeze_base": getattr(args, "caps_freeze_base", False)}
+
+
+def _loss_weights(args: Any, layout: Layout) -> dict[str, object]:
+    weights: dict[str, object] = {"loss_weight": 1.0, "disagreement_weight": 0}
+    if any(spec.kind.offers("auxiliary_loss") for spec in layout.values()):
+        weights["loss_weight"] = getattr(args, "caps_loss_weight", 1.0)
+    if positions := read_disagreement(args):
+        places = format_positions(positions)
+        weights["disagreement_weight"] = f"{args.caps_disagreement_weight} at {places}"
+    return weights
 
 
 def _settings(spec: MergerSpec) -> dict[str, object]:

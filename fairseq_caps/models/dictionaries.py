@@ -1,7 +1,7 @@
 """A checkpoint's own dictionaries: storing them, and holding its weights to them.
 
 A row of an embedding stands for one symbol. With another dictionary of the same size, the weights
-would load without a word and mean something else.
+would load silently, and mean something else.
 """
 
 import logging
@@ -33,27 +33,35 @@ Symbols = dict[str, str]  # for the encoder and the decoder, one symbol a line
 Orders = dict[str, Tensor]  # for each that differs, the stored row of each wanted symbol
 
 
+def placeholder(size: int) -> Dictionary:
+    """Make a dictionary of this size, for a model that is built without data."""
+    dictionary = Dictionary()
+    while len(dictionary) < size:
+        dictionary.add_symbol(str(len(dictionary)))
+    return dictionary
+
+
 def of_task(task: Any) -> Symbols | None:
     if not isinstance(task, TranslationTask):
         return None
-    found = {stack: getattr(task, f"{side}_dictionary") for stack, side in _STACKS.items()}
-    return {stack: "\n".join(one.symbols) for stack, one in found.items()}
+    source, target = task.source_dictionary.symbols, task.target_dictionary.symbols
+    return {"encoder": "\n".join(source), "decoder": "\n".join(target)}
 
 
 def of_checkpoint(state: Mapping[str, Any], path: Path) -> tuple[Symbols, str] | None:
-    """Its symbols, and where they are from. One that holds none may still have its data."""
+    """Return a checkpoint's symbols, from itself or else its data, and words for their source."""
     if state.get(KEY):
         return state[KEY], "its own"
     settings = state.get("args") or (state.get("cfg") or {}).get("task") or {}
     task = vars(settings) if isinstance(settings, Namespace) else settings
-    folder = _folder_beside(path.resolve())
+    folder = _stored_data_bin(path.resolve())
     is_sure = folder is not None
     folder = folder or Path(str(task.get("data") or "").split(":")[0])
     langs = [task.get(f"{side}_lang") for side in _STACKS.values()]
     if not all(langs):  # as fairseq infers them
-        pairs = (re.match(r"[^.]+\.([^.-]+)-([^.-]+)\.", one.name) for one in folder.glob("*.idx"))
+        pairs = (re.match(r"[^.]+\.([^.-]+)-([^.-]+)\.", idx.name) for idx in folder.glob("*.idx"))
         langs = next((list(pair.groups()) for pair in pairs if pair), langs)
-    found = {}
+    by_stack = {}
     for stack, lang in zip(_STACKS, langs, strict=True):
         file, rows = folder / f"dict.{lang}.txt", state["model"].get(f"{stack}.embed_tokens.weight")
         # A file that is younger than the checkpoint has been made again since.
@@ -62,47 +70,46 @@ def of_checkpoint(state: Mapping[str, Any], path: Path) -> tuple[Symbols, str] |
         symbols = Dictionary.load(str(file)).symbols
         if rows is None or len(rows) != len(symbols):
             return None
-        found[stack] = "\n".join(symbols)
-    return found, f"that in {folder}, where it was trained"
+        by_stack[stack] = "\n".join(symbols)
+    return by_stack, f"that in {folder}, where it was trained"
 
 
-def _folder_beside(path: Path) -> Path | None:
-    for parent in path.parents:
-        for record, (folder, place) in _FOLDERS.items():
-            if (
-                re.fullmatch(place, path.relative_to(parent).as_posix())
-                and (parent / record).exists()
-            ):
+def _stored_data_bin(checkpoint: Path) -> Path | None:
+    """Find the data-bin of the run folder or export that holds this checkpoint, if one does."""
+    for parent in checkpoint.parents:
+        relative = checkpoint.relative_to(parent).as_posix()
+        for record, (folder, pattern) in _FOLDERS.items():
+            if re.fullmatch(pattern, relative) and (parent / record).exists():
                 return parent / folder
     return None
 
 
-def orders_for(state: Mapping[str, Any], path: str, task: Any) -> Orders:
-    """How to rearrange a checkpoint's rows for the task. Refuses dictionaries of other symbols."""
-    if not (wanted := of_task(task)) or not (own := of_checkpoint(state, Path(path))):
+def row_orders(state: Mapping[str, Any], path: str, task: Any) -> Orders:
+    """Work out how to reorder a checkpoint's rows for the task. Refuse any other symbols."""
+    if not (task_symbols := of_task(task)) or not (trained := of_checkpoint(state, Path(path))):
         return {}
-    orders = {}
-    for stack in (stack for stack in _STACKS if own[0][stack] != wanted[stack]):
-        stored, given = (symbols[stack].split("\n") for symbols in (own[0], wanted))
-        start = f"{path} does not go with this {_STACKS[stack]} dictionary"
-        if sorted(stored) != sorted(given):
+    (stored_symbols, origin), orders = trained, {}
+    for stack, side in _STACKS.items():
+        stored, wanted = stored_symbols[stack].split("\n"), task_symbols[stack].split("\n")
+        if stored == wanted:
+            continue
+        mismatch = f"{path} does not go with this {side} dictionary"
+        if sorted(stored) != sorted(wanted):
             raise UsageError(
-                f"{start}: {own[1]} has {len(stored):,} symbols and this has {len(given):,}, of "
-                f"which {len({*stored} & {*given}):,} are the same; binarise the data with the "
+                f"{mismatch}: {origin} has {len(stored):,} symbols and this has {len(wanted):,}, "
+                f"of which {len({*stored} & {*wanted}):,} are the same; binarise the data with the "
                 "checkpoint's dictionaries"
             )
-        weights = state["model"]
-        if "decoder.output_projection.weight" not in weights or any(
-            "adaptive" in k for k in weights
-        ):
-            raise UsageError(f"{start}, which has its symbols in another order than {own[1]}")
+        is_adaptive = any("adaptive" in name for name in state["model"])
+        if is_adaptive or "decoder.output_projection.weight" not in state["model"]:
+            raise UsageError(f"{mismatch}, which has its symbols in another order than {origin}")
         rows = {symbol: row for row, symbol in enumerate(stored)}
-        orders[stack] = torch.tensor([rows[symbol] for symbol in given])
-        logger.warning("the %s rows of %s are put in this dictionary's order", _STACKS[stack], path)
+        orders[stack] = torch.tensor([rows[symbol] for symbol in wanted])
+        logger.warning("the %s rows of %s are put in this dictionary's order", side, path)
     return orders
 
 
-def rearrange(weights: MutableMapping[str, Tensor], orders: Orders) -> None:
+def reorder(weights: MutableMapping[str, Tensor], orders: Orders) -> None:
     for name in weights:
-        if (found := _BY_SYMBOL.fullmatch(name)) and found[1] in orders:
-            weights[name] = weights[name][orders[found[1]]]
+        if (match := _BY_SYMBOL.fullmatch(name)) and match[1] in orders:
+            weights[name] = weights[name][orders[match[1]]]

@@ -29,7 +29,7 @@ class FastDropout(FairseqDropout):
 
 
 class FastAttention(MultiheadAttention):
-    """In training, stock attention and one with a merger take the same path, and the same masks."""
+    """Attention that takes one path in training, and draws the same masks, with a merger or not."""
 
     def forward(
         self,
@@ -46,8 +46,8 @@ class FastAttention(MultiheadAttention):
         is_unusual = self.bias_k is not None or self.add_zero_attn or self.use_xformers
         is_unusual |= incremental_state is not None or need_weights or any(more.values())
         if is_unusual or not self.training:
-            given = (key_padding_mask, incremental_state, need_weights, static_kv, attn_mask)
-            return super().forward(query, key, value, *given, **more)
+            options = (key_padding_mask, incremental_state, need_weights, static_kv, attn_mask)
+            return super().forward(query, key, value, *options, **more)
         projected = self.q_proj(query), self.k_proj(key), self.v_proj(value)
         # A CPU's attention is slower in bf16 than in fp32.
         dtype = query.dtype if query.device.type == "cpu" else projected[0].dtype
@@ -59,11 +59,11 @@ class FastAttention(MultiheadAttention):
             bias = torch.where(padding, -math.inf, q.new_zeros(()) if bias is None else bias)
         with torch.autocast("cpu", enabled=False):
             heads = F.scaled_dot_product_attention(q, k, v, bias, self.dropout_module.p)
-        return self.out_proj(heads.movedim(2, 0).flatten(2)), None
+        return self.out_proj(heads.movedim(2, 0).flatten(2)), None  # (b, h, t, k) -> (t, b, d)
 
 
 class FusedCriterion(LabelSmoothedCrossEntropyCriterion):
-    """In training, it takes the decoder's features, and applies the output layer itself."""
+    """The label-smoothed loss, which in training applies the decoder's output layer itself."""
 
     def forward(self, model: Any, sample: Any, reduce: bool = True) -> Any:
         if self._can_fuse(model):

@@ -17,7 +17,7 @@ from fairseq_caps.routing.registry import (
     registered_mergers,
 )
 
-# Those of every merger. A stored None means "the default", here and among a merger's own options,
+# The flags of every merger. A stored None means "the default", here and in a merger's own options,
 # so a change to what a default means needs a new format version (checkpoints.py).
 _COMMON = [
     Option("routing", str, DEFAULT_MERGER, f"the merger: ours, or one from {PLUGINS_VARIABLE}"),
@@ -37,25 +37,25 @@ _COMMON = [
 Layout = dict[Position, MergerSpec]
 
 
-def _own_options() -> dict[str, dict[str, Option]]:
-    """By option, then by merger. Mergers that use one name share its flag."""
-    found: dict[str, dict[str, Option]] = defaultdict(dict)
+def _merger_options() -> dict[str, dict[str, Option]]:
+    """Collect the mergers' options by name, then by merger. Those of one name share a flag."""
+    options: dict[str, dict[str, Option]] = defaultdict(dict)
     for merger, kind in registered_mergers().items():
         for name, option in declared(kind.Options).items():
-            found[name][merger] = option
-    return found
+            options[name][merger] = option
+    return options
 
 
 def add_flags(parser: ArgumentParser) -> None:
     """Declare the flags as text. They are checked later, in one line and not a usage page."""
-    listed = {
-        name: (next(iter(by.values())), f"{', '.join(by)}: ") for name, by in _own_options().items()
-    }
-    listed = {option.name: listed.pop(option.name, (option, "")) for option in _COMMON} | listed
-    listed["routing"] = _COMMON[0]._replace(choices=tuple(registered_mergers())), ""
-    for option, owners in listed.values():
-        shown = option.default is not None and option.type is not bool
-        text = f"{owners}{option.help}{f' (default: {option.default})' * shown}"
+    options = {option.name: option for option in _COMMON}
+    options["routing"] = options["routing"]._replace(choices=tuple(registered_mergers()))
+    for name, by_merger in _merger_options().items():
+        option = next(iter(by_merger.values()))
+        options[name] = option._replace(help=f"{', '.join(by_merger)}: {option.help}")
+    for option in options.values():
+        has_default = option.default is not None and option.type is not bool
+        text = f"{option.help} (default: {option.default})" if has_default else option.help
         metavar = "|".join(map(str, option.choices)) or option.type.__name__.upper()
         shape: Any = {"action": "store_true"} if option.type is bool else {"metavar": metavar}
         parser.add_argument(flag_name(option.name), help=text.replace("%", "%%"), **shape)
@@ -65,8 +65,9 @@ def complete_flags(args: Namespace) -> None:
     """Give the flags their types and defaults, so that a checkpoint stores what was in effect."""
     chosen = getattr(args, "caps_routing", DEFAULT_MERGER)
     options = {option.name: option for option in _COMMON}
-    for name, by in _own_options().items():
-        if option := by.get(chosen) or by.get(DEFAULT_MERGER):  # every checkpoint has the latter's
+    for name, by_merger in _merger_options().items():
+        # Every checkpoint stores the default merger's options, whichever merger it has.
+        if option := by_merger.get(chosen) or by_merger.get(DEFAULT_MERGER):
             options[name] = option
     for option in options.values():
         try:
@@ -87,19 +88,16 @@ def read_positions(args: Namespace, setting: str = "positions") -> list[Position
         depth[f"{stack}_layers"] = layers
     positions = parse_positions(text, **depth, flag=flag)
     if args.no_cross_attention and any(position.kind == "ED" for position in positions):
-        raise OptionError(
-            flag,
-            text,
-            "with --no-cross-attention there is no ED position; only Enc and Dec are allowed",
-        )
+        reason = "with --no-cross-attention there is no ED position; only Enc and Dec are allowed"
+        raise OptionError(flag, text, reason)
     return positions
 
 
 def read_disagreement(args: Namespace) -> list[Position]:
-    """Where the disagreement loss is, if anywhere."""
+    """List the positions that have the disagreement loss."""
     weight = getattr(args, "caps_disagreement_weight", 0)  # early checkpoints lack it
     # A plugin's option of that name may be older than our flag, and then keeps it.
-    if not weight or args.caps_routing in _own_options().get("disagreement_weight", ()):
+    if not weight or args.caps_routing in _merger_options().get("disagreement_weight", ()):
         return []
     if weight < 0:
         raise OptionError("--caps-disagreement-weight", weight, "must be 0 or more")
@@ -139,7 +137,7 @@ def read_spec(args: Namespace, stack: str) -> MergerSpec:
 
 
 def has_former_temperature(args: Namespace) -> bool:
-    """In format 1, a stored temperature of None meant the capsule size."""
+    """Tell whether a temperature of None means the capsule size, as it did in format 1."""
     is_first_format = getattr(args, "caps_format_version", None) == 1
     return is_first_format or getattr(args, "caps_former_temperature", False)
 
@@ -162,7 +160,7 @@ def check_freezing(args: Namespace, layout: Layout) -> None:
 
 
 def unused_flags(args: Namespace) -> list[str]:
-    """The flags that were given a value which the chosen merger ignores."""
+    """List the flags that were given a value which the chosen merger ignores."""
     kind = registered_mergers().get(args.caps_routing)
     if kind is None:  # a stored model with no positions needs no plugin
         return []
@@ -171,11 +169,8 @@ def unused_flags(args: Namespace) -> list[str]:
         used.remove("loss_weight")
     if not args.caps_disagreement_weight and "disagreement_positions" not in declared(kind.Options):
         used.remove("disagreement_positions")
-    usual = {option.name: option.default for option in _COMMON}
-    usual |= {
-        name: one.default for name, one in declared(merger_named(DEFAULT_MERGER).Options).items()
-    }
-    given = {key.removeprefix("caps_"): v for key, v in vars(args).items() if key[:5] == "caps_"}
-    return [
-        flag_name(name) for name, v in given.items() if name not in used and v != usual.get(name)
-    ]
+    always_stored = [*_COMMON, *declared(merger_named(DEFAULT_MERGER).Options).values()]
+    defaults = {option.name: option.default for option in always_stored}
+    names = [key.removeprefix("caps_") for key in vars(args) if key.startswith("caps_")]
+    changed = [name for name in names if getattr(args, f"caps_{name}") != defaults.get(name)]
+    return [flag_name(name) for name in changed if name not in used]

@@ -18,7 +18,7 @@ _TOLERANCE = 1e-4
 
 
 def graft(stock: Stock, out: Path, block_flags: list[str], *, seed: int) -> list[str]:
-    """Write `stock` with the blocks of these `--caps-*` flags. Returns all its model's flags."""
+    """Write `stock` with the blocks of these `--caps-*` flags, and return all its model's flags."""
     flags = ["--arch", "caps_transformer_base", *stock.flags(), *block_flags]
     flags += ["--caps-keep-out-proj"]
     # Built from the very flags that are printed, so the probe below vouches for those too.
@@ -52,8 +52,8 @@ def graft(stock: Stock, out: Path, block_flags: list[str], *, seed: int) -> list
         "optimizer_history": stock.state["optimizer_history"],
         "extra_state": {"train_iterator": stock.state["extra_state"]["train_iterator"]},
     }
-    if own := dictionaries.of_checkpoint(stock.state, stock.path):
-        state[dictionaries.KEY] = own[0]
+    if trained_with := dictionaries.of_checkpoint(stock.state, stock.path):
+        state[dictionaries.KEY], _ = trained_with
     if "ema" in stock.state["extra_state"]:  # under --store-ema, fairseq cannot start without it
         state["extra_state"]["ema"] = state["model"]
     checkpoints.save(state, out)
@@ -69,7 +69,7 @@ def _check_same_scores(stock: Stock, model: Any) -> None:
         for stack in (model.encoder, model.decoder)
     )
     lengths = torch.tensor([length, length])
-    before, after = (one(source, lengths, target)[0] for one in (stock.model, model))
+    before, after = stock.model(source, lengths, target)[0], model(source, lengths, target)[0]
     if not before.isfinite().all():
         raise UsageError(f"{stock.path} gives scores that are not numbers; its training diverged")
     if not (after - before).norm() <= _TOLERANCE * before.norm():

@@ -38,28 +38,29 @@ class FairseqMuon(FairseqOptimizer):
 
     @property
     def optimizer_config(self) -> dict[str, Any]:
-        return read_options(self.cfg)
+        return _read_options(self.cfg)
 
     def clip_grad_norm(self, max_norm: float, aggregate_norm_fn: Any = None) -> Tensor:
-        """fairseq's takes each weight's norm in a launch of its own, even with no --clip-norm."""
+        """Take the norm in a few launches. fairseq's takes one a weight, even with no clipping."""
         if max_norm > 0:
             return nn.utils.clip_grad_norm_(list(self.params), max_norm)
-        return nn.utils.get_total_norm([one.grad for one in self.params if one.grad is not None])
+        grads = [weight.grad for weight in self.params if weight.grad is not None]
+        return nn.utils.get_total_norm(grads)
 
     def load_state_dict(self, state_dict: Any, optimizer_overrides: Any = None) -> None:
-        """The flags win over the stored options, which torch would silently restore."""
+        """Load the state, but keep the flags' options: torch would silently restore the stored."""
         super().load_state_dict(state_dict, self.optimizer_config | (optimizer_overrides or {}))
 
 
-def read_options(cfg: Any) -> dict[str, Any]:
-    """Check Muon's flags, and give them by the names of its arguments."""
+def _read_options(cfg: Any) -> dict[str, Any]:
+    """Check Muon's flags, and return them by the names of its arguments."""
+    betas = cfg.adam_betas
     try:
-        given = cfg.adam_betas
-        first, second = map(float, ast.literal_eval(given) if isinstance(given, str) else given)
+        first, second = map(float, ast.literal_eval(betas) if isinstance(betas, str) else betas)
     except (SyntaxError, TypeError, ValueError):
-        raise OptionError("--adam-betas", given, "give two numbers, as in '(0.9, 0.98)'") from None
+        raise OptionError("--adam-betas", betas, "give two numbers, as in '(0.9, 0.98)'") from None
     if not (0 <= first < 1 and 0 <= second < 1):
-        raise OptionError("--adam-betas", given, "each must be 0 or more, and below 1")
+        raise OptionError("--adam-betas", betas, "each must be 0 or more, and below 1")
     if not 0 <= cfg.muon_momentum < 1:
         raise OptionError("--muon-momentum", cfg.muon_momentum, "must be 0 or more, and below 1")
     if not cfg.weight_decay >= 0:

@@ -14,45 +14,34 @@ from fairseq import options
 from fairseq_caps.errors import OptionError, UsageError
 
 
-class FlagsError(UsageError):
-    """Something wrong with the flags from one place."""
-
-    def __init__(self, where: str, cause: UsageError | str) -> None:
-        super().__init__(where, cause)
-        self.where, self.cause = where, cause
-
-    def __str__(self) -> str:
-        return f"{self.where}: {self.cause}"
-
-
 def parse(parser: ArgumentParser, argv: list[str], where: str) -> Namespace:
-    """Parse as fairseq does, but with an error of one line in place of its usage page."""
+    """Parse as fairseq does, but fail with one line that starts with `where`, and no usage page."""
     printed = io.StringIO()
     try:
         with contextlib.redirect_stderr(printed), contextlib.redirect_stdout(printed):
             return options.parse_args_and_arch(parser, argv)
     except UsageError as error:
-        raise FlagsError(where, error) from error
+        raise UsageError(f"{where}: {error}") from error
     except SystemExit:
         cause = printed.getvalue().rpartition("error: ")[2].strip().partition("\n")[0]
-        raise FlagsError(where, cause[:300]) from None
+        raise UsageError(f"{where}: {cause[:300]}") from None
     except Exception as error:  # fairseq evaluates some values as Python
         value = getattr(error, "text", None) or error
-        raise FlagsError(where, f"fairseq cannot read {str(value).strip()}") from None
+        raise UsageError(f"{where}: fairseq cannot read {str(value).strip()}") from None
 
 
 def check_search(args: Namespace, where: str) -> None:
-    """What fairseq finds only in its first batch, or never."""
+    """Refuse the search flags whose fault fairseq finds only in its first batch, or never."""
     if args.diverse_beam_groups > 0 and args.beam % args.diverse_beam_groups:
         cause = f"--diverse-beam-groups {args.diverse_beam_groups} does not divide the beam"
-        raise FlagsError(where, f"{cause}, {args.beam}")
+        raise UsageError(f"{where}: {cause}, {args.beam}")
     for name in ("lenpen", "unkpen"):
         if math.isnan(getattr(args, name)):
-            raise FlagsError(where, f"--{name} is not a number")
+            raise UsageError(f"{where}: --{name} is not a number")
 
 
 def read_overrides(text: str) -> dict[str, Any]:
-    """fairseq would evaluate it, and a stored folder is not to run code."""
+    """Read `--model-overrides` as plain values, since a stored folder must not run code."""
     try:
         return dict(ast.literal_eval(text))
     except (SyntaxError, TypeError, ValueError):
@@ -61,7 +50,7 @@ def read_overrides(text: str) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
-    """Without the warnings that Hydra and torch have for fairseq's authors."""
+    """Hide the warnings that Hydra and torch have for fairseq's authors."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"(?s).*(\b[Hh]ydra\b|version_base)")
         warnings.filterwarnings("ignore", module=r"(hydra|omegaconf|fairseq)(\.|$)")

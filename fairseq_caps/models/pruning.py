@@ -5,28 +5,28 @@ from typing import Any
 
 from fairseq_caps.errors import OptionError
 from fairseq_caps.models.flags import read_disagreement, read_positions
-from fairseq_caps.routing.positions import Position
+from fairseq_caps.routing.positions import Position, format_positions
 
 _KEPT = {stack: f"{stack}_layers_to_keep" for stack in ("encoder", "decoder")}
 
 
-def is_asked(args: Any) -> bool:
+def is_requested(args: Any) -> bool:
     return any(getattr(args, name, None) for name in _KEPT.values())
 
 
-def moved(positions: Iterable[Position], args: Any) -> dict[Position, Position]:
-    """Where each one is once the layers of `args` are pruned, if it is left."""
-    found = {}
+def new_positions(positions: Iterable[Position], args: Any) -> dict[Position, Position]:
+    """Map each position whose layer is kept to its place in the pruned model."""
+    moved = {}
     for position in positions:
         if not (kept := _layers(getattr(args, _KEPT[position.stack], None))):
-            found[position] = position
+            moved[position] = position
         elif position.layer - 1 in kept:
-            found[position] = position._replace(layer=kept.index(position.layer - 1) + 1)
-    return found
+            moved[position] = position._replace(layer=kept.index(position.layer - 1) + 1)
+    return moved
 
 
-def follow(args: Any, stored: Any, given: Collection[str]) -> None:
-    """Complete a model's `args`, in which the settings named in `given` replaced `stored` ones."""
+def update_args(args: Any, stored: Any, overridden: Collection[str]) -> None:
+    """Renumber the positions in `args`, which are the `stored` arguments with some overridden."""
     for stack, name in _KEPT.items():
         depth, text = getattr(stored, f"{stack}_layers"), getattr(args, name, None)
         kept = _layers(text) if text else range(depth)
@@ -37,17 +37,18 @@ def follow(args: Any, stored: Any, given: Collection[str]) -> None:
         setattr(args, name, ",".join(map(str, kept)))
     if not hasattr(stored, "caps_format_version"):
         return
-    if "caps_positions" not in given:
-        left = moved(read_positions(stored), args).values()
-        args.caps_positions = ",".join(map(str, left)) or "none"
+    if "caps_positions" not in overridden:
+        left = new_positions(read_positions(stored), args).values()
+        args.caps_positions = format_positions(left)
         args.caps_freeze_base = bool(left) and getattr(args, "caps_freeze_base", False)
     if disagreeing := read_disagreement(stored):
-        left = moved(disagreeing, args).values()
-        args.caps_disagreement_positions = ",".join(map(str, left)) or "all"
-        args.caps_disagreement_weight *= bool(left)
+        if left := new_positions(disagreeing, args).values():
+            args.caps_disagreement_positions = format_positions(left)
+        else:
+            args.caps_disagreement_positions, args.caps_disagreement_weight = "all", 0.0
 
 
 def _layers(text: object) -> list[int]:
-    """From 0 and in order, as fairseq takes them; none if the text is no such list."""
+    """Parse a list such as "0,2,5" into sorted numbers. Anything else gives an empty list."""
     parts = [part.strip() for part in text.split(",")] if isinstance(text, str) else [""]
     return sorted(map(int, parts)) if all(part.isdecimal() for part in parts) else []

@@ -1,13 +1,14 @@
 """A model's mergers by position, and the tokens that go into them."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from torch import Tensor, nn
 
 from fairseq_caps.routing import Merger
-from fairseq_caps.routing.attach import Inputs, record_inputs
+from fairseq_caps.routing.attach import Inputs
 from fairseq_caps.routing.positions import Position
 
 
@@ -24,31 +25,38 @@ def attention_name(position: Position) -> str:
 
 
 def mergers_of(model: Any, offering: str | None = None) -> dict[Position, Merger]:
-    """In the order in which a sentence meets them; only those with the method `offering`."""
-    found = {}
+    """Find the mergers, or those with the method `offering`, in the order that they run."""
+    mergers = {}
     for stack, kinds in (("encoder", ("Enc",)), ("decoder", ("Dec", "ED"))):
         # By children, since under LayerDrop a loop over the list itself draws random numbers.
         for number, layer in enumerate(getattr(model, stack).layers.children(), 1):
             for position in (Position(kind, number) for kind in kinds):
                 merger = getattr(getattr(layer, attention_name(position), None), "out_proj", None)
                 if isinstance(merger, Merger) and (not offering or merger.offers(offering)):
-                    found[position] = merger
-    return found
+                    mergers[position] = merger
+    return mergers
 
 
 @contextlib.contextmanager
 def record_tokens(
     model: Any, mergers: Mapping[Position, nn.Module], source: Tensor, previous: Tensor
 ) -> Iterator[dict[Position, Inputs]]:
-    """Go around the model's forward pass. Afterwards, the table holds each merger's inputs.
+    """Record each merger's inputs in a forward pass. The table is complete after the block.
 
     They are `(n, d)`, sentence by sentence, with the padding left out. A plain output projection
     may stand for a merger.
     """
-    with record_inputs(mergers) as seen:
-        yield seen
-    for position, (heads, query) in seen.items():
+    inputs: dict[Position, Inputs] = {}
+
+    def keep(position: Position, _: object, args: tuple[Tensor, ...]) -> None:
+        inputs[position] = Inputs(*args)
+
+    with contextlib.ExitStack() as hooks:
+        for position, merger in mergers.items():
+            hooks.enter_context(merger.register_forward_pre_hook(functools.partial(keep, position)))
+        yield inputs
+    for position, (heads, query) in inputs.items():
         tokens = source if position.kind == "Enc" else previous
         real = tokens.ne(getattr(model, position.stack).padding_idx)
         parts = (heads,) if query is None else (heads, query)
-        seen[position] = Inputs(*(part.transpose(0, 1)[real] for part in parts))  # from (t, b, d)
+        inputs[position] = Inputs(*(part.transpose(0, 1)[real] for part in parts))  # from (t, b, d)

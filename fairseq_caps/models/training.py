@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from fairseq.logging import metrics
 from torch import Tensor, nn
 
@@ -12,7 +13,7 @@ from fairseq_caps.errors import UsageError
 from fairseq_caps.models.recording import attention_at, mergers_of, record_tokens
 from fairseq_caps.routing import CapsuleBlock, Merger
 from fairseq_caps.routing.attach import Inputs
-from fairseq_caps.routing.disagreement import mean_cosine
+from fairseq_caps.routing.numerics import widen
 from fairseq_caps.routing.positions import Position
 from fairseq_caps.routing.randomness import side_stream
 
@@ -31,17 +32,17 @@ class EntropyLog:
 
     @contextlib.contextmanager
     def step(self, model: Any, source: Tensor, previous: Tensor) -> Iterator[None]:
-        """Goes around a forward pass. It leaves the random state, and so training, as it was."""
+        """Log the entropy of the forward pass in the block, without changing the random state."""
         if self.updates is None or not model.training:
             yield
             return
         due = self._read_at is None or abs(self.updates - self._read_at) >= _EVERY
-        offering = mergers_of(model, "couplings") if due else {}
-        mergers = {at: one for at, one in offering.items() if not one.has_fixed_couplings}
-        with record_tokens(model, mergers, source, previous) as seen:
+        routers = mergers_of(model, "couplings").items() if due else ()
+        mergers = {place: merger for place, merger in routers if not merger.has_fixed_couplings}
+        with record_tokens(model, mergers, source, previous) as recorded:
             yield
         self._read_at = self.updates if due else self._read_at
-        for position, inputs in seen.items():
+        for position, inputs in recorded.items():
             if count := len(inputs.heads):
                 # Not by a stride: sentences are equally long, so it would hit the same places.
                 order = torch.randperm(count, generator=torch.Generator().manual_seed(0))[:_TOKENS]
@@ -62,7 +63,7 @@ class Term(NamedTuple):
     by_token: Callable[[Any, Inputs], Tensor]  # from the attention, and its projection's inputs
 
 
-def _own(attention: Any, inputs: Inputs) -> Tensor:
+def _merger_loss(attention: Any, inputs: Inputs) -> Tensor:
     return attention.out_proj.auxiliary_loss(*inputs)
 
 
@@ -71,7 +72,10 @@ def _reconstruction(attention: Any, inputs: Inputs) -> Tensor:
 
 
 def _disagreement(attention: Any, inputs: Inputs) -> Tensor:
-    return mean_cosine(inputs.heads, attention.num_heads)
+    """Return the mean cosine of all `h²` pairs of heads, each with itself too (Li et al. 2018)."""
+    heads = widen(inputs.heads).unflatten(-1, (attention.num_heads, -1))  # (n, d) -> (n, h, k)
+    # The pairs' products add up to the square of the sum.
+    return F.normalize(heads, dim=-1, eps=1e-6).mean(-2).square().sum(-1)
 
 
 def loss_terms(
@@ -80,7 +84,7 @@ def loss_terms(
     terms = []
     for position, merger in mergers.items():
         if merger.offers("auxiliary_loss"):
-            terms.append(Term("loss", position, args.caps_loss_weight, _own))
+            terms.append(Term("loss", position, args.caps_loss_weight, _merger_loss))
         if isinstance(merger, CapsuleBlock) and (weight := merger.reconstruction_weight):
             terms.append(Term("reconstruction", position, weight, _reconstruction))
     for position in disagreeing:  # as published, a mean over the positions
@@ -100,32 +104,31 @@ class AuxiliaryLoss:
         self._terms = terms
         self._pending: list[Tensor] | None = None  # one for each forward pass of this step
 
-    def join(self, criterion: nn.Module) -> None:
+    def add_to(self, criterion: nn.Module) -> None:
         criterion.register_forward_pre_hook(self._begin)
         criterion.register_forward_hook(self._add)
 
     @contextlib.contextmanager
     def step(self, model: Any, source: Tensor, previous: Tensor) -> Iterator[dict[str, Tensor]]:
-        """Goes around a forward pass. Afterwards, the table holds the weighted loss."""
+        """Compute the weighted loss of the forward pass in the block, and put it in the table."""
         result: dict[str, Tensor] = {}
         terms = self._terms if model.training else []
-        attentions = {term.position: attention_at(model, term.position) for term in terms}
-        projections = {position: one.out_proj for position, one in attentions.items()}
-        with record_tokens(model, projections, source, previous) as seen:
+        projections = {term.position: attention_at(model, term.position).out_proj for term in terms}
+        with record_tokens(model, projections, source, previous) as recorded:
             yield result
         if not terms:
             return
         total = source.new_zeros((), dtype=torch.float32)
         for index, (name, position, weight, by_token) in enumerate(terms):
-            if position in seen:  # LayerDrop may have left it out
+            if position in recorded:  # LayerDrop may have left it out
                 with side_stream(source.device, salt=index):  # a plugin's loss may be random
-                    losses = by_token(attentions[position], seen[position]).float()
+                    losses = by_token(attention_at(model, position), recorded[position]).float()
                 total = total + weight * losses.sum()
                 key, mean = f"caps_{name}_{position}", losses.detach().mean()
                 metrics.log_scalar(key, mean, len(losses), priority=900, round=4)
         result["caps_loss"] = total
         if self._pending is not None:
-            self._pending.append(result["caps_loss"])
+            self._pending.append(total)
 
     def _begin(self, criterion: nn.Module, _: object) -> None:
         self._pending = [] if criterion.training else None

@@ -60,22 +60,23 @@ class IteratedOptions(BlockOptions):
 class CapsuleBlock(IteratedMerger):
     """Map the concatenated heads `u`, of shape `(..., embed_dim)`, to `u + FFN(route(u))`.
 
-    Each token is routed on its own. The options are those of the `--caps-*` flags.
+    Each token is routed on its own. The options are those of the `--caps-*` flags. The result is
+    an instance of the subclass that is registered under the name `routing`.
 
     Args:
         embed_dim: the model's width.
         num_heads: how many heads `u` holds, side by side.
         routing: `em`, `dynamic`, or `uniform` (the control, with no agreement).
         num_output: how many output capsules; by default `num_heads`.
-        iterations: rounds of routing; `uniform` always makes one.
+        iterations: rounds of routing, by default 3; `uniform` always makes one.
         ffn_dim: the FFN's inner width; by default `embed_dim`.
         keep_out_proj: pass the result through a linear `projection`, and start the FFN's last
             layer at zero, so that the block starts as that projection alone.
         em_temperature: divides the log-likelihood in the E step; by default the square root of
             the capsule size.
         reconstruction_weight: above 0, the block has a decoder from its capsules to the heads.
-        backend: `tuned`, `reference`, `eager`, `compiled` or `triton`. `FAIRSEQ_CAPS_BACKEND`
-            overrides it.
+        backend: `tuned` (the default), `reference`, `eager`, `compiled` or `triton`.
+            `FAIRSEQ_CAPS_BACKEND` overrides it.
     """
 
     Options: ClassVar[Any] = BlockOptions
@@ -84,37 +85,30 @@ class CapsuleBlock(IteratedMerger):
     reads_query = False
     costs: ClassVar[tuple[str, ...]] = ()  # the routing's own parameters, one number a capsule
 
+    def __new__(cls, *args: Any, routing: str = DEFAULT_MERGER, **kwargs: Any) -> "CapsuleBlock":
+        if cls is not CapsuleBlock:
+            return super().__new__(cls)
+        mergers = registered_mergers()
+        blocks = {name: kind for name, kind in mergers.items() if issubclass(kind, CapsuleBlock)}
+        check_choice("routing", routing, blocks)
+        return super().__new__(blocks[routing])
+
     def __init__(
         self,
         embed_dim: int,
         num_heads: int,
         *,
         routing: str = DEFAULT_MERGER,
-        num_output: int | None = None,
-        iterations: int = 3,
-        ffn_dim: int | None = None,
         keep_out_proj: bool = False,
-        em_temperature: float | None = None,
-        backend: str = "tuned",
         projection: nn.Module | None = None,
         **options: Any,
     ) -> None:
-        if type(self).route is CapsuleBlock.route:  # it has no routing, and takes the named one's
-            blocks = {n: m for n, m in registered_mergers().items() if issubclass(m, CapsuleBlock)}
-            check_choice("routing", routing, blocks)
-            self._named = named = blocks[routing]
-            vars(self).update(name=self.name or routing, Options=named.Options, costs=named.costs)
-        usual = {
-            "num_output": num_output,
-            "ffn_dim": ffn_dim,
-            "iterations": iterations,
-            "em_temperature": em_temperature,
-        }
-        options |= {name: v for name, v in usual.items() if name in declared(self.Options)}
-        super().__init__(embed_dim, num_heads, backend=backend, **options)
+        for name in {"iterations", "em_temperature"} - declared(self.Options).keys():
+            options.pop(name, None)  # every block accepts these, and some routings ignore them
+        super().__init__(embed_dim, num_heads, **options)
         if keep_out_proj:
-            # Last, and drawn even if one is given: stored optimisers go by the parameters' order,
-            # and a seed's weights by that of the random numbers.
+            # It is registered last, because a stored optimiser finds parameters by their order.
+            # It is drawn even if one is given, because a seed's later weights follow these draws.
             del self.projection
             drawn = nn.Linear(embed_dim, embed_dim)
             self.projection, self.keep_out_proj = drawn if projection is None else projection, True
@@ -141,12 +135,12 @@ class CapsuleBlock(IteratedMerger):
             self.register_parameter(name, nn.Parameter(torch.zeros(outputs)))
 
     def route(self, votes: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """The equations: votes `(n, h, l, D)` to capsules, and each iteration's couplings."""
-        return self._named.route(self, votes)
+        """Route votes `(n, h, l, D)` by the equations, to capsules and each round's couplings."""
+        raise NotImplementedError(f"{type(self).__name__} has no route(self, votes)")
 
     def kernel(self) -> Kernel | None:
-        """The fast form of `route`; None if that only squashes the votes' even shares."""
-        return self._named.kernel(self)
+        """Return the fast form of `route`, or None if that is one round of dynamic routing."""
+        raise NotImplementedError(f"{type(self).__name__} has no kernel(self)")
 
     def cost_parameters(self) -> list[Tensor]:
         return [getattr(self, name) for name in self.costs]
@@ -160,41 +154,42 @@ class CapsuleBlock(IteratedMerger):
         return self.projection(heads + self.fc2(hidden).view_as(heads))
 
     def reconstruction_error(self, heads: Tensor) -> Tensor:
-        """Each token's mean squared error. The target is fixed, or the heads would only shrink."""
+        """Rebuild the heads from the capsules, and return each token's mean squared error."""
         rebuilt = self.reconstruction(self._capsules(heads))
+        # The target is detached, or the heads would learn to shrink.
         return (widen(rebuilt) - widen(heads.detach())).square().mean(-1)
 
     def _capsules(self, heads: Tensor) -> Tensor:
         split = heads.reshape(-1, *self.vote_weight.shape[:2])  # (..., d) -> (n, h, k)
-        return self._routed(split).reshape(heads.shape)  # (n, l, D) -> (..., d)
-
-    def _routed(self, heads: Tensor) -> Tensor:
         device = heads.device.type
         # Votes are made in the model's type, as a linear layer's output is, and routed in fp32.
         if torch.is_autocast_enabled(device):
-            heads = heads.to(torch.get_autocast_dtype(device))
-        weight = self.vote_weight.to(heads.dtype)
+            split = split.to(torch.get_autocast_dtype(device))
+        weight, betas = self.vote_weight.to(split.dtype), self.cost_parameters()
         with torch.autocast(device, enabled=False):
-            if self.backend == "reference" or is_traced() or not len(heads):
-                return self.route(torch.einsum("nhk,hkld->nhld", heads, weight))[0]
-            return chunked.route(self.kernel(), heads, weight, self.cost_parameters(), self.backend)
+            if self.backend == "reference" or is_traced() or not len(split):
+                capsules, _ = self.route(torch.einsum("nhk,hkld->nhld", split, weight))
+            else:
+                capsules = chunked.route(self.kernel(), split, weight, betas, self.backend)
+        return capsules.reshape(heads.shape)  # (n, l, D) -> (..., d)
 
     def couplings(self, heads: Tensor, query: Tensor | None = None) -> Tensor:
         last = self.trace(heads.reshape(-1, self.embed_dim)).couplings[-1]
-        return last.reshape(*heads.shape[:-1], *last.shape[1:])
+        return last.reshape(*heads.shape[:-1], *last.shape[1:])  # (n, h, l) -> (..., h, l)
 
     @torch.no_grad()
     def trace(self, heads: Tensor, query: Tensor | None = None) -> Trace:
-        """By the equations, since the fast path keeps no couplings. The first are uniform."""
+        """Route the tokens `(n, d)` by the equations, since the fast path returns no couplings."""
         weight = widen(self.vote_weight)
         split = heads.to(weight.dtype).unflatten(1, weight.shape[:2])  # (n, d) -> (n, h, k)
         with torch.autocast(heads.device.type, enabled=False):
-            capsules, used = self.route(torch.einsum("nhk,hkld->nhld", split, weight))
-        return Trace(split, torch.stack(used).squeeze(-1), capsules)
+            capsules, by_round = self.route(torch.einsum("nhk,hkld->nhld", split, weight))
+        return Trace(split, torch.stack(by_round).squeeze(-1), capsules)
 
     @property
     def settings(self) -> SimpleNamespace:
-        """Every block has the same fields, whichever its routing uses."""
-        unused = {"iterations": 1, "em_temperature": None}
-        own = vars(super().settings)
-        return SimpleNamespace(**own, **{name: v for name, v in unused.items() if name not in own})
+        """Give every block the same fields, which an inspection stores."""
+        settings = super().settings
+        vars(settings).setdefault("iterations", 1)
+        vars(settings).setdefault("em_temperature", None)
+        return settings

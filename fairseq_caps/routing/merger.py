@@ -25,9 +25,12 @@ class Trace(NamedTuple):
     by_dimension: Tensor | None = None  # (iterations, n, d, l), if the couplings are means of these
 
     def entropy(self) -> Tensor:
-        """Each token's, `(iterations, n)`."""
-        finest = self.couplings if self.by_dimension is None else self.by_dimension
-        return entropy_share(finest).mean(-1)
+        """Return each token's entropy, `(iterations, n)`, from 0 (one capsule) to 1 (uniform)."""
+        couplings = self.couplings if self.by_dimension is None else self.by_dimension
+        outputs = couplings.shape[-1]
+        if outputs == 1:
+            return couplings.new_ones(couplings.shape[:2])
+        return (torch.special.entr(couplings).sum(-1) / math.log(outputs)).mean(-1)
 
 
 @dataclass(frozen=True)
@@ -77,24 +80,25 @@ class Merger(nn.Module):
         """Make the merger's own weights."""
 
     def forward(self, heads: Tensor, query: Tensor) -> Tensor:
-        """The heads side by side, and the attention's input, to its output: all `(..., d)`."""
+        """Map the concatenated heads and the attention's input to its output, all `(..., d)`."""
         raise NotImplementedError(f"{type(self).__name__} has no forward(self, heads, query)")
 
     def couplings(self, heads: Tensor, query: Tensor) -> Tensor:
-        """Optional: each head's shares, `(..., h, l)`, which sum to 1 over `l`."""
+        """Return each head's shares, `(..., h, l)`, which sum to 1 over `l`. This is optional."""
         raise NotImplementedError
 
     def auxiliary_loss(self, heads: Tensor, query: Tensor) -> Tensor:
-        """Optional: a loss for each token, `(...)`, which training adds to the criterion's."""
+        """Return a loss for each token, `(...)`, to add to the criterion's. This is optional."""
         raise NotImplementedError
 
     @classmethod
     def offers(cls, method: str) -> bool:
+        """Tell whether this merger defines the optional method of that name."""
         return getattr(cls, method) is not getattr(Merger, method)
 
     @classmethod
     def defaults_in_layer(cls, *, pre_norm: bool) -> dict[str, Any]:
-        """For options that are None, and whose default depends on the layer around the merger."""
+        """Return the defaults that depend on the layer around the merger, for options left None."""
         return {}
 
     @property
@@ -116,12 +120,13 @@ class Merger(nn.Module):
 
     @contextlib.contextmanager
     def uniform_couplings(self) -> Iterator[None]:
-        """Within this, the merger works with equal couplings."""
-        own, asked = self.couplings, []
+        """Make the merger work with uniform couplings, for the length of the block."""
+        original, was_called = self.couplings, False
 
         def uniform(*args: Tensor, **kwargs: Tensor) -> Tensor:
-            asked.append(True)
-            couplings = own(*args, **kwargs)
+            nonlocal was_called
+            was_called = True
+            couplings = original(*args, **kwargs)
             return torch.full_like(couplings, 1 / couplings.shape[-1])
 
         vars(self)["couplings"] = uniform
@@ -129,7 +134,7 @@ class Merger(nn.Module):
             yield
         finally:
             del vars(self)["couplings"]
-        if not asked:  # or the couplings would seem to make no difference
+        if not was_called:  # the couplings would wrongly seem to make no difference
             raise UsageError(
                 f"the forward of {self.name} must get its couplings from self.couplings"
             )
@@ -140,7 +145,7 @@ class Merger(nn.Module):
 
 
 class IteratedMerger(Merger):
-    """Routing in rounds, of which the first has uniform couplings. A control makes no other."""
+    """A merger that routes in rounds. The first has uniform couplings; a control stops there."""
 
     def __init__(self, embed_dim: int, num_heads: int, **options: Any) -> None:
         super().__init__(embed_dim, num_heads, **options)
@@ -149,29 +154,20 @@ class IteratedMerger(Merger):
 
     @contextlib.contextmanager
     def uniform_couplings(self) -> Iterator[None]:
-        usual, self.iterations = self.iterations, 1
+        iterations, self.iterations = self.iterations, 1
         try:
             yield
         finally:
-            self.iterations = usual
+            self.iterations = iterations
 
 
-def resolve_options(kind: Any, embed_dim: int, num_heads: int, given: Mapping[str, Any]) -> Any:
+def resolve_options(kind: Any, embed_dim: int, num_heads: int, values: Mapping[str, Any]) -> Any:
     """Check the values, and fill in the defaults, some of which depend on the sizes."""
     check_count("embed_dim", embed_dim)
     check_divisor("num_heads", num_heads, embed_dim)
     known = declared(kind)
-    for name in given.keys() - known.keys():
-        raise OptionError(
-            name, given[name], f"the merger's options are {', '.join(known) or 'none'}"
-        )
-    options = kind(**{name: known[name].convert(value) for name, value in given.items()})
+    for name in values.keys() - known.keys():
+        reason = f"the merger's options are {', '.join(known) or 'none'}"
+        raise OptionError(name, values[name], reason)
+    options = kind(**{name: known[name].convert(value) for name, value in values.items()})
     return options.completed(embed_dim, num_heads) if hasattr(kind, "completed") else options
-
-
-def entropy_share(couplings: Tensor) -> Tensor:
-    """Each head's entropy, `(..., l) -> (...)`, from 0 (one capsule) to 1 (uniform)."""
-    outputs = couplings.shape[-1]
-    if outputs == 1:
-        return torch.ones_like(couplings[..., 0])
-    return torch.special.entr(couplings).sum(-1) / math.log(outputs)

@@ -1,7 +1,7 @@
 """The language of `--caps-positions`: which attention sublayers get a merger."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from fairseq_caps.errors import OptionError
@@ -23,6 +23,10 @@ class Position(NamedTuple):
         return f"{self.kind}{self.layer}"
 
 
+def format_positions(positions: Iterable[Position]) -> str:
+    return ",".join(map(str, positions)) or "none"
+
+
 def parse_positions(
     text: str,
     *,
@@ -31,7 +35,7 @@ def parse_positions(
     kinds: Collection[str] = KINDS,
     flag: str = "--caps-positions",
 ) -> list[Position]:
-    """The positions that `text` names, each once, in an order that ignores how it was written."""
+    """Return the positions that `text` names, sorted and without repeats."""
 
     def wrong(reason: str) -> OptionError:
         return OptionError(flag, " ".join(text.split()) or repr(""), reason)

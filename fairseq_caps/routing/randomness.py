@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 @contextlib.contextmanager
 def side_stream(device: torch.device, salt: int = 0) -> Iterator[None]:
-    """Draws within this do not move torch's generator for `device`, nor repeat its next numbers.
+    """Draw random numbers without moving torch's generator for `device`, or repeating its next.
 
-    They follow from that generator's state alone, so resuming and recomputing give them again.
+    The draws follow from that generator's state alone, so resuming and recomputing give them again.
     """
     on_gpu = device.type == "cuda"
     generator = torch.cuda.default_generators[device.index] if on_gpu else torch.default_generator
@@ -25,7 +25,10 @@ def side_stream(device: torch.device, salt: int = 0) -> Iterator[None]:
 
 
 def keep_on_side_stream(module: nn.Module, salt: int) -> None:
-    """For a module whose caller seeds each step, as fairseq does; or its draws would repeat."""
+    """Put the module's draws in training on a side stream.
+
+    The caller must seed each step, as fairseq does, or the draws would repeat.
+    """
     hooks = _Hooks(salt)
     module.register_forward_pre_hook(hooks.enter)
     module.register_forward_hook(hooks.leave, always_call=True)

@@ -26,7 +26,7 @@ _plugins: dict[str, list[type[Merger]]] = {}  # what each imported file register
 
 
 def register_merger(name: str) -> Callable[[_Class], _Class]:
-    """A class decorator, after which `--caps-routing NAME` chooses this merger."""
+    """Register the decorated class, so that `--caps-routing NAME` chooses it."""
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.+-]*", name):
         raise UsageError(f'register_merger needs a name of one word, such as "mine", not {name!r}')
 
@@ -49,21 +49,21 @@ def register_merger(name: str) -> Callable[[_Class], _Class]:
 
 
 def _origin(merger: type[Merger]) -> str:
-    """Equal for a class that is defined again, as in a notebook."""
+    """Name the class and its file. Both stay the same when a notebook defines the class again."""
     return f"{merger.__name__} in {file_of(merger)}"
 
 
 def file_of(merger: type[Merger]) -> str:
-    """Or its module's name, if that has no file."""
+    """Return the file that defines the merger, or its module's name if that has no file."""
     file = getattr(sys.modules.get(merger.__module__), "__file__", None)
     return os.path.realpath(file) if file else merger.__module__
 
 
 def _check_shared_flags(name: str, merger: type[Merger]) -> None:
     is_switch = {key: option.type is bool for key, option in declared(merger.Options).items()}
-    for other in (one for one in _mergers.values() if one.name != name):
+    for other in _mergers.values():
         for key, option in declared(other.Options).items():
-            if key in is_switch and is_switch[key] != (option.type is bool):
+            if other.name != name and key in is_switch and is_switch[key] != (option.type is bool):
                 raise UsageError(
                     f"{name} and {other.name} would share a flag for the option {key}, but only "
                     "one of them makes it a switch; rename it"
@@ -71,12 +71,13 @@ def _check_shared_flags(name: str, merger: type[Merger]) -> None:
 
 
 def built_in_mergers() -> dict[str, type[Merger]]:
-    """Asking for these imports no plugin."""
-    return {k: kind for k, kind in _mergers.items() if kind.__module__.startswith("fairseq_caps.")}
+    """Return the mergers that come with the package, without importing any plugin."""
+    prefix = "fairseq_caps."
+    return {name: kind for name, kind in _mergers.items() if kind.__module__.startswith(prefix)}
 
 
 def registered_mergers() -> dict[str, type[Merger]]:
-    """Ours, and those of the files that the environment names."""
+    """Return all mergers, after importing the plugin files that the environment names."""
     _import_files(tuple(plugin_paths()))
     return dict(sorted(_mergers.items()))
 
@@ -121,21 +122,23 @@ def import_plugin(path: Path) -> None:
         exec(compile(source, file, "exec", dont_inherit=True), vars(module))
     except Exception as error:
         del _plugins[checksum]
-        is_beside = isinstance(error, ImportError) and (path.parent / f"{error.name}.py").exists()
-        hint = "; a plugin of several files must be a folder" * is_beside
-        raise UsageError(describe_fault(error, file) + hint) from error
+        message = describe_fault(error, file)
+        if isinstance(error, ImportError) and (path.parent / f"{error.name}.py").exists():
+            message += "; a plugin of several files must be a folder"
+        raise UsageError(message) from error
     _plugins[checksum] = [kind for kind in _mergers.values() if kind not in before]
 
 
 def mergers_from(checksum: str) -> list[type[Merger]]:
-    """Those that the imported file with this SHA-256 registered, and that still hold."""
+    """Return the mergers that the file with this SHA-256 registered, less any since replaced."""
     return [kind for kind in _plugins.get(checksum, ()) if kind in _mergers.values()]
 
 
 def describe_fault(error: Exception, plugin: str) -> str:
-    """An error of a user's code, with its place in their file or folder, on one line."""
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [at for at in frames if Path(os.path.realpath(at.filename)).is_relative_to(plugin)]
-    place = f"{own[-1].filename}, line {own[-1].lineno}" if own else plugin
+    """Describe an error in one line, with the last place that it passed in the user's plugin."""
+    place = plugin
+    for frame in traceback.extract_tb(error.__traceback__):
+        if Path(os.path.realpath(frame.filename)).is_relative_to(plugin):
+            place = f"{frame.filename}, line {frame.lineno}"
     kind = "" if isinstance(error, UsageError) else f"{type(error).__name__}: "
     return f"{place}: {kind}{' '.join(str(error).split())}"

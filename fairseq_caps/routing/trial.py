@@ -1,7 +1,9 @@
 """A trial of a merger on a few tokens, for the faults that training would not show."""
 
+import contextlib
 import copy
 import functools
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -13,12 +15,19 @@ from fairseq_caps.routing.registry import describe_fault, file_of
 _TOKENS = (5, 3)  # time and batch
 
 
+@contextlib.contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """Work on the CPU from this seed, and leave the caller's random state as it was."""
+    with torch.random.fork_rng(devices=[]), torch.device("cpu"):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
 @functools.cache
 def find_fault(spec: MergerSpec) -> str | None:
-    """How the merger breaks its contract, if it does. The caller's random state stays as it was."""
+    """Try the merger, and say how it breaks its contract. Return None if it does not."""
     try:
-        with torch.random.fork_rng(devices=[]), torch.device("cpu"), torch.inference_mode(False):
-            torch.default_generator.manual_seed(0)
+        with _seeded(0), torch.inference_mode(False):
             merger, twin = (spec.build().eval() for _ in range(2))
             merger.backend = twin.backend = "reference"
             inputs = torch.randn(2, *_TOKENS, merger.embed_dim)  # the heads and the query
@@ -26,31 +35,30 @@ def find_fault(spec: MergerSpec) -> str | None:
                 for parameter in merger.parameters():  # a start at zero would hide a fault
                     parameter.add_(0.02 * torch.rand_like(parameter))
                 twin.load_state_dict(merger.state_dict())
-                fault = _in_forward(merger, twin, inputs) or _in_offers(merger, inputs)
+                fault = _forward_fault(merger, twin, inputs) or _optional_fault(merger, inputs)
             with torch.enable_grad():
-                return fault or _in_gradients(twin.train(), inputs)
+                return fault or _backward_fault(twin.train(), inputs)
     except Exception as error:
         return describe_fault(error, file_of(spec.kind))
 
 
 @functools.cache
 def starts_as_stock(spec: MergerSpec) -> bool:
-    """Whether it says so, and does. The caller's random state stays as it was."""
-    with torch.random.fork_rng(devices=[]), torch.device("cpu"), torch.no_grad():
-        torch.default_generator.manual_seed(0)
+    """Tell whether the merger claims to start as the plain projection, and really does."""
+    with _seeded(0), torch.no_grad():
         merger = spec.build().eval()
         merger.backend = "reference"
         heads, query = torch.randn(2, *_TOKENS, merger.embed_dim)
         return spec.kind.starts_as_stock and _same(merger(heads, query), merger.projection(heads))
 
 
-def _in_forward(merger: Merger, twin: Merger, inputs: Tensor) -> str | None:
-    """`twin` was built from other random numbers, and then given the merger's saved weights."""
-    given = inputs.clone()
-    output = _output(merger, given)
+def _forward_fault(merger: Merger, twin: Merger, inputs: Tensor) -> str | None:
+    """Check `forward`. `twin` was built from other random numbers, then given the saved weights."""
+    copied_inputs = inputs.clone()
+    output = _output(merger, copied_inputs)
     if not isinstance(output, Tensor) or output.shape != inputs[0].shape:
         return "forward must return a tensor of the heads' shape"
-    if not torch.equal(given, inputs):
+    if not torch.equal(copied_inputs, inputs):
         return "forward changes its inputs in place, and the layer still needs them"
     if not output.isfinite().all():
         return "forward gives values that are not finite"
@@ -85,8 +93,9 @@ def _mixes_tokens(merger: Merger, inputs: Tensor, training: bool) -> bool:
     return not _same(after, before)
 
 
-def _in_offers(merger: Merger, inputs: Tensor) -> str | None:
-    flat = inputs.flatten(1, 2)  # (2, n, d)
+def _optional_fault(merger: Merger, inputs: Tensor) -> str | None:
+    """Check the optional methods, `auxiliary_loss` and `couplings`."""
+    flat = inputs.flatten(1, 2)  # (2, time, batch, d) -> (2, n, d)
     if merger.offers("auxiliary_loss") and merger.auxiliary_loss(*flat).shape != flat.shape[1:2]:
         return "auxiliary_loss must return one number for each token, and not their sum or mean"
     if merger.offers("couplings"):
@@ -100,8 +109,8 @@ def _in_offers(merger: Merger, inputs: Tensor) -> str | None:
     return None
 
 
-def _in_gradients(merger: Merger, inputs: Tensor) -> str | None:
-    """What would stop a backward pass raises here."""
+def _backward_fault(merger: Merger, inputs: Tensor) -> str | None:
+    """Run a backward pass, so that whatever would stop one in training raises here."""
     inputs = inputs.clone().requires_grad_()
     total = _output(merger, inputs).sum()
     if merger.offers("auxiliary_loss"):
@@ -114,10 +123,9 @@ def _in_gradients(merger: Merger, inputs: Tensor) -> str | None:
 
 
 def _output(merger: Merger, inputs: Tensor, seed: int = 1) -> Tensor:
-    with torch.random.fork_rng(devices=[]):  # dropout gets the same numbers again
-        torch.default_generator.manual_seed(seed)
+    with _seeded(seed):  # dropout gets the same numbers again
         return merger(*inputs)
 
 
-def _same(one: Tensor, other: Tensor) -> bool:
-    return torch.allclose(one, other, rtol=1e-5, atol=1e-6)
+def _same(actual: Tensor, expected: Tensor) -> bool:
+    return torch.allclose(actual, expected, rtol=1e-5, atol=1e-6)

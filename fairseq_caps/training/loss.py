@@ -14,7 +14,7 @@ _CPU_CHUNK, _GPU_CHUNK = 512, 2048
 def smoothed_output_loss(
     features: Tensor, weight: Tensor, targets: Tensor, smoothing: float
 ) -> tuple[Tensor, Tensor]:
-    """The summed loss, and the summed negative log-likelihood, of the logits `features @ weight.T`.
+    """Return the summed loss and negative log-likelihood of the logits `features @ weight.T`.
 
     `features` are `(n, d)`, `weight` is `(V, d)` and `targets` are `(n,)`. As in fairseq, each word
     gets a share `e = smoothing / (V − 1)`, and the target a further `c = 1 − smoothing − e`:

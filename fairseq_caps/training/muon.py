@@ -16,7 +16,7 @@ _ADAM_STEP_SIZE = 0.2  # the usual root mean square of Adam's step, at a rate of
 
 
 def matrix_shape(weight: Tensor) -> tuple[int, int]:
-    """The first half of the axes are rows. So the votes' `(h, k, l, D)` are one `d` by `d` map."""
+    """Take the first half of the axes as rows, so that the votes' `(h, k, l, D)` are `d` by `d`."""
     rows = math.prod(weight.shape[: weight.dim() // 2])
     return rows, weight.numel() // max(1, rows)
 

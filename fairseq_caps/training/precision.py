@@ -4,5 +4,5 @@ import torch
 
 
 def cpu_has_bf16() -> bool:
-    """Without AVX-512's bf16 instructions or AMX, torch emulates bf16, and is slower for it."""
+    """Tell whether it has AVX-512's bf16 instructions or AMX. If not, torch emulates it slowly."""
     return torch.cpu._is_avx512_bf16_supported()

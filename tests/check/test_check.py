@@ -44,7 +44,7 @@ class Overflows(Merger):
 def _small(monkeypatch, tmp_path):
     monkeypatch.setattr(numbers, "SHAPES", [(240, 6)])
     monkeypatch.setattr(runner, "SPEED", Benchmark(("routing",), ("em",), ("eager",), "tiny"))
-    monkeypatch.setattr(commands, "PATIENCE", 600)  # the machine may be busy
+    monkeypatch.setattr(commands, "TIMEOUT", 600)  # the machine may be busy
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     for cached in (choice.checked_pass, choice.chosen_pass):
         cached.cache_clear()
@@ -92,7 +92,7 @@ def test_two_ranks_train_resume_and_decode(monkeypatch, tmp_path):
 
 
 def test_a_command_that_does_not_end_is_a_failure_with_a_log(monkeypatch, tmp_path):
-    monkeypatch.setattr(commands, "PATIENCE", 0)
+    monkeypatch.setattr(commands, "TIMEOUT", 0)
     (found,) = commands.findings(Slot((), 1, 1))
     (log,) = tmp_path.glob("fairseq-caps-check-*/prepare.log")
     assert found.status == "failed"

@@ -21,7 +21,7 @@ def test_light_commands_import_neither_torch_nor_fairseq(fairseq, argv):
 
 def test_path_is_the_user_dir(capsys):
     main(["path"])
-    assert (Path(capsys.readouterr().out.strip()) / "models" / "architectures.py").is_file()
+    assert (Path(capsys.readouterr().out.strip()) / "models" / "caps_transformer.py").is_file()
 
 
 @pytest.mark.parametrize("argv", [[], ["train"], ["bench", "--rounds", "1"]])

@@ -3,11 +3,10 @@ from types import SimpleNamespace
 import pytest
 import torch
 from fairseq import options
-from fairseq.data import Dictionary
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.models import build_model
 
-import fairseq_caps.models  # noqa: F401
+from fairseq_caps.models import dictionaries
 
 
 @pytest.fixture(scope="session")
@@ -22,9 +21,7 @@ def parse():
 @pytest.fixture(scope="session")
 def build(parse):
     """A model from a fairseq-train command line, with a vocabulary of 40, in eval mode."""
-    dictionary = Dictionary()
-    while len(dictionary) < 40:
-        dictionary.add_symbol(str(len(dictionary)))
+    dictionary = dictionaries.placeholder(40)
     task = SimpleNamespace(source_dictionary=dictionary, target_dictionary=dictionary)
 
     def build(flags, *, as_command=False):

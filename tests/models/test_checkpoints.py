@@ -7,21 +7,20 @@ import pytest
 import torch
 
 from fairseq_caps.models import CapsTransformerModel
-from fairseq_caps.models.checkpoints import check_resume
+from fairseq_caps.models.checkpoints import check_resume, stored_model_args
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "format1"
 CAPS = "--arch caps_transformer_base"
 
 
 @pytest.fixture
-def resume(parse, tmp_path):
+def resume(parse):
     """Check a checkpoint trained with some flags against a training with others."""
 
     def resume(stored, wanted, **changes):
         args = parse(stored)
         vars(args).update(changes)
-        torch.save({"args": None, "cfg": {"model": args}}, tmp_path / "c.pt")
-        check_resume(str(tmp_path / "c.pt"), parse(wanted))
+        check_resume("c.pt", args, parse(wanted))
 
     return resume
 
@@ -81,11 +80,11 @@ def test_a_later_format_is_refused(resume):
 
 
 @pytest.mark.parametrize("keep", [0, 3, 5000])
-def test_a_truncated_checkpoint_is_named(parse, tmp_path, keep):
+def test_a_truncated_checkpoint_is_named(tmp_path, keep):
     path = tmp_path / "cut.pt"
     path.write_bytes((FIXTURE / "model.pt").read_bytes()[:keep])
     with pytest.raises(ValueError, match=r"cut\.pt is .*not a checkpoint"):
-        check_resume(str(path), parse(CAPS))
+        stored_model_args(str(path))
     with pytest.raises(ValueError, match=r"cut\.pt is .*not a checkpoint"):
         CapsTransformerModel.from_pretrained(str(tmp_path), "cut.pt")
 

@@ -6,11 +6,11 @@ import functools
 import pytest
 import torch
 from fairseq import tasks
-from fairseq.data import Dictionary, LanguagePairDataset
+from fairseq.data import LanguagePairDataset
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.trainer import Trainer
 
-from fairseq_caps.models import fast_task
+from fairseq_caps.models import dictionaries, fast_task
 from fairseq_caps.models.fast_modules import FastDropout
 from fairseq_caps.routing.registry import built_in_mergers
 
@@ -23,10 +23,7 @@ SHARED = (
 
 @pytest.fixture
 def dictionary():
-    dictionary = Dictionary()
-    while len(dictionary) < 40:
-        dictionary.add_symbol(str(len(dictionary)))
-    return dictionary
+    return dictionaries.placeholder(40)
 
 
 @pytest.fixture

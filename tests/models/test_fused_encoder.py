@@ -2,7 +2,7 @@
 
 import torch
 
-from fairseq_caps.models.patches.fused_encoder import make_room_for_copies
+from fairseq_caps.models.patches.layers import make_room_for_copies
 
 COPIES = [f"{m}_{p}" for m in ("in_proj", "out_proj", "fc1", "fc2") for p in ("weight", "bias")]
 

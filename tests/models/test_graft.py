@@ -217,19 +217,19 @@ def rename(arch):
 )
 def test_anything_else_is_refused_in_a_line(stock, graft, tmp_path, stored, edit, flags, cause):
     path, _ = stock(stored, edit=edit or (lambda state: None))
-    with pytest.raises(UsageError) as error:
+    with pytest.raises(SystemExit) as error:
         graft(path, flags)
     assert cause in str(error.value.code)
-    assert "\n" not in str(error.value)
+    assert "\n" not in error.value.code
     assert list(tmp_path.iterdir()) == [path]
 
 
 def test_a_plugin_grafts_with_its_options_if_it_starts_as_stock(stock, graft, plugins, monkeypatch):
     path, _ = stock()
-    with pytest.raises(UsageError, match=r"^--routing halved: it does not start as the stock"):
+    with pytest.raises(SystemExit, match="--routing halved: it does not start as the stock"):
         graft(path, "--routing halved")
     monkeypatch.setattr(merger_named("halved"), "starts_as_stock", True)
-    with pytest.raises(UsageError, match="halved does not start as the stock model"):
+    with pytest.raises(SystemExit, match="halved does not start as the stock model"):
         graft(path, "--routing halved")
     out, line = graft(path, "--routing weighted --option sharpness=2")
     assert torch.load(out)["cfg"]["model"].caps_sharpness == 2
@@ -240,7 +240,7 @@ def test_a_plugin_grafts_with_its_options_if_it_starts_as_stock(stock, graft, pl
 def test_a_setting_that_the_flags_lose_is_caught(stock, graft, monkeypatch):
     usual = Stock.flags
     monkeypatch.setattr(Stock, "flags", lambda self: [*usual(self), "--activation-fn", "tanh"])
-    with pytest.raises(UsageError, match="its scores would change"):
+    with pytest.raises(SystemExit, match="its scores would change"):
         graft(stock()[0])
 
 
@@ -248,11 +248,11 @@ def test_no_file_is_lost(stock, graft, tmp_path):
     path, _ = stock()
     (tmp_path / "link.pt").symlink_to(path)
     (tmp_path / "other.pt").write_text("mine")
-    with pytest.raises(UsageError, match="is the checkpoint to graft onto"):
+    with pytest.raises(SystemExit, match="is the checkpoint to graft onto"):
         graft(path, "--overwrite", tmp_path / "link.pt")
-    with pytest.raises(UsageError, match="add --overwrite"):
+    with pytest.raises(SystemExit, match="add --overwrite"):
         graft(path, "", tmp_path / "other.pt")
-    with pytest.raises(UsageError, match="not a checkpoint"):
+    with pytest.raises(SystemExit, match="not a checkpoint"):
         graft(tmp_path / "other.pt", "--overwrite", path)
     assert (tmp_path / "other.pt").read_text() == "mine"
     assert torch.load(path)["model"]
@@ -271,9 +271,9 @@ def test_freezing_is_refused_where_nothing_would_learn(parse, flags, cause):
         parse(f"--arch caps_transformer_base --caps-freeze-base {flags}")
 
 
-def test_thawing_needs_a_new_optimiser(parse, tmp_path):
-    path, thawed = str(tmp_path / "c.pt"), parse("--arch caps_transformer_base")
-    torch.save({"args": parse("--arch caps_transformer_base --caps-freeze-base")}, path)
+def test_thawing_needs_a_new_optimiser(parse):
+    thawed = parse("--arch caps_transformer_base")
+    frozen = parse("--arch caps_transformer_base --caps-freeze-base")
     with pytest.raises(UsageError, match=r"freeze-base on, not off.*--finetune-from-model"):
-        check_resume(path, thawed, True)
-    check_resume(path, thawed, False)
+        check_resume("c.pt", frozen, thawed, True)
+    check_resume("c.pt", frozen, thawed, False)

@@ -88,19 +88,18 @@ def test_bad_values(small, flags, message):
         small(flags)
 
 
-def test_resuming_without_the_loss_stops_and_fine_tuning_does_not(parse, tmp_path):
+def test_resuming_without_the_loss_stops_and_fine_tuning_does_not(parse):
     was, now = (parse(f"--arch caps_transformer_tiny {DISAGREE} {weight}") for weight in (1, 0))
-    torch.save({"args": was}, path := str(tmp_path / "last.pt"))
-    checkpoints.check_resume(path, was, keeps_optimizer=True)
-    checkpoints.check_resume(path, now, keeps_optimizer=False)
+    checkpoints.check_resume("last.pt", was, was, keeps_optimizer=True)
+    checkpoints.check_resume("last.pt", was, now, keeps_optimizer=False)
     with pytest.raises(UsageError, match=r"--caps-disagreement-weight 1\.0 at Dec1,.*, not 0\."):
-        checkpoints.check_resume(path, now, keeps_optimizer=True)
+        checkpoints.check_resume("last.pt", was, now, keeps_optimizer=True)
 
 
 def test_a_plugin_keeps_a_name_and_an_option_that_became_ours(small, parse, batch, registry):
     ours = parse("--arch caps_transformer_tiny --caps-routing gate")
     earlier = Namespace(**{k: v for k, v in vars(ours).items() if k != "merger_is_built_in"})
-    with pytest.raises(checkpoints.MissingMergerError):
+    with pytest.raises(UsageError, match="needs the merger gate, which no plugin has registered"):
         checkpoints.stored_layout(earlier, "a.pt")
 
     @register_merger("gate")

@@ -92,12 +92,11 @@ def test_refusals(small, flags, message):
         ("halved", "--caps-routing weighted, not halved. Its weights do not fit"),
     ],
 )
-def test_options_are_checked_on_resuming(parse, tmp_path, wanted, message):
+def test_options_are_checked_on_resuming(parse, wanted, message):
     stored = parse(f"{CAPS} --caps-routing weighted")
-    torch.save({"args": stored}, path := str(tmp_path / "c.pt"))
-    check_resume(path, parse(f"{CAPS} --caps-routing weighted --caps-sharpness 1"), True)
+    check_resume("c.pt", stored, parse(f"{CAPS} --caps-routing weighted --caps-sharpness 1"), True)
     with pytest.raises(ValueError, match=message):
-        check_resume(path, parse(f"{CAPS} --caps-routing {wanted}"), True)
+        check_resume("c.pt", stored, parse(f"{CAPS} --caps-routing {wanted}"), True)
 
 
 def test_a_model_with_no_positions_needs_no_plugin(parse, registry):
@@ -135,7 +134,7 @@ def test_the_auxiliary_loss_is_weighted_logged_and_skips_padding(weighted, batch
     expected = main + 0.5 * sum(values.sum() for values in shares.values())
 
     model, criterion = weighted(f"--caps-loss-weight 0.5 {flags}"), Criterion()
-    model._auxiliary_loss.join(criterion)
+    model._auxiliary_loss.add_to(criterion)
     torch.testing.assert_close(criterion.eval()(model, batch)[0], main)
     with metrics.aggregate(new_root=True) as logged:
         loss = criterion.train()(model.train(), batch)[0]
@@ -148,7 +147,7 @@ def test_the_auxiliary_loss_is_weighted_logged_and_skips_padding(weighted, batch
 
 def test_a_criterion_that_would_drop_the_loss_is_refused(weighted, batch):
     model, criterion = weighted().train(), Criterion()
-    model._auxiliary_loss.join(criterion)
+    model._auxiliary_loss.add_to(criterion)
     with pytest.raises(ValueError, match="Criterion does not call the model's forward"):
         criterion(lambda source, *_: SimpleNamespace(**model.encoder(source)).encoder_out, batch)
 

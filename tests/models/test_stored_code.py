@@ -9,7 +9,7 @@ import pytest
 import torch
 from fairseq import checkpoint_utils
 
-from fairseq_caps.models.patches.evaluating import plain_value
+from fairseq_caps.models.patches.safe_loading import plain_value
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "format2"
 

@@ -3,7 +3,6 @@ import torch
 from fairseq.logging import metrics
 
 from fairseq_caps.models.recording import mergers_of, record_tokens
-from fairseq_caps.routing.merger import entropy_share
 
 
 def capture(model, source, target):
@@ -43,7 +42,7 @@ def test_a_trace_is_of_the_routing_that_the_block_does(small, routing):
     traced = block.trace(heads)
     rebuilt = heads + block.fc2(block.fc1(traced.capsules.flatten(1)).relu())
     torch.testing.assert_close(rebuilt, block(heads))
-    assert len(traced.couplings) == block.settings.iterations
+    assert len(traced.couplings) == block.iterations
     torch.testing.assert_close(traced.couplings[0], torch.full((9, 4, 4), 0.25))
 
 
@@ -76,7 +75,7 @@ def test_the_sample_is_not_in_step_with_the_sentences(small):
     with capture(model, source, target) as seen:
         logged = step(model, (source, None, target), 0)[1]
     for position, block in mergers_of(model).items():
-        whole = entropy_share(block.trace(*seen[position]).couplings[-1]).mean().item()
+        whole = block.trace(*seen[position]).entropy()[-1].mean().item()
         assert logged[f"caps_entropy_{position}"] == pytest.approx(whole, abs=0.02)
 
 

@@ -9,17 +9,17 @@ import torch
 from torch import nn
 
 from fairseq_caps.routing import Merger
-from fairseq_caps.routing.attach import MergerSpec, attach, record_inputs
+from fairseq_caps.routing.attach import MergerSpec, attach
 
 
 class Attention(nn.Module):
     def __init__(self):
         super().__init__()
-        self.output = nn.ModuleDict({"dense": nn.Linear(8, 8)})
+        self.out_proj = nn.Linear(8, 8)
 
-    def forward(self, hidden, pause=lambda: None):
+    def forward(self, query, pause=lambda: None):
         pause()
-        return self.output.dense(hidden.tanh())
+        return self.out_proj(query.tanh())
 
 
 class Gated(Merger):
@@ -31,16 +31,15 @@ class Gated(Merger):
 def attention():
     attention = Attention()
     attention.stock = copy.deepcopy(attention)
-    spec = MergerSpec.of(Gated, 8, 2, {})
-    attach(attention, spec, projection="output.dense", query="hidden")
+    attach(attention, MergerSpec.of(Gated, 8, 2, {}))
     return attention
 
 
 def test_it_gets_the_attentions_own_projection_and_input(attention):
     x = torch.randn(3, 8)
-    for output in (attention(x), attention(hidden=x), copy.deepcopy(attention)(x)):
+    for output in (attention(x), attention(query=x), copy.deepcopy(attention)(x)):
         assert torch.equal(output, attention.stock(x) * x)
-    assert torch.equal(attention.output.dense(x.tanh(), 2 * x), attention.stock(x) * 2 * x)
+    assert torch.equal(attention.out_proj(x.tanh(), 2 * x), attention.stock(x) * 2 * x)
 
 
 def test_threads_do_not_swap_queries(attention):
@@ -48,12 +47,3 @@ def test_threads_do_not_swap_queries(attention):
     with ThreadPoolExecutor(2) as pool:
         outputs = list(pool.map(lambda x: attention(x, both_inside.wait), inputs))
     torch.testing.assert_close(torch.stack(outputs), attention.stock(inputs) * inputs)
-
-
-def test_inputs_are_recorded_only_meanwhile(attention):
-    x = torch.randn(3, 8)
-    with record_inputs({"here": attention.output.dense}) as seen:
-        attention(x)
-    attention(2 * x)
-    assert torch.equal(seen["here"].heads, x.tanh())
-    assert seen["here"].query is x

@@ -1,10 +1,11 @@
 import copy
 import math
+import pickle
 
 import pytest
 import torch
 
-from fairseq_caps.bench.block import kept_bytes
+from fairseq_caps.bench.modules import kept_bytes
 from fairseq_caps.routing import CapsuleBlock
 
 ROUTINGS = ["em", "dynamic", "uniform"]
@@ -94,17 +95,22 @@ with torch.no_grad():
 
 
 @pytest.mark.parametrize("routing", ROUTINGS)
-def test_by_argument_by_subclass_or_by_name_it_is_one_block(routing, registry):
-    class Mine(CapsuleBlock):
-        def __init__(self):
-            super().__init__(24, 4, routing=routing)
+def test_by_argument_or_by_name_it_is_one_block(routing, registry):
+    named, tokens = registry.merger_named(routing)(24, 4, backend="eager"), torch.randn(5, 24)
+    block = CapsuleBlock(24, 4, routing=routing, backend="eager")
+    block.load_state_dict(named.state_dict())
+    assert (type(block), block.settings) == (type(named), named.settings)
+    for duplicate in (copy.deepcopy(block), pickle.loads(pickle.dumps(block))):
+        assert torch.equal(duplicate(tokens), named(tokens))
 
-    named, tokens = registry.merger_named(routing)(24, 4), torch.randn(5, 24)
-    for block in (CapsuleBlock(24, 4, routing=routing), Mine()):
-        block.load_state_dict(named.state_dict())
-        assert block.settings == named.settings
-        with torch.no_grad():
-            assert torch.equal(copy.deepcopy(block)(tokens), named(tokens))
+
+@pytest.mark.parametrize("backend", ["reference", "eager"])
+def test_a_subclass_without_a_routing_is_not_routed_as_another(backend):
+    class Mine(CapsuleBlock):
+        pass
+
+    with pytest.raises(NotImplementedError, match="Mine has no"):
+        Mine(24, 4, backend=backend)(torch.randn(5, 24))
 
 
 def test_the_parameters_keep_the_order_that_stored_optimisers_rely_on():

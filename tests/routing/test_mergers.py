@@ -6,7 +6,6 @@ import pytest
 import torch
 
 from fairseq_caps.routing import CapsuleBlock
-from fairseq_caps.routing.disagreement import mean_cosine
 from fairseq_caps.routing.registry import built_in_mergers
 
 WIDTH, HEADS = 12, 3
@@ -165,18 +164,6 @@ def test_half_precision(name, device):
     assert all(one.grad.isfinite().all() for one in (inputs, *merger.parameters()))
     exact = merger.float()(*inputs.float())
     assert (output - exact).norm() < 0.02 * exact.norm()
-
-
-def test_disagreement_is_the_mean_cosine_of_all_pairs():
-    heads, expected = torch.randn(5, HEADS, 4, dtype=torch.float64), []
-    for token in heads.tolist():
-        cosines = [
-            sum(x * y for x, y in zip(a, b, strict=True)) / math.hypot(*a) / math.hypot(*b)
-            for a in token
-            for b in token
-        ]
-        expected.append(sum(cosines) / HEADS**2)
-    torch.testing.assert_close(mean_cosine(heads.flatten(1), HEADS), heads.new_tensor(expected))
 
 
 def test_reconstruction_is_from_the_capsules_to_fixed_heads():

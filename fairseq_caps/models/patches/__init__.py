@@ -4,17 +4,14 @@ They hold for stock architectures too, so that a baseline is run on the same ter
 """
 
 from fairseq_caps.models.patches import (  # noqa: F401
-    attention,
     batches,
     bfloat16,
     commands,
-    evaluating,
-    fused_encoder,
+    layers,
     loading,
     optimizers,
     ranks,
     resuming,
-    saving,
+    safe_loading,
     search,
-    vocabulary,
 )

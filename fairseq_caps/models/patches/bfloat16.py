@@ -15,7 +15,7 @@ from fairseq_caps.models.patches.patching import around
 
 @around(dataclass_utils, "override_module_args")
 def leave_tpu_mode(original: Any, args: Any) -> Any:
-    """Not around the parser that sets it, which is already running when it loads this package."""
+    """Turn TPU mode off again. The parser sets it, and is already running when it loads us."""
     if getattr(args, "bf16", False) and importlib.util.find_spec("torch_xla") is None:
         if getattr(args, "amp", False):
             raise UsageError("--bf16 cannot go with --amp, which is fp16")
@@ -24,10 +24,10 @@ def leave_tpu_mode(original: Any, args: Any) -> Any:
 
 
 @around(FP16Optimizer, "zero_grad")
-def forget_gradient_factor(original: Any, optimizer: Any) -> None:
-    """Without a loss scale, as under `--bf16`, fairseq leaves that to the step.
+def reset_gradient_factor(original: Any, optimizer: Any) -> None:
+    """Reset the gradients' factor, which fairseq leaves to the step when there is no loss scale.
 
-    The step of apex's fused Adam skips it, so each update would be scaled by all earlier factors.
+    The step of apex's fused Adam does not, so each update would be scaled by all earlier factors.
     """
     original(optimizer)
     if optimizer.scaler is None:
@@ -36,7 +36,7 @@ def forget_gradient_factor(original: Any, optimizer: Any) -> None:
 
 @around(BaseFairseqModel, "prepare_for_inference_")
 def decode_in_bfloat16(original: Any, model: Any, cfg: Any) -> None:
-    """The commands that decode take `--bf16`, and ignore it."""
+    """Apply `--bf16` in the commands that decode, which accept the flag and ignore it."""
     # Without a --path, these are the settings that a checkpoint was trained with.
     if getattr(cfg.common, "bf16", False) and getattr(cfg.common_eval, "path", None):
         model.to(torch.bfloat16)
@@ -47,7 +47,7 @@ def decode_in_bfloat16(original: Any, model: Any, cfg: Any) -> None:
 def validate_in_bfloat16(
     original: Any, filenames: Any, arg_overrides: Any = None, *args: Any, **kwargs: Any
 ) -> Any:
-    """`fairseq-validate` passes its flags as overrides, and ignores `--bf16` too."""
+    """Apply `--bf16` in `fairseq-validate`, which passes its flags as overrides."""
     models, cfg, task = original(filenames, arg_overrides, *args, **kwargs)
     if arg_overrides and arg_overrides.get("bf16"):
         models = [model.to(torch.bfloat16) for model in models]

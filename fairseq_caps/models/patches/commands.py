@@ -25,16 +25,16 @@ def default_validation_task(original: Any, parser: Any, *args: Any, **kwargs: An
 
 @around(Trainer, "__init__")
 def add_auxiliary_loss(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> None:
-    """fairseq gives a model no way to add a loss of its own to any criterion's."""
+    """Add the model's auxiliary loss to the criterion's, for which fairseq has no hook."""
     original(trainer, *args, **kwargs)
     auxiliary = getattr(trainer.get_model(), "_auxiliary_loss", None)
     if isinstance(auxiliary, training.AuxiliaryLoss):
-        auxiliary.join(trainer.get_criterion())
+        auxiliary.add_to(trainer.get_criterion())
 
 
 @around(distributed_utils, "call_main")
 def start_ranks(original: Any, cfg: Any, main: Any, **kwargs: Any) -> Any:
-    """Give each rank the plugin, and keep our errors to one line, where torch hands on a text."""
+    """Load the plugin in each rank, and recover our one-line errors from a rank's traceback."""
     try:
         return original(cfg, functools.partial(_with_plugin, main), **kwargs)
     except ProcessRaisedException as error:
@@ -44,13 +44,13 @@ def start_ranks(original: Any, cfg: Any, main: Any, **kwargs: Any) -> Any:
 
 
 def _with_plugin(main: Any, *args: Any, **kwargs: Any) -> Any:
-    """A new process imports this module to find this function, with or without `--user-dir`."""
+    """Call `main`. To unpickle this function, a new process must import the plugin."""
     return main(*args, **kwargs)
 
 
 @around(sys, "excepthook")
 def end_with_one_line(original: Any, kind: type, error: BaseException, traceback: Any) -> None:
-    """fairseq's commands catch nothing, so bad input would end them with a traceback."""
+    """Print bad input as one line. fairseq's commands catch nothing, and show a traceback."""
     if isinstance(error, UsageError) and "fairseq_cli" in sys.modules:
         print(f"error: {error}", file=sys.stderr)
     else:

@@ -14,7 +14,7 @@ _SCALER_COUNTS = ("_iter", "_last_overflow_iter", "_last_rescale_iter", "_overfl
 
 @around(Trainer, "_build_optimizer")
 def give_muon_whole_matrices(original: Any, trainer: Any) -> None:
-    """fairseq tells an optimiser nothing about its weights, and `--fp16` joins them into one."""
+    """Mark Muon's matrices, and stop `--fp16` from joining all weights into one flat tensor."""
     cfg = trainer.cfg
     if getattr(cfg.optimizer, "_name", None) == optimizer.NAME:
         optimizer.check_whole_weights(cfg.common, cfg.distributed_training)
@@ -25,7 +25,7 @@ def give_muon_whole_matrices(original: Any, trainer: Any) -> None:
 
 @around(FP16Optimizer, "state_dict")
 def store_fp32_weights(original: Any, wrapper: Any) -> Any:
-    """fairseq stores only the rounded weights, and not when the loss scale is due to grow."""
+    """Store the fp32 weights and the loss scale's counters. fairseq has only rounded weights."""
     counts = {name: getattr(wrapper.scaler, name) for name in _SCALER_COUNTS if wrapper.scaler}
     weights = [weight.detach() for weight in wrapper.params]
     return {**original(wrapper), "fp32_weights": weights, "scaler_counts": counts}
@@ -45,7 +45,7 @@ def restore_fp32_weights(original: Any, wrapper: Any, state: Any, *args: Any, **
 
 @around(AMPOptimizer, "state_dict")
 def store_amp_scale(original: Any, wrapper: Any) -> Any:
-    """fairseq would start again from `--fp16-init-scale`."""
+    """Store the loss scale, which fairseq would start again from `--fp16-init-scale`."""
     return {**original(wrapper), "grad_scaler": wrapper.scaler.state_dict()}
 
 
@@ -58,9 +58,9 @@ def restore_amp_scale(original: Any, wrapper: Any, state: Any, *args: Any, **kwa
 
 @around(AMPOptimizer, "step")
 def unscale_once(original: Any, wrapper: Any) -> None:
-    """fairseq shows torch's scaler two objects for one optimiser, so it unscales for each.
+    """Unscale Muon's gradients once. fairseq does it twice, by passing the scaler two objects.
 
-    Other optimisers are left so, since their stored moments are of those smaller gradients.
+    Other optimisers keep that fault, since their stored moments are of the smaller gradients.
     """
     if not isinstance(wrapper.fp32_optimizer, optimizer.FairseqMuon):
         return original(wrapper)

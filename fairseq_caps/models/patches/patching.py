@@ -8,13 +8,13 @@ from typing import Any
 def around(owner: object, name: str) -> Callable[[Callable[..., Any]], None]:
     """Replace a function by the decorated one, which gets the original as its first argument."""
 
-    def replace(repair: Callable[..., Any]) -> None:
+    def replace(patch: Callable[..., Any]) -> None:
         original = getattr(owner, name)
 
         @functools.wraps(original)
-        def repaired(*args: Any, **kwargs: Any) -> Any:
-            return repair(original, *args, **kwargs)
+        def patched(*args: Any, **kwargs: Any) -> Any:
+            return patch(original, *args, **kwargs)
 
-        setattr(owner, name, repaired)
+        setattr(owner, name, patched)
 
     return replace

@@ -18,10 +18,10 @@ logger = logging.getLogger(__name__)
 def end_when_memory_runs_out(
     original: Any, trainer: Any, samples: Any, raise_oom: bool = False
 ) -> Any:
-    """fairseq drops a batch that does not fit, which is sound on one rank alone.
+    """End the training with one line when one of several ranks runs out of memory.
 
-    One of several would miss a reduction that the others wait for, under `legacy_ddp` too, and
-    they would hang or abort.
+    fairseq drops the batch, which is sound on one rank alone. One of several would miss a reduction
+    that the others wait for, under `legacy_ddp` too, and they would hang or abort.
     """
     if raise_oom or trainer.data_parallel_world_size == 1:
         return original(trainer, samples, raise_oom)
@@ -33,8 +33,8 @@ def end_when_memory_runs_out(
     rank, update = trainer.data_parallel_rank, trainer.get_num_updates() + 1
     cause = f"rank {rank} ran out of memory in update {update}"
     logger.error(cause)  # now, since another rank may be the first to end
-    most = trainer.cfg.dataset.max_tokens
-    half = f"--max-tokens {most // 2}" if most else "half the --batch-size"
+    max_tokens = trainer.cfg.dataset.max_tokens
+    half = f"--max-tokens {max_tokens // 2}" if max_tokens else "half the --batch-size"
     raise UsageError(
         f"{cause}; go on with {half}, and twice the --update-freq unless fairseq-caps run sets it"
     )
@@ -42,9 +42,9 @@ def end_when_memory_runs_out(
 
 @around(distributed_utils, "_infer_slurm_init")
 def count_only_started_tasks(original: Any, cfg: Any, *args: Any, **kwargs: Any) -> Any:
-    """fairseq takes the tasks that a job has asked for to be running copies of itself.
+    """Let a lone process under Slurm start a rank for each GPU, as it does elsewhere.
 
-    Only `srun` starts those. A lone process must start a rank for each GPU, as outside Slurm.
+    fairseq assumes that every task which the job asked for is running, but only `srun` starts them.
     """
     if "SLURM_JOB_NODELIST" not in os.environ:
         return original(cfg, *args, **kwargs)

@@ -1,109 +1,79 @@
-"""A resumed epoch has each sentence once, also when the batches have another size.
+"""A training's checkpoints: what they hold, when they are written, and resuming from them."""
 
-fairseq stores its place as a count of steps, which means nothing among other batches. So the
-sentences that are left get batches of their own, and a checkpoint holds those until the epoch ends.
-"""
-
-import logging
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
-import torch
-from fairseq.data.iterators import EpochBatchIterator, ShardedIterator
+from fairseq import checkpoint_utils
 from fairseq.file_io import PathManager
 from fairseq.trainer import Trainer
 
-from fairseq_caps.models import checkpoints
+from fairseq_caps.models import checkpoints, dictionaries, flags
+from fairseq_caps.models.caps_transformer import CapsTransformerModel
+from fairseq_caps.models.fast_task import FastTranslationTask
+from fairseq_caps.models.patches.batches import rebatch_rest_of_epoch
+from fairseq_caps.models.patches.layers import make_room_for_copies
+from fairseq_caps.models.patches.loading import loading_for_training
 from fairseq_caps.models.patches.patching import around
 
-logger = logging.getLogger(__name__)
 
-_REST = "rest_of_epoch"  # in the iterator's state: the epoch, its sentences, each batch's size
-_SIZES = ("max_tokens", "batch_size", "required_batch_size_multiple")
-
-
-@around(Trainer, "load_checkpoint")
-def keep_place_in_epoch(
-    original: Any, trainer: Any, path: str, reset_optimizer: bool = False, *args: Any, **kwargs: Any
-) -> Any:
-    state = original(trainer, path, reset_optimizer, *args, **kwargs)
-    if state is None or reset_optimizer or trainer.cfg.checkpoint.reset_dataloader:
-        return state
-    place = state["train_iterator"]
-    stored = checkpoints.without_weights(PathManager.get_local_path(path)).get("cfg")
-    if not stored or not stored.get("dataset") or not place.get("iterations_in_epoch"):
-        return state
-    sizes = {name: stored["dataset"].get(name) for name in _SIZES}
-    ranks = stored["distributed_training"]["distributed_world_size"]
-    if (sizes, ranks) != (_sizes_of(trainer), trainer.data_parallel_world_size):
-        left = _sentences_left(trainer, place, sizes, ranks)
-        batches = _batches_of(trainer, place["epoch"], left)
-        logger.info("epoch %d goes on with %d sentences, in new batches", place["epoch"], len(left))
-        place["iterations_in_epoch"] = 0
-        if batches:
-            sentences = torch.from_numpy(np.concatenate(batches))
-            place[_REST] = place["epoch"], sentences, torch.tensor(list(map(len, batches)))
-        else:
-            place["epoch"] += 1
+@around(Trainer, "state_dict")
+def store_dictionaries_and_precision(original: Any, trainer: Any) -> Any:
+    state = {**original(trainer), dictionaries.KEY: dictionaries.of_task(trainer.task)}
+    if isinstance(trainer.task, FastTranslationTask):
+        # The task resolves `auto` in its own copy of the settings, which fairseq does not store.
+        state["cfg"]["task"]["cpu_precision"] = str(trainer.task.cfg.cpu_precision)
     return state
 
 
-def _sizes_of(trainer: Any) -> dict[str, Any]:
-    return {name: trainer.cfg.dataset[name] for name in _SIZES}
+@around(Trainer, "load_checkpoint")
+def resume_faithfully(
+    original: Any, trainer: Any, name: str, reset_optimizer: bool = False, *args: Any, **kwargs: Any
+) -> Any:
+    """Check the checkpoint against the command's flags, and restore what fairseq would lose.
+
+    On resuming and fine-tuning, fairseq ignores the stored model settings. Another routing,
+    iteration count or temperature would load silently, because the shapes agree.
+    """
+    if not PathManager.isfile(name):
+        return original(trainer, name, reset_optimizer, *args, **kwargs)
+    path, resumes = PathManager.get_local_path(name), not reset_optimizer
+    stored = checkpoints.without_weights(path)
+    stored_args, stored_cfg = checkpoints.model_args(stored, path), stored.get("cfg") or {}
+    model, task = trainer.get_model(), trainer.task
+
+    # What the command leaves to a default stays as it was, under another release or processor too.
+    if isinstance(model, CapsTransformerModel) and flags.has_former_temperature(stored_args):
+        model.take_former_temperature(trainer.cfg.model)
+    if resumes and isinstance(task, FastTranslationTask) and task.cfg.cpu_precision == "auto":
+        task.cfg.cpu_precision = (stored_cfg.get("task") or {}).get("cpu_precision", "auto")
+    checkpoints.check_resume(path, stored_args, trainer.cfg.model, keeps_optimizer=resumes)
+    if resumes:
+        make_room_for_copies(model, stored["model"])
+
+    with loading_for_training(task, resumes):
+        extra_state = original(trainer, name, reset_optimizer, *args, **kwargs)
+
+    if extra_state is not None and trainer.cfg.ema.store_ema:
+        # fairseq does not store how many updates have passed since the EMA's last.
+        interval = max(1, trainer.cfg.ema.ema_update_freq)
+        trainer.ema.update_freq_counter = trainer.get_num_updates() % interval
+    if extra_state is not None and resumes and not trainer.cfg.checkpoint.reset_dataloader:
+        rebatch_rest_of_epoch(trainer, extra_state["train_iterator"], stored_cfg)
+    return extra_state
 
 
-@contextmanager
-def _with_sizes(trainer: Any, sizes: Mapping[str, Any]) -> Iterator[None]:
-    own = _sizes_of(trainer)
-    trainer.cfg.dataset.update(sizes)
-    try:
-        yield
-    finally:
-        trainer.cfg.dataset.update(own)
-
-
-def _sentences_left(trainer: Any, place: Any, sizes: Mapping[str, Any], ranks: int) -> list[int]:
-    """Those in the batches that the stored training had not come to."""
-    epoch, is_sharded = place["epoch"], trainer.task.has_sharded_data("train")
-    with _with_sizes(trainer, sizes):
-        iterator = trainer.get_train_iterator(epoch, disable_iterator_cache=is_sharded)
-    iterator.load_state_dict({**place, "iterations_in_epoch": 0})
-    left = []
-    for rank in range(ranks):
-        iterator.num_shards, iterator.shard_id = ranks, rank
-        batches = iterator.ordered_batches(epoch, False, place.get("shuffle", True))
-        left += [index for batch in batches[place["iterations_in_epoch"] :] for index in batch]
-    return left
-
-
-def _batches_of(trainer: Any, epoch: int, sentences: list[int]) -> list[np.ndarray]:
-    whole = trainer.get_train_iterator(epoch, load_dataset=False, disable_iterator_cache=True)
-    by_length = np.concatenate(whole.frozen_batches)
-    most_tokens, most_sentences, multiple = _sizes_of(trainer).values()
-    chosen = by_length[np.isin(by_length, sentences)]
-    batches = whole.dataset.batch_by_size(chosen, most_tokens, most_sentences, multiple)
-    return [batches[at] for at in np.random.default_rng(whole.seed).permutation(len(batches))]
-
-
-@around(EpochBatchIterator, "load_state_dict")
-def take_rest_of_epoch(original: Any, iterator: Any, place: Any) -> None:
-    setattr(iterator, _REST, place.get(_REST))
-    original(iterator, place)
-
-
-@around(EpochBatchIterator, "state_dict")
-def store_rest_of_epoch(original: Any, iterator: Any) -> Any:
-    place = original(iterator)
-    rest = getattr(iterator, _REST, None)
-    return {**place, _REST: rest} if rest and rest[0] == place["epoch"] else place
-
-
-@around(EpochBatchIterator, "ordered_batches")
-def serve_rest_of_epoch(original: Any, iterator: Any, epoch: int, *args: Any, **kwargs: Any) -> Any:
-    rest = getattr(iterator, _REST, None)
-    if not rest or rest[0] != epoch:
-        return original(iterator, epoch, *args, **kwargs)
-    batches = [batch.tolist() for batch in rest[1].split(rest[2].tolist())]
-    return list(ShardedIterator(batches, iterator.num_shards, iterator.shard_id, fill_value=[]))
+@around(checkpoint_utils, "save_checkpoint")
+def save_by_update_at_epoch_end(
+    original: Any, cfg: Any, trainer: Any, epoch_itr: Any, val_loss: Any
+) -> Any:
+    """Write the save by update that fairseq omits at an epoch's end, and averaging would miss."""
+    interval = cfg.save_interval_updates
+    if interval > 0 and trainer.get_num_updates() % interval == 0 and epoch_itr.end_of_epoch():
+        # Only the file's name follows from `end_of_epoch`; the stored place is the true one.
+        unfinished = SimpleNamespace(
+            epoch=epoch_itr.epoch, state_dict=epoch_itr.state_dict, end_of_epoch=lambda: False
+        )
+        saved = original(cfg, trainer, unfinished, val_loss)
+        if cfg.no_epoch_checkpoints:
+            return saved
+    return original(cfg, trainer, epoch_itr, val_loss)

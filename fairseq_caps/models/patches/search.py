@@ -1,4 +1,4 @@
-"""A limit on a translation's length that follows the source, and a word when it is reached."""
+"""A limit on a translation's length that follows the source, and a warning when it is reached."""
 
 import logging
 import re
@@ -21,33 +21,36 @@ _IN_LOG = re.compile(r"the search reached its limit of (\d+) subwords in sentenc
 
 @around(options, "parse_args_and_arch")
 def let_limit_follow_source(original: Any, parser: Any, *args: Any, **kwargs: Any) -> Any:
-    """fairseq cuts each translation at 200 subwords. Either flag keeps its usual meaning."""
+    """Use our limit in place of fairseq's 200 subwords, unless either of its flags is given."""
     if parser.get_default("max_len_b") != _FAIRSEQS["max_len_b"]:
         return original(parser, *args, **kwargs)
     parser.set_defaults(**dict.fromkeys(_OURS))
     parsed = original(parser, *args, **kwargs)
     parser.set_defaults(**_FAIRSEQS)
-    found: Any = parsed[0] if isinstance(parsed, tuple) else parsed
-    values: dict[str, Any] = found.__dict__
-    lacking = [name for name in _OURS if values.get(name) is None]
-    values.update({name: (_OURS if lacking[1:] else _FAIRSEQS)[name] for name in lacking})
+    values = vars(parsed[0] if isinstance(parsed, tuple) else parsed)
+    unset = [name for name in _OURS if values.get(name) is None]
+    defaults = _OURS if len(unset) == len(_OURS) else _FAIRSEQS
+    values.update({name: defaults[name] for name in unset})
     return parsed
 
 
 @around(FairseqTask, "inference_step")
-def tell_of_cut_translations(
+def mark_cut_translations(
     original: Any, task: Any, generator: Any, models: Any, sample: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    """Each hypothesis gets `is_cut`, and the log names the sentences that have such a one."""
+    """Set `is_cut` on each hypothesis, and log the sentences whose search reached the limit."""
     beams = original(task, generator, models, sample, *args, **kwargs)
     source = sample["net_input"].get("src_tokens")
     if not isinstance(generator, SequenceGenerator) or generator.match_source_len or source is None:
         return beams
     limit = int(generator.max_len_a * source.size(1) + generator.max_len_b)
     limit = min(limit, generator.max_len - 1)
-    for hypothesis in (one for beam in beams for one in beam):
-        hypothesis["is_cut"] = len(hypothesis["tokens"]) > limit  # with the end of the sentence
-    rows = [row for row, beam in enumerate(beams) if any(one["is_cut"] for one in beam)]
+    rows = []
+    for row, beam in enumerate(beams):
+        for hypothesis in beam:
+            hypothesis["is_cut"] = len(hypothesis["tokens"]) > limit  # with the end of the sentence
+        if any(hypothesis["is_cut"] for hypothesis in beam):
+            rows.append(row)
     if rows:
         ids = sample["id"][rows].tolist() if "id" in sample else rows
         advice = "; --max-len-a and --max-len-b set it"

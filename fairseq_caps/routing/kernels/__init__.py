@@ -2,9 +2,24 @@
 
 A kernel routes one chunk of tokens, with gradients derived by hand. `forward` gives the couplings
 of each round but the first, and `backward` walks the rounds in reverse from those. Each algorithm
-is spelt three times, step for step: in torch (here), in C++ (`native/`) and in Triton (`fused/`).
+is written three times: in torch (here), in C++ (`native/`) and in Triton (`fused/`).
 
 Votes are `(h, n, l, D)`, capsules `(n, l, D)`, and couplings `(iterations - 1, h, n, l)`, in fp32.
+Each kernel's equations are for one token, in these letters and those of `routing/__init__.py`:
+
+    i  a head                 û_ij  a vote, of D numbers      c_ij  a coupling
+    j  an output capsule      v_j   a capsule, of D numbers   b_ij  a coupling's logit
+    t  a round, from 1 to R   ∂x    the loss's gradient by x  x·y   a dot product over D
+
+    Dynamic routing           s_j   the weighted sum of the votes, and q_j its squared length
+                              g_j   the factor that squashes it; ε is SQUASH_EPS
+    EM routing                m_j   the mass, with ε = MASS_EPS; w_ij  a head's share of it
+                              μ_j, σ²_j, δ_ij  the mean, the variance and a vote's deviation
+                              L_j   the log-determinant;  e_ij  a vote's misfit
+                              κ_j   the cost of a unit of mass; βa_j, βu_j  the learned costs
+                              a_j   the activation, and z_j its logit;  T  the temperature
+
+Other products, quotients and squares of vectors are taken number by number.
 """
 
 import os
@@ -20,15 +35,15 @@ BACKEND_VARIABLE = "FAIRSEQ_CAPS_BACKEND"
 
 
 class Passes(Protocol):
-    """`betas` are the algorithm's learned parameters, each `(l,)`."""
+    """The two passes of a routing algorithm. `betas` are its learned parameters, each `(l,)`."""
 
     def forward(self, votes: Tensor, *betas: Tensor) -> tuple[Tensor, Tensor]:
-        """The capsules, in the votes' type, and the couplings."""
+        """Return the capsules, in the votes' type, and the couplings."""
 
     def backward(
         self, grad: Tensor, couplings: Tensor, votes: Tensor, *betas: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The gradients of the votes, which it may overwrite, and of the betas, `(betas, n, l)`."""
+        """Return the gradients of `votes`, which it may overwrite, and betas, `(betas, n, l)`."""
 
 
 class Kernel(Passes, Hashable, Protocol):
@@ -40,7 +55,7 @@ class Kernel(Passes, Hashable, Protocol):
     def iterations(self) -> int: ...
 
     def constants(self) -> dict[str, float]:
-        """Its settings, by the names that they have in those files."""
+        """Return its settings, by the names that they have in those files."""
 
 
 class UnavailableError(Exception):
@@ -48,7 +63,7 @@ class UnavailableError(Exception):
 
 
 def resolve_backend(backend: str) -> str:
-    """The back end to use: the environment's if it names one, else `backend`."""
+    """Return the back end that the environment names, or else `backend`."""
     check_choice("backend", backend, BACKENDS)
     if override := os.environ.get(BACKEND_VARIABLE):
         check_choice(BACKEND_VARIABLE, override, BACKENDS)

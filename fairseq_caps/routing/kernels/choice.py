@@ -1,4 +1,4 @@
-"""Which spelling of a kernel runs. A compiled one must first agree with the one in torch."""
+"""Which version of a kernel runs. A compiled one must first agree with the one in torch."""
 
 import functools
 import importlib.util
@@ -44,7 +44,7 @@ class Job(NamedTuple):
 
 @functools.cache
 def chosen_pass(job: Job, name: str) -> Pass:
-    """The `forward` or `backward` of the job's back end, or else, with a warning, the eager one."""
+    """Return the job's `forward` or `backward`. If that is unusable, warn and use the eager one."""
     if job.backend != "eager":
         try:
             return checked_pass(job, name)
@@ -75,8 +75,8 @@ def checked_pass(job: Job, name: str) -> Pass:
     inputs += [noise(dtype, outputs) for dtype in job.beta_dtypes]
     if name == "backward":
         inputs[:0] = noise(job.dtype, *inputs[0].shape[1:]), job.kernel.forward(*inputs)[1]
-    for expected, got in zip(getattr(job.kernel, name)(*inputs), compiled(*inputs), strict=True):
-        if not (got.float() - expected).norm() <= _TOLERANCE * expected.float().norm():
+    for expected, actual in zip(getattr(job.kernel, name)(*inputs), compiled(*inputs), strict=True):
+        if not (actual.float() - expected).norm() <= _TOLERANCE * expected.float().norm():
             raise ArithmeticError("the compiled kernel disagrees with the eager one")
     return compiled
 
@@ -96,7 +96,7 @@ def _compiled(job: Job) -> Passes:
 
 
 def _check_tools_of_triton() -> None:
-    """At run time, Triton compiles each kernel's launcher as a Python extension."""
+    """Check that Triton can compile each kernel's launcher, which is a Python extension."""
     if not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
         raise UnavailableError("Triton needs a C compiler, and there is none; CC can name one")
     if not Path(sysconfig.get_path("include"), "Python.h").exists():

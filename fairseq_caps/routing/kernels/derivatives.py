@@ -1,4 +1,4 @@
-"""What hand-derived gradients cannot serve, and the plain equations can."""
+"""The cases that hand-derived gradients cannot serve, and that go back to the plain equations."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,13 +8,13 @@ from torch import Tensor
 
 
 def is_traced() -> bool:
-    """Within a caller's own `torch.compile`, or a transform of `torch.func`."""
+    """Tell whether this runs within a caller's `torch.compile`, or a transform of `torch.func`."""
     return torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
 
 
 def differentiable_backward(
     equations: Callable[..., Tensor], grad: Tensor, *inputs: Tensor
 ) -> tuple[Any, ...]:
-    """For a backward pass under `create_graph`, whose result will be differentiated again."""
+    """Differentiate `equations` by autograd, so that the result can be differentiated again."""
     with torch.autocast(grad.device.type, enabled=False):
         return torch.func.vjp(equations, *inputs)[1](grad)

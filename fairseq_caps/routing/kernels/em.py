@@ -1,4 +1,22 @@
-"""The kernel of EM routing."""
+"""EM routing in torch. `kernels/__init__.py` defines the letters.
+
+Forward, from c = 1 / l, for t = 1 to R. Round R ends with v_j = a_j μ_j in place of the E step.
+
+    M:  m_j = Σ_i c_ij + ε      w_ij = c_ij / m_j      μ_j = Σ_i w_ij û_ij      δ_ij = û_ij − μ_j
+        σ²_j = Σ_i w_ij δ²_ij + VARIANCE_FLOOR      L_j = Σ_D log σ²_j      κ_j = βu_j + L_j / 2D
+        z_j = (t / R) (βa_j − m_j κ_j)      a_j = sigmoid(z_j)
+    E:  e_ij = δ²_ij·(1 / σ²_j) + L_j      b_ij = log a_j − e_ij / 2T      c_ij = softmax_j(b_ij)
+
+Backward, for t = R to 1. In round R, ∂v is given and ∂b = 0; in the others, ∂v = 0.
+
+    ∂z_j = (1 − a_j) (a_j μ_j·∂v_j + Σ_i ∂b_ij)      ∂e_ij = −∂b_ij / 2T
+    ∂cost_j = −(t / R) ∂z_j      ∂βa_j −= ∂cost_j      ∂βu_j += m_j ∂cost_j
+    ∂L_j = Σ_i ∂e_ij + m_j ∂cost_j / 2D      ∂σ²_j = (∂L_j − Σ_i ∂e_ij δ²_ij / σ²_j) / σ²_j
+    ∂μ_j = a_j ∂v_j − 2 Σ_i ∂e_ij δ_ij / σ²_j − 2 (ε / m_j) μ_j ∂σ²_j
+    ∂û_ij += 2 δ_ij (∂e_ij / σ²_j + w_ij ∂σ²_j) + w_ij ∂μ_j
+    ∂w_ij = δ²_ij·∂σ²_j + û_ij·∂μ_j      ∂c_ij = (∂w_ij − Σ_i w_ij ∂w_ij) / m_j + κ_j ∂cost_j
+    ∂b_ij = c_ij (∂c_ij − Σ_j c_ij ∂c_ij), for round t − 1
+"""
 
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
@@ -8,25 +26,24 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fairseq_caps.routing.kernels.contractions import (
-    couple,
-    couple_backward,
-    even_couplings,
-    match,
-    mix,
-    squared_difference,
+    dot_votes,
+    softmax,
+    softmax_backward,
+    uniform_couplings,
+    weighted_sum,
 )
 from fairseq_caps.routing.numerics import MASS_EPS, VARIANCE_FLOOR, widen
 
 
 class _Gaussians(NamedTuple):
-    mass: Tensor  # (n, l)
-    weights: Tensor  # (h, n, l), couplings / mass
-    mean: Tensor  # (n, l, D)
-    squares: Tensor  # (h, n, l, D), of the votes less the mean
-    precision: Tensor  # (n, l, D)
-    log_det: Tensor  # (n, l)
-    unit_cost: Tensor  # (n, l), beta_u + mean log sigma
-    logit: Tensor  # (n, l), of the activation
+    mass: Tensor  # m, (n, l)
+    weights: Tensor  # w, (h, n, l)
+    mean: Tensor  # μ, (n, l, D)
+    squares: Tensor  # δ², (h, n, l, D)
+    precision: Tensor  # 1 / σ², (n, l, D)
+    log_det: Tensor  # L, (n, l)
+    unit_cost: Tensor  # κ, (n, l)
+    logit: Tensor  # z, (n, l)
 
 
 @dataclass(frozen=True)
@@ -36,18 +53,18 @@ class EMKernel:
     name: ClassVar[str] = "em"
 
     def constants(self) -> dict[str, float]:
-        own = {"ITERATIONS": self.iterations, "TEMPERATURE": self.temperature}
-        return own | {"MASS_EPS": MASS_EPS, "VARIANCE_FLOOR": VARIANCE_FLOOR}
+        options = {"ITERATIONS": self.iterations, "TEMPERATURE": self.temperature}
+        return options | {"MASS_EPS": MASS_EPS, "VARIANCE_FLOOR": VARIANCE_FLOOR}
 
     def _fit(self, index: int, couplings: Tensor, votes: Tensor, *betas: Tensor) -> _Gaussians:
-        """The M step of one round."""
+        """Do the M step of round `index + 1`."""
         beta_a, beta_u = betas
         mass = couplings.sum(0) + MASS_EPS
         weights = couplings / mass
-        mean = mix(weights, votes)
+        mean = weighted_sum(weights, votes)
         # Not E[x²] - mean², whose rounding error passes the floor once votes reach 100.
-        squares = squared_difference(votes, mean)
-        variance = mix(weights, squares) + VARIANCE_FLOOR
+        squares = F.mse_loss(votes, mean.expand_as(votes), reduction="none")  # δ², in one pass
+        variance = weighted_sum(weights, squares) + VARIANCE_FLOOR
         log_det = variance.log().sum(-1)
         unit_cost = torch.add(beta_u, log_det, alpha=0.5 / votes.shape[-1])
         logit = (beta_a - mass * unit_cost) * ((index + 1) / self.iterations)
@@ -56,27 +73,28 @@ class EMKernel:
 
     def forward(self, votes: Tensor, *betas: Tensor) -> tuple[Tensor, Tensor]:
         wide = widen(votes)
-        used = [even_couplings(wide)]
+        by_round = [uniform_couplings(wide)]
         for index in range(self.iterations - 1):
-            fit = self._fit(index, used[index], wide, *betas)
+            fit = self._fit(index, by_round[index], wide, *betas)
             # -2 log N, less the constant that the softmax ignores.
-            misfit = match(fit.squares, fit.precision) + fit.log_det
+            misfit = dot_votes(fit.squares, fit.precision) + fit.log_det
             logits = torch.add(F.logsigmoid(fit.logit), misfit, alpha=-0.5 / self.temperature)
-            used.append(couple(logits))
+            by_round.append(softmax(logits))
             del fit  # frees the squares' memory, still in the cache, for the next round's
-        fit = self._fit(self.iterations - 1, used[-1], wide, *betas)
-        return (fit.logit.sigmoid()[..., None] * fit.mean).to(votes.dtype), torch.stack(used)[1:]
+        fit = self._fit(self.iterations - 1, by_round[-1], wide, *betas)
+        capsules = fit.logit.sigmoid()[..., None] * fit.mean
+        return capsules.to(votes.dtype), torch.stack(by_round)[1:]
 
     def backward(
         self, grad: Tensor, couplings: Tensor, votes: Tensor, *betas: Tensor
     ) -> tuple[Tensor, Tensor]:
         wide, grad = widen(votes), widen(grad)
-        used = [even_couplings(wide), *couplings]
+        by_round = [uniform_couplings(wide), *couplings]
         grad_votes = torch.zeros_like(wide)
         grad_betas = wide.new_zeros(2, *grad.shape[:2])
         grad_logits = None  # of the E step that follows; the last round has none
         for index in reversed(range(self.iterations)):
-            fit = self._fit(index, used[index], wide, *betas)
+            fit = self._fit(index, by_round[index], wide, *betas)
             mass, weights, mean, squares, precision, _, unit_cost, logit = fit
             deviations = wide - mean
 
@@ -90,9 +108,9 @@ class EMKernel:
             else:
                 grad_logit = grad_logits.sum(0) * (-logit).sigmoid()
                 grad_misfit = grad_logits * (-0.5 / self.temperature)
-                grad_mean = -2 * precision * mix(grad_misfit, deviations)
+                grad_mean = -2 * precision * weighted_sum(grad_misfit, deviations)
                 grad_variance = precision * (
-                    grad_misfit.sum(0)[..., None] - precision * mix(grad_misfit, squares)
+                    grad_misfit.sum(0)[..., None] - precision * weighted_sum(grad_misfit, squares)
                 )
                 grad_squares = grad_misfit[..., None] * precision
 
@@ -110,8 +128,8 @@ class EMKernel:
             grad_votes.addcmul_(weights[..., None], grad_mean)
 
             if index > 0:
-                grad_weights = match(squares, grad_variance) + match(wide, grad_mean)
+                grad_weights = dot_votes(squares, grad_variance) + dot_votes(wide, grad_mean)
                 grad_couplings = (grad_weights - (grad_weights * weights).sum(0)) / mass
                 grad_couplings += grad_cost * unit_cost
-                grad_logits = couple_backward(used[index], grad_couplings)
+                grad_logits = softmax_backward(by_round[index], grad_couplings)
         return grad_votes.to(votes.dtype), grad_betas

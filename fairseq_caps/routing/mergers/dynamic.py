@@ -1,5 +1,7 @@
 """Dynamic routing: a head's coupling to a capsule grows as its vote agrees with the result."""
 
+from typing import Any, ClassVar
+
 from torch import Tensor
 
 from fairseq_caps.routing.block import CapsuleBlock, IteratedOptions
@@ -11,8 +13,8 @@ from fairseq_caps.routing.registry import register_merger
 
 @register_merger("dynamic")
 class DynamicBlock(CapsuleBlock):
-    Options = IteratedOptions
-    control = "uniform"
+    Options: ClassVar[Any] = IteratedOptions
+    control: ClassVar[str | None] = "uniform"
 
     def route(self, votes: Tensor) -> tuple[Tensor, list[Tensor]]:
         return dynamic_steps(votes, self.iterations)
@@ -27,14 +29,14 @@ def dynamic_routing(votes: Tensor, *, iterations: int = 3) -> Tensor:
 
 
 def dynamic_steps(votes: Tensor, iterations: int) -> tuple[Tensor, list[Tensor]]:
-    """The capsules, and the couplings `(..., h, l, 1)` that each iteration used."""
+    """Return the capsules, and the couplings `(..., h, l, 1)` that each round used."""
     check_votes(votes, iterations)
-    wide, used = widen(votes), []
+    wide, by_round = widen(votes), []
     logits = wide.new_zeros(*votes.shape[:-1], 1)  # (..., h, l, 1)
     for step in range(1, iterations + 1):
         couplings = logits.softmax(-2)
-        used.append(couplings)
+        by_round.append(couplings)
         capsules = squash((couplings * wide).sum(-3, keepdim=True))  # (..., 1, l, D)
         if step < iterations:
             logits = logits + (wide * capsules).sum(-1, keepdim=True)
-    return capsules.squeeze(-3).to(votes.dtype), used
+    return capsules.squeeze(-3).to(votes.dtype), by_round

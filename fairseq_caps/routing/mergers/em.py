@@ -16,7 +16,7 @@ from fairseq_caps.routing.registry import register_merger
 
 
 def default_temperature(capsule_size: int) -> float:
-    """Between the flat couplings of `T = D` and the frozen ones of 1; see docs/method.md."""
+    """Return `√D`: couplings are flat at `T = D` and frozen at `T = 1`. See docs/method.md."""
     return math.sqrt(capsule_size)
 
 
@@ -68,18 +68,18 @@ def em_routing(
 def em_steps(
     votes: Tensor, beta_a: Tensor, beta_u: Tensor, iterations: int, temperature: float | None
 ) -> tuple[Tensor, list[Tensor]]:
-    """The capsules, and the couplings `(..., h, l, 1)` that each iteration's M step used."""
+    """Return the capsules, and the couplings `(..., h, l, 1)` that each round's M step used."""
     check_votes(votes, iterations)
     outputs, size = votes.shape[-2:]
     if temperature is None:
         temperature = default_temperature(size)
     if not 0 < temperature < math.inf:
         raise ValueError(f"temperature={temperature}: must be a finite number above 0")
-    wide, used = widen(votes), []
+    wide, by_round = widen(votes), []
     beta_a, beta_u = widen(beta_a)[:, None], widen(beta_u)[:, None]  # (l,) -> (l, 1)
     couplings = wide.new_full((*votes.shape[:-1], 1), 1 / outputs)  # (..., h, l, 1)
     for step in range(1, iterations + 1):
-        used.append(couplings)
+        by_round.append(couplings)
         mass = couplings.sum(-3, keepdim=True) + MASS_EPS  # (..., 1, l, 1)
         mean = (couplings * wide).sum(-3, keepdim=True) / mass  # (..., 1, l, D)
         squares = (wide - mean).square()
@@ -90,4 +90,4 @@ def em_steps(
             log_density = -0.5 * (squares / variance + (2 * math.pi * variance).log())
             log_likelihood = log_density.sum(-1, keepdim=True)  # (..., h, l, 1)
             couplings = (F.logsigmoid(activation_logit) + log_likelihood / temperature).softmax(-2)
-    return (activation_logit.sigmoid() * mean).squeeze(-3).to(votes.dtype), used
+    return (activation_logit.sigmoid() * mean).squeeze(-3).to(votes.dtype), by_round

@@ -31,7 +31,7 @@ class Gate(Merger):
         self.from_query = zero_matrix(self.embed_dim)
 
     def logits(self, heads: Tensor, query: Tensor) -> list[Tensor]:
-        """The gate's, `(..., d)`, in each round."""
+        """Return the gate's logits, `(..., d)`, for each round."""
         return [self.from_query(query)]
 
     def gated(self, heads: Tensor, logits: Tensor) -> Tensor:
@@ -48,12 +48,12 @@ class Gate(Merger):
     @torch.no_grad()
     def trace(self, heads: Tensor, query: Tensor) -> Trace:
         shares = self._shares(widen(torch.stack(self.logits(heads, query))))
-        split = heads.unflatten(1, (self.num_heads, -1))
+        split = heads.unflatten(1, (self.num_heads, -1))  # (n, d) -> (n, h, k)
         return Trace(split, self._by_head(shares), by_dimension=shares)
 
     @contextlib.contextmanager
     def uniform_couplings(self) -> Iterator[None]:
-        """Every dimension is half open, which is no gate at all."""
+        """Hold every dimension half open, which is the same as having no gate."""
         self._is_uniform = True
         try:
             yield
@@ -61,8 +61,8 @@ class Gate(Merger):
             self._is_uniform = False
 
     def _shares(self, logits: Tensor) -> Tensor:
-        """How much of each dimension passes, and how much does not: `(..., d, 2)`."""
-        passed = (logits * (not self._is_uniform)).sigmoid()
+        """Return how much of each dimension passes, and how much does not: `(..., d, 2)`."""
+        passed = torch.full_like(logits, 0.5) if self._is_uniform else logits.sigmoid()
         return torch.stack([passed, 1 - passed], -1)
 
     def _by_head(self, shares: Tensor) -> Tensor:

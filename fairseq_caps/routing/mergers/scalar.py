@@ -61,16 +61,16 @@ class ScalarRouting(IteratedMerger):
 
     @torch.no_grad()
     def trace(self, heads: Tensor, query: Tensor | None = None) -> Trace:
-        used = scalar_steps(self._votes(heads), self.iterations)[1]
-        return Trace(heads.unflatten(1, (self.num_heads, -1)), torch.stack(used))
+        by_round = scalar_steps(self._votes(heads), self.iterations)[1]
+        return Trace(heads.unflatten(1, (self.num_heads, -1)), torch.stack(by_round))
 
     def _votes(self, heads: Tensor) -> Tensor:
         votes: Tensor = self.fc2(self.fc1(self._normalised(heads, "heads")).relu())
         return votes.unflatten(-1, (self.num_heads, -1))  # (..., h·d) -> (..., h, d)
 
-    def _normalised(self, tensor: Tensor, which: str) -> Tensor:
-        chosen = self.options.scalar_norm or "result"  # as in the post-norm base model
-        return F.layer_norm(tensor, (self.embed_dim,)) if chosen == which else tensor
+    def _normalised(self, tensor: Tensor, place: str) -> Tensor:
+        norm_place = self.options.scalar_norm or "result"  # as in the post-norm base model
+        return F.layer_norm(tensor, (self.embed_dim,)) if place == norm_place else tensor
 
 
 @register_merger("scalar-control")
@@ -82,14 +82,14 @@ class ScalarControl(ScalarRouting):
 
 
 def scalar_steps(votes: Tensor, iterations: int) -> tuple[Tensor, list[Tensor]]:
-    """Votes `(..., h, d)` to the means `(..., d)`, and each iteration's couplings `(..., h, d)`."""
+    """Route votes `(..., h, d)`. Return the means, and each round's couplings `(..., h, d)`."""
     votes = widen(votes)
-    used = [torch.full_like(votes, 1 / votes.shape[-1])]
+    by_round = [torch.full_like(votes, 1 / votes.shape[-1])]
     for step in range(1, iterations + 1):
-        weights = used[-1] / (used[-1].sum(-2, keepdim=True) + _EPS)
+        weights = by_round[-1] / (by_round[-1].sum(-2, keepdim=True) + _EPS)
         mean = (weights * votes).sum(-2, keepdim=True)  # (..., 1, d)
         if step < iterations:
             squares = (votes - mean).square()
             variance = (weights * squares).sum(-2, keepdim=True) + _EPS
-            used.append((-0.5 * (squares / variance + variance.log())).softmax(-1) + _EPS)
-    return mean.squeeze(-2), used
+            by_round.append((-0.5 * (squares / variance + variance.log())).softmax(-1) + _EPS)
+    return mean.squeeze(-2), by_round

@@ -18,11 +18,11 @@ PROGRAMS = {"dynamic": dynamic, "em": em}
 _PER_THREAD = 64
 _WARP = 32
 # A program has 65,536 registers: 255 a thread up to 8 warps, and 128 at 16, where some spill.
-_MOST_WARPS = 16
+_MAX_WARPS = 16
 
 
 class FusedKernel:
-    """`kernel`'s passes, for votes with these `(h, l, D)`."""
+    """The Triton version of `kernel`, for votes of the sizes `(h, l, D)`."""
 
     def __init__(self, kernel: Kernel, sizes: tuple[int, int, int], device: torch.device) -> None:
         self._programs, self._rounds = PROGRAMS[kernel.name], kernel.iterations - 1
@@ -47,20 +47,20 @@ class FusedKernel:
 
     def _launch(self, program: Any, votes: Tensor, *rest: Tensor) -> None:
         tokens = votes.shape[1]
-        tiles = -(-tokens // self._settings["TILE"][1])
+        tiles = math.ceil(tokens / self._settings["TILE"][1])
         tensors = [tensor.contiguous() for tensor in (votes, *rest)]
         with torch.cuda.device_of(votes):  # Triton launches on the current device
             program[tiles,](*tensors, tokens, **self._settings)
 
 
 def launch_settings(kernel: Kernel, sizes: tuple[int, int, int]) -> dict[str, Any]:
-    """A program's constants and warps. The sides of a tile are powers of two."""
+    """Choose a program's constants and warps. The sides of a tile are powers of two."""
     heads, outputs, size = padded = [triton.next_power_of_2(side) for side in sizes]
-    votes, most = math.prod(padded), _MOST_WARPS * _WARP * _PER_THREAD
-    if votes > most:
+    votes, capacity = math.prod(padded), _MAX_WARPS * _WARP * _PER_THREAD
+    if votes > capacity:
         raise UnavailableError(
             f"a token's votes take {heads} x {outputs} x {size} places in a Triton kernel, "
-            f"which has {most:,}"
+            f"which has {capacity:,}"
         )
     warps = max(4, votes // (_WARP * _PER_THREAD))
     tokens = max(1, min(16, 4096 // votes))

@@ -1,19 +1,31 @@
 # mypy: allow-untyped-defs
-"""Dynamic routing of a tile, as in ../dynamic.py."""
+"""Dynamic routing of a tile of tokens. `kernels/__init__.py` defines the letters.
+
+Forward, from b = 0, for t = 1 to R. Only round R forms the output, v_j = g_j s_j.
+
+    c_ij = softmax_j(b_ij)      s_j = Σ_i c_ij û_ij      q_j = s_j·s_j
+    g_j = √(q_j + ε) / (1 + q_j)      b_ij += g_j (û_ij·s_j)
+
+Backward, from ∂b = 0 and the given ∂v, for t = R to 1:
+
+    ∂s_j = g_j ∂v_j + g_j (1 / (q_j + ε) − 2 / (1 + q_j)) (s_j·∂v_j) s_j
+    ∂û_ij += ∂b_ij g_j s_j + c_ij ∂s_j
+    ∂c_ij = û_ij·∂s_j      ∂b_ij += c_ij (∂c_ij − Σ_j c_ij ∂c_ij)      ∂v_j = Σ_i ∂b_ij û_ij
+"""
 
 import triton
 import triton.language as tl
 
 from fairseq_caps.routing.kernels.fused.tiles import (
-    couple,
-    couple_backward,
-    even_couplings,
     load,
     load_couplings,
-    of_round,
-    over_heads,
-    over_size,
+    round_start,
+    softmax,
+    softmax_backward,
     store,
+    sum_dims,
+    sum_heads,
+    uniform_couplings,
 )
 
 
@@ -34,15 +46,15 @@ def forward(
     SQUASH_EPS: tl.constexpr,
 ):
     votes = load(all_votes, TILE[0], tokens, SIZES, TILE)
-    couplings = even_couplings(SIZES, TILE)
+    couplings = uniform_couplings(SIZES, TILE)
     logits = tl.zeros_like(couplings)
     for index in range(1, ITERATIONS):
-        total = over_heads(couplings * votes)
-        logits += over_size(votes * total) * _squash_scale(over_size(total * total), SQUASH_EPS)
-        couplings = couple(logits, SIZES, TILE)
-        store(of_round(all_couplings, index, tokens, SIZES), couplings, tokens, SIZES, TILE)
-    total = over_heads(couplings * votes)
-    capsules = total * _squash_scale(over_size(total * total), SQUASH_EPS)
+        total = sum_heads(couplings * votes)
+        logits += sum_dims(votes * total) * _squash_scale(sum_dims(total * total), SQUASH_EPS)
+        couplings = softmax(logits, SIZES, TILE)
+        store(round_start(all_couplings, index, tokens, SIZES), couplings, tokens, SIZES, TILE)
+    total = sum_heads(couplings * votes)
+    capsules = total * _squash_scale(sum_dims(total * total), SQUASH_EPS)
     store(all_capsules, capsules, tokens, SIZES, TILE)
 
 
@@ -61,16 +73,16 @@ def backward(
     votes = load(all_votes, TILE[0], tokens, SIZES, TILE)
     grad_capsules = load(all_grad, 1, tokens, SIZES, TILE)
     grad_votes = tl.zeros_like(votes)
-    grad_logits = tl.zeros_like(even_couplings(SIZES, TILE))
+    grad_logits = tl.zeros_like(uniform_couplings(SIZES, TILE))
     for index in range(ITERATIONS - 1, -1, -1):
         couplings = load_couplings(all_couplings, index, tokens, SIZES, TILE)
-        total = over_heads(couplings * votes)
-        squared = over_size(total * total)
+        total = sum_heads(couplings * votes)
+        squared = sum_dims(total * total)
         scale = _squash_scale(squared, SQUASH_EPS)
         slope = scale * (1 / (squared + SQUASH_EPS) - 2 / (1 + squared))
-        grad_total = scale * grad_capsules + slope * over_size(total * grad_capsules) * total
+        grad_total = scale * grad_capsules + slope * sum_dims(total * grad_capsules) * total
         grad_votes += grad_logits * scale * total
         grad_votes += couplings * grad_total
-        grad_logits += couple_backward(couplings, over_size(votes * grad_total))
-        grad_capsules = over_heads(grad_logits * votes)
+        grad_logits += softmax_backward(couplings, sum_dims(votes * grad_total))
+        grad_capsules = sum_heads(grad_logits * votes)
     store(all_grad_votes, grad_votes, tokens, SIZES, TILE)

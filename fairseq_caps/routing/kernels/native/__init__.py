@@ -1,7 +1,7 @@
 """The kernels in C++, for CPUs: all rounds for one token at a time, within the first-level cache.
 
 Each is compiled for its sizes and this processor, in about a second. Nothing is stored, so a home
-folder that unlike machines share cannot hand one of them another's code.
+folder that different machines share cannot give one of them code that was built for another.
 """
 
 import ctypes
@@ -24,7 +24,7 @@ _OPENMP = ["-fopenmp"] if sys.platform == "linux" else []  # Apple's compiler ha
 
 
 class NativeKernel:
-    """`kernel`'s passes, for votes with these `(h, l, D)`."""
+    """The C++ version of `kernel`, for votes of the sizes `(h, l, D)`."""
 
     def __init__(self, kernel: Kernel, sizes: tuple[int, int, int], device: torch.device) -> None:
         if device.type != "cpu":
@@ -42,7 +42,7 @@ class NativeKernel:
     def backward(
         self, grad: Tensor, couplings: Tensor, votes: Tensor, *betas: Tensor
     ) -> tuple[Tensor, Tensor]:
-        wide, grad, couplings = (each.float().contiguous() for each in (votes, grad, couplings))
+        wide, grad, couplings = (part.float().contiguous() for part in (votes, grad, couplings))
         grad_betas = wide.new_empty(len(betas), *grad.shape[:2])
         self._call("backward", wide, betas, grad, couplings, grad_betas)
         return wide.to(votes.dtype), grad_betas
@@ -64,8 +64,8 @@ def _compile(kernel: Kernel, sizes: tuple[int, int, int]) -> ctypes.CDLL:
     with tempfile.TemporaryDirectory() as folder:
         library = os.path.join(folder, "kernel.so")
         command = [*compiler, *_FLAGS.split(), *_OPENMP, *defined, str(source), "-o", library]
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
-        if done.returncode:
-            said = [line for line in done.stderr.splitlines() if "error" in line]
-            raise RuntimeError(said[0] if said else f"{compiler[0]} failed")
+        process = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        if process.returncode:
+            errors = [line for line in process.stderr.splitlines() if "error" in line]
+            raise RuntimeError(errors[0] if errors else f"{compiler[0]} failed")
         return ctypes.CDLL(library)

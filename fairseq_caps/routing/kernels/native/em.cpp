@@ -1,4 +1,19 @@
-// EM routing of one token, as in ../em.py.
+// EM routing of one token. ../__init__.py defines the letters; here i is h, and j is l.
+//
+// Forward, from c = 1 / l, for t = 1 to R. Round R ends with v_j = a_j μ_j in place of the E step.
+//   M:  m_j = Σ_i c_ij + ε      w_ij = c_ij / m_j      μ_j = Σ_i w_ij û_ij      δ_ij = û_ij − μ_j
+//       σ²_j = Σ_i w_ij δ²_ij + VARIANCE_FLOOR      L_j = log Π_D σ²_j      κ_j = βu_j + L_j / 2D
+//       z_j = (t / R) (βa_j − m_j κ_j)      a_j = sigmoid(z_j)
+//   E:  e_ij = δ²_ij·(1 / σ²_j) + L_j      c_ij = softmax_j(log a_j − e_ij / 2T)
+//
+// Backward, for t = R to 1. In round R, ∂v is given and ∂b = 0; in the others, ∂v = 0.
+//   ∂z_j = (1 − a_j) (a_j μ_j·∂v_j + Σ_i ∂b_ij)      ∂e_ij = −∂b_ij / 2T
+//   ∂cost_j = −(t / R) ∂z_j      ∂βa_j −= ∂cost_j      ∂βu_j += m_j ∂cost_j
+//   ∂L_j = Σ_i ∂e_ij + m_j ∂cost_j / 2D      ∂σ²_j = (∂L_j − Σ_i ∂e_ij δ²_ij / σ²_j) / σ²_j
+//   ∂μ_j = a_j ∂v_j − 2 Σ_i ∂e_ij δ_ij / σ²_j − 2 (ε / m_j) μ_j ∂σ²_j
+//   ∂û_ij += w_ij (2 δ_ij ∂σ²_j + ∂μ_j) + 2 ∂e_ij δ_ij / σ²_j      p_ij = δ_ij·(δ_ij ∂σ²_j + ∂μ_j)
+//   ∂c_ij = (p_ij − Σ_i w_ij p_ij + (ε / m_j) μ_j·∂μ_j) / m_j + κ_j ∂cost_j
+//   ∂b_ij = c_ij (∂c_ij − Σ_j c_ij ∂c_ij), for round t − 1
 
 constexpr int BETAS = 2;
 
@@ -8,7 +23,7 @@ static inline float sigmoid(float x) { return 1 / (1 + expf(-x)); }
 
 static inline float log_sigmoid(float x) { return (x < 0 ? x : 0) - logf(1 + expf(-fabsf(x))); }
 
-// The sum of the logarithms, by one logarithm of the product. Its exponents are taken out and
+// Sums the logarithms, by taking one logarithm of the product. Its exponents are taken out and
 // added up on the way, so it cannot overflow.
 static inline float sum_of_logs(const Capsule& positive) {
   typedef int Bits __attribute__((vector_size(sizeof(Lanes))));
@@ -19,7 +34,7 @@ static inline float sum_of_logs(const Capsule& positive) {
     exponents += (bits >> 23) - 127;
     mantissas = (Lanes)((bits & 0x007fffff) | 0x3f800000);
   }
-  const float product = fold(mantissas, [](auto one, auto other) { return one * other; });
+  const float product = fold(mantissas, [](auto left, auto right) { return left * right; });
   return logf(product) + logf(2) * sum(__builtin_convertvector(exponents, Lanes));
 }
 
@@ -64,7 +79,7 @@ static void route(Token& token, const float* betas) {
         logits[h][l] = prior + (sum(misfit) + fit.log_det) * (-0.5f / TEMPERATURE);
       }
     }
-    couple(logits, token.couplings[round + 1]);
+    softmax(logits, token.couplings[round + 1]);
   }
   EACH(l, OUTPUTS) {
     const Gaussian fit(token, ITERATIONS - 1, l, betas);
@@ -73,8 +88,8 @@ static void route(Token& token, const float* betas) {
   }
 }
 
-static void route_back(Token& token, const float* betas) {
-  Shares grads = {};  // of the next round's logits; column by column, of this round's couplings
+static void route_backward(Token& token, const float* betas) {
+  Shares grads = {};  // holds ∂b, and is overwritten by ∂c column by column
 #pragma GCC unroll 3
   for (int round = ITERATIONS - 1; round >= 0; --round) {
     EACH(l, OUTPUTS) {
@@ -127,6 +142,6 @@ static void route_back(Token& token, const float* betas) {
       const float by_cost = grad_cost * fit.unit_cost;
       EACH(h, HEADS) grads[h][l] = (grad_weights[h] - average) / fit.mass + by_cost;
     }
-    couple_backward(token.couplings[round], grads);
+    softmax_backward(token.couplings[round], grads);
   }
 }

@@ -32,7 +32,7 @@ struct Token {
 };
 
 static void route(Token& token, const float* betas);
-static void route_back(Token& token, const float* betas);
+static void route_backward(Token& token, const float* betas);
 
 static inline void copy(void* to, const void* from, int floats) {
   memcpy(to, from, floats * sizeof(float));
@@ -51,17 +51,17 @@ static inline float fold(Vector lanes, Combine combine) {
 }
 
 static inline float sum(Lanes lanes) {
-  return fold(lanes, [](auto one, auto other) { return one + other; });
+  return fold(lanes, [](auto left, auto right) { return left + right; });
 }
 
-static inline float dot(const Capsule& one, const Capsule& other) {
+static inline float dot(const Capsule& left, const Capsule& right) {
   Lanes products = {};
-  EACH(p, PARTS) products += one[p] * other[p];
+  EACH(p, PARTS) products += left[p] * right[p];
   return sum(products);
 }
 
-// Sum over the heads, by column l of the weights.
-static inline void mix(const Shares& weights, int l, const Votes& votes, Capsule& total) {
+// Sums the votes over the heads, by column l of the weights.
+static inline void weighted_sum(const Shares& weights, int l, const Votes& votes, Capsule& total) {
   EACH(p, PARTS) {
     Lanes part = {};
     EACH(h, HEADS) part += weights[h][l] * votes[h][p];
@@ -69,7 +69,7 @@ static inline void mix(const Shares& weights, int l, const Votes& votes, Capsule
   }
 }
 
-static inline void couple(const Shares& logits, Shares& couplings) {
+static inline void softmax(const Shares& logits, Shares& couplings) {
   EACH(h, HEADS) {
     float top = logits[h][0], total = 0;
     EACH(l, OUTPUTS) top = logits[h][l] > top ? logits[h][l] : top;
@@ -79,7 +79,7 @@ static inline void couple(const Shares& logits, Shares& couplings) {
 }
 
 // Turns the gradient of the couplings into that of their logits.
-static inline void couple_backward(const Shares& couplings, Shares& grad) {
+static inline void softmax_backward(const Shares& couplings, Shares& grad) {
   EACH(h, HEADS) {
     float total = 0;
     EACH(l, OUTPUTS) total += couplings[h][l] * grad[h][l];
@@ -116,7 +116,7 @@ extern "C" void forward(const float* votes, const float* betas, float* capsules,
   });
 }
 
-// The votes' gradient takes their place.
+// Overwrites the votes with their gradient.
 extern "C" void backward(float* votes, const float* betas, const float* grad,
                          const float* couplings, float* grad_betas, long tokens, int threads) {
   each_token(votes, tokens, threads, [=](Token& token, auto row) {
@@ -127,7 +127,7 @@ extern "C" void backward(float* votes, const float* betas, const float* grad,
     }
     memset(token.grad_votes, 0, sizeof token.grad_votes);
     memset(token.grad_betas, 0, sizeof token.grad_betas);
-    route_back(token, betas);
+    route_backward(token, betas);
     EACH(i, BETAS) copy(grad_betas + row(i), token.grad_betas[i], OUTPUTS);
     EACH(h, HEADS) EACH(l, OUTPUTS) {
       copy(votes + (row(h) + l) * SIZE, token.grad_votes[l][h], SIZE);

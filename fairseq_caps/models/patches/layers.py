@@ -1,7 +1,7 @@
-"""The encoder layer of fairseq 0.12.2, made the same as that of every other version.
+"""Two fast paths of the Transformer's layers, turned off: cuDNN's attention and the fused encoder.
 
-That release decodes through a fused kernel, which skips a merger and fails on a current torch. For
-it, each layer holds eight copies of its own weights, which count as parameters but never train.
+fairseq 0.12.2 decodes through a fused kernel, which skips a merger and fails on a current torch.
+For it, each layer holds eight copies of its own weights, which count as parameters but never train.
 """
 
 from collections.abc import Mapping
@@ -14,6 +14,10 @@ from torch import Tensor, nn
 from fairseq_caps.models.patches.patching import around
 
 _COPIES = [f"{m}_{p}" for m in ("in_proj", "out_proj", "fc1", "fc2") for p in ("weight", "bias")]
+
+# From torch 2.11 an H100 prefers cuDNN's attention, which builds a plan for each new shape. Batches
+# of sentences have hundreds of shapes, and torch's other kernels need no plan.
+torch.backends.cuda.enable_cudnn_sdp(False)
 
 if "_load_from_state_dict" in vars(TransformerEncoderLayerBase):  # it fills the copies
     del TransformerEncoderLayerBase._load_from_state_dict

@@ -1,5 +1,6 @@
-"""One merger against the output projection that it replaces. Needs torch alone."""
+"""The benchmarks that need torch alone: one merger, and the original CapsNet."""
 
+import copy
 import functools
 from collections.abc import Iterator
 
@@ -10,10 +11,11 @@ from fairseq_caps.bench.spec import SIZES, Benchmark, Measurement
 from fairseq_caps.bench.timing import interleave
 from fairseq_caps.routing import Merger
 from fairseq_caps.routing.registry import merger_named
+from fairseq_caps.vision.capsnet import BACKENDS, CapsNet, margin_loss
 
 
-def measure(spec: Benchmark) -> Iterator[list[Measurement]]:
-    """Forward and backward on one batch's tokens, then on ten times as many."""
+def measure_mergers(spec: Benchmark) -> Iterator[list[Measurement]]:
+    """Time each merger against a plain projection, on one batch's tokens and then on ten."""
     width, heads = SIZES[spec.size]
     dtype = torch.float16 if spec.fp16 else torch.float32
     modules: dict[str, nn.Module] = {"stock": nn.Linear(width, width).to(spec.device, dtype)}
@@ -37,7 +39,7 @@ def measure(spec: Benchmark) -> Iterator[list[Measurement]]:
 
 
 def _forward(module: nn.Module, batch: Tensor) -> Tensor:
-    """The batch is also a merger's query, whose memory the attention would hold anyway."""
+    # The batch is also a merger's query, whose memory the attention would hold anyway.
     return module(batch, batch) if isinstance(module, Merger) else module(batch)
 
 
@@ -49,7 +51,7 @@ def _step(module: nn.Module, batch: Tensor) -> None:
 
 
 def kept_bytes(module: nn.Module, batch: Tensor) -> int:
-    """How much memory the module holds for its backward pass, with its input, less its weights."""
+    """Count the bytes that the module keeps for its backward pass: its input, but no weights."""
     storages = {}
 
     def note(tensor: Tensor) -> Tensor:
@@ -61,3 +63,33 @@ def kept_bytes(module: nn.Module, batch: Tensor) -> int:
     for parameter in module.parameters():
         storages.pop(parameter.untyped_storage().data_ptr(), None)
     return sum(storage.nbytes() for storage in storages.values())
+
+
+def measure_capsnet(spec: Benchmark) -> list[Measurement]:
+    """Time the MNIST model, with its decoder and both losses, against its two convolutions."""
+    models = {backend: CapsNet(backend=backend).to(spec.device) for backend in BACKENDS[::-1]}
+    first, second = copy.deepcopy((models["tuned"].conv, models["tuned"].primary))
+    convolutions = nn.Sequential(first, nn.ReLU(inplace=True), second)  # channels last, as there
+    labels = torch.randint(10, (spec.images,), device=spec.device)
+    precision = torch.autocast(spec.device, torch.float16, enabled=spec.fp16)
+
+    def stock(images: Tensor) -> None:
+        with precision:
+            maps = convolutions(images)
+        # Any tensor of the right shape will do for the output's gradient.
+        torch.autograd.grad(maps, list(convolutions.parameters()), maps.detach())
+
+    def step(model: CapsNet, images: Tensor) -> None:
+        with precision:
+            lengths, _, drawn = model(images, labels)
+            error = (drawn - images).square().sum() / len(images)
+            loss = margin_loss(lengths, labels) + 0.0005 * error
+        torch.autograd.grad(loss, list(model.parameters()))
+
+    steps = {backend: functools.partial(step, model) for backend, model in models.items()}
+    return interleave(
+        f"CapsNet, forward and backward, {spec.images} images; stock is its two convolutions alone",
+        {"stock": stock, **steps},
+        list(torch.rand(spec.rounds + 1, spec.images, 1, 28, 28, device=spec.device)),
+        device=spec.device,
+    )
