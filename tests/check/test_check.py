@@ -21,14 +21,14 @@ from fairseq_caps.routing.registry import merger_named
 pytestmark = pytest.mark.slow
 needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="no C++ compiler")
 CPU = torch.device("cpu")
-# fairseq spawns one worker for each GPU that it counts.
-TWO_WORKERS = f"""#!{sys.executable}
-import torch
-from fairseq_cli.train import cli_main
-
-if __name__ == "__main__":
-    torch.cuda.device_count = lambda: 2
-    cli_main()
+# fairseq starts one worker for each GPU that it counts.
+TWO_WORKERS = """
+import functools, torch, fairseq_cli.train
+torch.cuda.device_count = lambda: 2
+torch.multiprocessing.spawn = functools.partial(
+    torch.multiprocessing.start_processes, start_method={start_method!r}
+)
+fairseq_cli.train.cli_main()
 """
 OVERFLOWS = """
 from fairseq_caps.routing import Merger, register_merger
@@ -61,6 +61,21 @@ def no_commands(monkeypatch):
     monkeypatch.setattr(commands, "findings", lambda _: [])
 
 
+@pytest.fixture
+def forked_commands(fairseq, monkeypatch):
+    """Runs the check's commands as forks, for the tests whose subject is not how they start."""
+
+    def run(command, log, stage, tick):
+        program, *words = command.argv
+        start = ["-m", program.replace("fairseq-", "fairseq_cli.")]
+        if "--distributed-init-method" in words:
+            start = ["-c", TWO_WORKERS.format(start_method="fork" if fairseq.can_fork else "spawn")]
+        done = fairseq.run([sys.executable, *start, *words], env=command.environment, forked=True)
+        log.write_text(done.stdout + done.stderr)
+
+    monkeypatch.setattr(process, "run", run)
+
+
 @needs_compiler
 def test_all_holds_here(capsys, tmp_path):
     main(["check", "--format", "json"])
@@ -78,11 +93,7 @@ def test_all_holds_here(capsys, tmp_path):
     assert not list(tmp_path.glob("fairseq-caps-check-*"))
 
 
-def test_two_ranks_train_resume_and_decode(monkeypatch, tmp_path):
-    (script := tmp_path / "train.py").write_text(TWO_WORKERS)
-    script.chmod(0o755)
-    find = process._find
-    monkeypatch.setattr(process, "_find", lambda x: script if x == "fairseq-train" else find(x))
+def test_two_ranks_train_resume_and_decode(monkeypatch, forked_commands):
     gloo = ["--distributed-backend", "gloo", "--ddp-backend", "legacy_ddp"]
     monkeypatch.setattr(commands, "_TRAINING", commands._TRAINING + gloo)
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
@@ -99,7 +110,7 @@ def test_a_command_that_does_not_end_is_a_failure_with_a_log(monkeypatch, tmp_pa
     assert found.detail == f"fairseq-preprocess had not ended after 0 seconds (log: {log})"
 
 
-def test_a_training_that_learns_nothing_fails(monkeypatch):
+def test_a_training_that_learns_nothing_fails(monkeypatch, forked_commands):
     monkeypatch.setattr(commands, "_TRAINING", [*commands._TRAINING, "--lr", "1e-9"])
     *_, last = commands.findings(Slot((), 1, 1))
     assert (last.subject, last.status) == ("train", "failed")

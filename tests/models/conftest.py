@@ -1,12 +1,31 @@
+import copy
+import functools
 from types import SimpleNamespace
 
 import pytest
 import torch
 from fairseq import options
-from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+from fairseq.dataclass import utils as dataclass_utils
 from fairseq.models import build_model
 
 from fairseq_caps.models import dictionaries
+
+_hydra_compose = dataclass_utils.compose
+
+
+@functools.cache
+def _compose(name, overrides, **options):
+    return _hydra_compose(name, overrides=list(overrides), **options)
+
+
+@pytest.fixture(autouse=True)
+def _compose_once(monkeypatch):
+    """Hydra takes half a second for a command line, and most differ only in the model's flags."""
+
+    def compose(name, overrides, **options):
+        return copy.deepcopy(_compose(name, tuple(overrides), **options))
+
+    monkeypatch.setattr(dataclass_utils, "compose", compose)
 
 
 @pytest.fixture(scope="session")
@@ -27,7 +46,7 @@ def build(parse):
     def build(flags, *, as_command=False):
         args = parse(flags)
         if as_command:  # the slow step that fairseq-train takes between parsing and building
-            args = convert_namespace_to_omegaconf(args).model
+            args = dataclass_utils.convert_namespace_to_omegaconf(args).model
         torch.manual_seed(0)
         return build_model(args, task).eval()
 

@@ -37,9 +37,9 @@ def count(model):
         ("tiny", 4, 128, 256, 4, 0.3),
     ],
 )
-@pytest.mark.slow
 def test_sizes(build, size, layers, width, ffn, heads, dropout):
-    model = build(f"--arch caps_transformer_{size}", as_command=True)
+    with torch.device("meta"):  # shapes without weights
+        model = build(f"--arch caps_transformer_{size}", as_command=True)
     for stack in (model.encoder, model.decoder):
         assert len(stack.layers) == layers
         for layer in stack.layers:
@@ -56,8 +56,10 @@ def test_sizes(build, size, layers, width, ffn, heads, dropout):
 
 
 def test_parameter_counts(build):
-    stock = count(build("--arch transformer"))
-    assert count(build("--arch caps_transformer_base --caps-routing dynamic")) - stock == 1_049_600
+    with torch.device("meta"):
+        stock = build("--arch transformer")
+        dynamic = build("--arch caps_transformer_base --caps-routing dynamic")
+    assert count(dynamic) - count(stock) == 1_049_600
     # Wu et al. give 2.6M with about 9,700 shared embeddings.
     tiny = build("--arch caps_transformer_tiny --caps-positions none --share-all-embeddings")
     assert round((count(tiny) + (9700 - 40) * 128) / 1e6, 1) == 2.6

@@ -174,7 +174,8 @@ def test_it_translates_as_before_and_the_printed_line_trains_the_blocks_alone(
     assert line[:2] == ["fairseq-train", str(data_bin)]
     more = "--caps-freeze-base --caps-backend eager --max-update 6 --log-interval 2 --cpu "
     more += "--store-ema --log-format json --num-workers 0"
-    done = fairseq.run([sys.executable, "-m", "fairseq_cli.train", *line[1:], *more.split()])
+    argv = [sys.executable, "-m", "fairseq_cli.train", *line[1:], *more.split()]
+    done = fairseq.run(argv, forked=True)
     assert (done.stdout + done.stderr).count('"caps_entropy_Enc2": "0.') == 3
     first = torch.load(out)["model"]
     last = torch.load(out.with_name("new caps-finetuned") / "checkpoint_last.pt")["model"]

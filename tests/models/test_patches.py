@@ -83,7 +83,8 @@ def test_a_rank_in_a_new_process_gets_the_plugin(fairseq, tmp_path):
         patch.setattr(torch.multiprocessing, "spawn", spawn)
         distributed_utils.call_main(cfg, print)
     code = "import pickle, sys; pickle.load(open('main', 'rb')); print(*sys.modules)"
-    assert "fairseq_caps.models.patches.batches" in fairseq.python(code, cwd=tmp_path).stdout
+    modules = fairseq.python(code, cwd=tmp_path, forked=True).stdout
+    assert "fairseq_caps.models.patches.batches" in modules
 
 
 @pytest.mark.parametrize(
@@ -122,7 +123,8 @@ by_link = Namespace(user_dir="link/fairseq_caps")
 {code}
 print(*sorted(name for name in fairseq.models.ARCH_MODEL_REGISTRY if "caps" in name))
 """
-    last = fairseq.python(program, cwd=tmp_path).stdout.splitlines()[-1]
+    forked = code.startswith("import fairseq,")  # a fork has fairseq imported already
+    last = fairseq.python(program, cwd=tmp_path, forked=forked).stdout.splitlines()[-1]
     assert last == "caps_transformer_base caps_transformer_big caps_transformer_tiny"
 
 

@@ -4,6 +4,7 @@ import copy
 import importlib.util
 import logging
 import shutil
+import sys
 
 import pytest
 import torch
@@ -45,11 +46,9 @@ def warned(caplog):
 
 @pytest.fixture(autouse=True)
 def _triton_where_it_runs(request):
-    given = getattr(getattr(request.node, "callspec", None), "params", {})
-    if (given.get("backend"), given.get("device")) == (
-        "triton",
-        "cpu",
-    ) and torch.cuda.is_available():
+    params = getattr(getattr(request.node, "callspec", None), "params", {})
+    is_interpreted = (params.get("backend"), params.get("device")) == ("triton", "cpu")
+    if is_interpreted and torch.cuda.is_available():
         pytest.skip("with a GPU, Triton's interpreter is off")
 
 
@@ -273,28 +272,36 @@ def test_double_precision_is_not_narrowed(warned):
     assert ["fp64" in message for message in warned()] == [True]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("backend", "env", "first", "cause"),
+    ("backend", "compiler", "cause"),
     [
-        ("tuned", {"CXX": "none"}, "", "no C++ compiler none"),
-        ("tuned", {"CXX": "false"}, "", "false failed"),
-        ("triton", {}, "sys.modules['triton'] = None", "Triton is not installed"),
-        pytest.param("triton", {"TRITON_INTERPRET": "0"}, "", "need a GPU", marks=needs_triton),
+        ("tuned", "none", "no C++ compiler none"),
+        ("tuned", "false", "false failed"),
+        ("triton", "g++", "Triton is not installed"),
     ],
 )
-def test_without_a_tool_it_says_so_once_and_goes_on(backend, env, first, cause, fairseq):
-    code = f"""
-import sys; {first}
+def test_without_a_tool_it_says_so_once_and_goes_on(backend, compiler, cause, monkeypatch, warned):
+    monkeypatch.setenv("CXX", compiler)
+    monkeypatch.setitem(sys.modules, "triton", None)
+    for routing in ("dynamic", "em"):
+        block = make(backend, routing, (28, 4, 7))  # sizes that no other test has compiled
+        assert_equals_reference(block, torch.randn(9, 28), 1e-4)
+    assert [cause in message for message in warned()] == [True]
+
+
+@pytest.mark.slow
+@needs_triton
+def test_triton_without_a_gpu_says_so_once_on_stderr_and_goes_on(fairseq):
+    code = """
 import torch
 from fairseq_caps.routing import CapsuleBlock
 for routing in ("dynamic", "em"):
-    block, tokens = CapsuleBlock(24, 4, routing=routing, backend="{backend}"), torch.randn(9, 24)
+    block, tokens = CapsuleBlock(24, 4, routing=routing, backend="triton"), torch.randn(9, 24)
     got = block(tokens)
     got.sum().backward()
     block.backend = "reference"
     torch.testing.assert_close(got, block(tokens))
 """
-    (line,) = fairseq.python(code, env=env).stderr.splitlines()
+    (line,) = fairseq.python(code, env={"TRITON_INTERPRET": "0"}).stderr.splitlines()
     assert "chunked eager path" in line
-    assert cause in line
+    assert "need a GPU" in line
