@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import torch
@@ -185,11 +184,3 @@ class CapsuleBlock(IteratedMerger):
         with torch.autocast(heads.device.type, enabled=False):
             capsules, by_round = self.route(torch.einsum("nhk,hkld->nhld", split, weight))
         return Trace(split, torch.stack(by_round).squeeze(-1), capsules)
-
-    @property
-    def settings(self) -> SimpleNamespace:
-        """Give every block the same fields, which an inspection stores."""
-        settings = super().settings
-        vars(settings).setdefault("iterations", 1)
-        vars(settings).setdefault("em_temperature", None)
-        return settings

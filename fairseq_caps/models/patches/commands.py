@@ -38,8 +38,8 @@ def start_ranks(original: Any, cfg: Any, main: Any, **kwargs: Any) -> Any:
     try:
         return original(cfg, functools.partial(_with_plugin, main), **kwargs)
     except ProcessRaisedException as error:
-        if ours := re.search(r"^fairseq_caps\.[\w.]+Error: (.*)\s*\Z", str(error), re.MULTILINE):
-            raise UsageError(ours[1]) from None
+        if match := re.search(r"^fairseq_caps\.[\w.]+Error: (.*)\s*\Z", str(error), re.MULTILINE):
+            raise UsageError(match[1]) from None
         raise
 
 

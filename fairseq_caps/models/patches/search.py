@@ -27,10 +27,11 @@ def let_limit_follow_source(original: Any, parser: Any, *args: Any, **kwargs: An
     parser.set_defaults(**dict.fromkeys(_OURS))
     parsed = original(parser, *args, **kwargs)
     parser.set_defaults(**_FAIRSEQS)
-    values = vars(parsed[0] if isinstance(parsed, tuple) else parsed)
-    unset = [name for name in _OURS if values.get(name) is None]
+    namespace = parsed[0] if isinstance(parsed, tuple) else parsed
+    unset = [name for name in _OURS if getattr(namespace, name, None) is None]
     defaults = _OURS if len(unset) == len(_OURS) else _FAIRSEQS
-    values.update({name: defaults[name] for name in unset})
+    for name in unset:
+        setattr(namespace, name, defaults[name])
     return parsed
 
 
