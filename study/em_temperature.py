@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 import fairseq_caps
-from fairseq_caps.experiment.store.logs import TrainingLog
+from fairseq_caps.experiment.backends.fairseq.logs import TrainingLog
 
 SHARED = """
 --task fast_translation --arch caps_transformer_tiny --share-all-embeddings --dropout 0.1

@@ -27,7 +27,7 @@ def run(args: Namespace) -> None:
     if args.out.exists() and not args.overwrite:
         raise UsageError(f"{args.out} exists; name another file, or add --overwrite")
 
-    from fairseq_caps.experiment.store import averaging, checkpoints
+    from fairseq_caps.experiment.backends.fairseq import averaging, checkpoints
 
     paths = checkpoints.latest(args.inputs[0], args.last) if is_folder else args.inputs
     if not paths:

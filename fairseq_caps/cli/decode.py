@@ -39,6 +39,6 @@ def run(args: Namespace) -> None:
 
     opened, reading = Run.open(args.folder), {"columns": args.columns, "encoding": args.encoding}
     with stopped_like_ctrl_c():
-        later, sets = redecoding.plan(opened, args.name, args.after_dashes, args.test, reading)
+        extra, sets = redecoding.plan(opened, args.name, args.after_dashes, args.test, reading)
         trusted = args.trust_plugins
-        print(redecoding.execute(opened, later, sets, args.gpus, args.jobs, trusted=trusted))
+        print(redecoding.execute(opened, extra, sets, args.gpus, args.jobs, trusted=trusted))

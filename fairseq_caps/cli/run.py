@@ -10,7 +10,7 @@ from fairseq_caps.cli.signals import stopped_like_ctrl_c
 def configure(parser: ArgumentParser) -> None:
     parser.usage = "%(prog)s RECIPE [options] [-- FLAGS FOR fairseq-train]"
     parser.epilog = (
-        "Run the same command again to go on after a stop, to add seeds or systems, or, with a "
+        "Run the same command again to resume after a stop, to add seeds or systems, or, with a "
         "larger --max-update or --max-epoch, to train longer."
     )
     add = parser.add_argument
@@ -69,63 +69,37 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from fairseq_caps.display.progress import say
-    from fairseq_caps.experiment.launch.ranks import World
-    from fairseq_caps.experiment.launch.schedule import make_schedule
-    from fairseq_caps.experiment.store import plugins, recipe_files
-    from fairseq_caps.experiment.store.run import Run
-    from fairseq_caps.experiment.store.source import source_of
+    from fairseq_caps.experiment.request import check_request, make_request
 
-    file = recipe_files.locate(args.recipe)
-    recipe, base = recipe_files.load(file), file.absolute().parent
-    out = args.out or Path("runs", file.stem)
-    begun = Run.begun_in(out)
-    if begun and recipe_files.has_changed_since(begun, args.recipe):
-        say(f"note: {args.recipe} has changed since {out} was begun, which keeps its own version")
-        recipe, file = begun.recipe, out / "recipe.toml"
-    others = [Run.open(path.absolute()) for path in args.reuse or ()]
-    if begun:
-        recipe = recipe.with_defaults_of(begun.recipe)
-    elif others:  # whose data must come out again
-        recipe = recipe.with_defaults(moses=others[0].recipe.names_moses, paired_seeds=True)
-    originals = plugins.locate(recipe, base, out)
-    world = World.from_environment()
-    schedule = make_schedule(
-        recipe,
-        base,
-        out,
+    request = make_request(
+        args.recipe,
+        out=args.out,
+        data_dir=args.data_dir,
         systems=[name for names in args.systems or () for name in names],
         seeds=[seed for seeds in args.seeds or () for seed in seeds],
         train_flags=args.after_dashes,
-        plugins={name: plugins.checksum(path) for name, path in originals.items()},
+        reuse=args.reuse or (),
+        keep="all" if args.keep_checkpoints else "none" if args.drop_checkpoints else "one",
         gpus=args.gpus,
         jobs=args.jobs,
-        world=world,
-        pretend=args.dry_run,
-        begun=begun,
+        dry_run=args.dry_run,
     )
+    world = request.world
     if world and not args.dry_run:
         world.connect()
     if world and world.rank > 0:
         return None if args.dry_run else world.follow()
-    asked, slot = schedule.asked, schedule.slots[0]
-    source = source_of(asked.config, base, asked.root, args.data_dir)
 
-    from fairseq_caps.experiment import runner
-    from fairseq_caps.experiment.launch import dry_run, preflight
-    from fairseq_caps.experiment.launch.stages import Keep
+    from fairseq_caps.experiment import dry_run, runner
+    from fairseq_caps.experiment.launch.hardware import check_cuda
 
-    preflight.check(asked, slot, originals.values(), others)
-    for note in schedule.notes:
-        say(f"note: {note}")
+    check_request(request)
     if args.dry_run:
-        if others:
+        if request.reuse:
             say("note: these are all the commands, with those that --reuse would save")
-        print("\n".join(dry_run.script(schedule, source, originals)))
-        return
-    preflight.check_cuda(slot)
-    keep: Keep = "all" if args.keep_checkpoints else "none" if args.drop_checkpoints else "one"
-    order = runner.Order(schedule, file, source, originals, others, keep)
+        return print("\n".join(dry_run.script(request)))
+    check_cuda(request.slots[0])
     with stopped_like_ctrl_c():
-        print((runner.measure if args.estimate else runner.execute)(order))
+        print(runner.estimate_cost(request) if args.estimate else runner.execute(request))
     if world:
         world.dismiss()

@@ -2,7 +2,6 @@
 
 import importlib
 import tempfile
-from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +11,14 @@ from fairseq_caps.corpora.prepared import settings_of
 from fairseq_caps.corpora.settings import OWN_MODEL
 from fairseq_caps.corpora.steps import subwords
 from fairseq_caps.errors import OptionError, UsageError
+from fairseq_caps.experiment.backends import get_backend
 from fairseq_caps.experiment.report import card
 from fairseq_caps.experiment.report.gathering import gather
 from fairseq_caps.experiment.spec import flags, mergers, privacy
-from fairseq_caps.experiment.store import checkpoints, exported, plugins, records
-from fairseq_caps.experiment.store.copying import copy
+from fairseq_caps.experiment.store import exported, plugins, records
 from fairseq_caps.experiment.store.run import Run
-from fairseq_caps.experiment.store.training import Training
-from fairseq_caps.models.checkpoints import save
 
+# The fields of a sentencepiece model that tell where it was trained.
 _OF_ORIGIN = {
     "input",
     "model_prefix",
@@ -31,11 +29,11 @@ _OF_ORIGIN = {
 
 
 def export(run: Run, out: Path, system: str | None, seed: int | None) -> str:
-    """The folder appears whole or not at all. Returns a line on it."""
+    """Write the folder, whole or not at all, and return a line about it."""
     files.refuse_file(out, "--out")
     if out.exists() and any(out.iterdir()):
         raise OptionError("--out", out, "this folder is not empty; name a new one")
-    training, data = run.choose(system, seed), run.open_data()
+    training, data = run.best_model(system, seed), run.open_data()
     search = training.decode_flags(data.valid.name)
     if private := search.keys() - privacy.public(search):
         raise UsageError(f"[decode] {min(private)} names a file, which an export would not hold")
@@ -44,7 +42,7 @@ def export(run: Run, out: Path, system: str | None, seed: int | None) -> str:
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f".{target.name}-", dir=target.parent) as scratch:
         (folder := Path(scratch, "model")).mkdir()
-        _write_model(training, folder / exported.MODEL)
+        get_backend().export_weights(training.model, folder / exported.MODEL)
         _write_vocabulary(data, folder)
         written = sorted(path for path in folder.rglob("*") if path.is_file())
         record = exported.ExportRecord(
@@ -67,38 +65,22 @@ def export(run: Run, out: Path, system: str | None, seed: int | None) -> str:
         )
         size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
         folder.replace(target)
-    why = f", whose validation loss is the lowest of {choices}," * (choices > 1)
+    why = f", whose validation loss is the lowest of {choices}," if choices > 1 else ""
     return f"{training}{why} is in {out} ({size / 1e6:,.1f} MB); its card is {out / exported.CARD}"
-
-
-def _write_model(training: Training, out: Path) -> None:
-    state = checkpoints.load(training.model, "cpu")
-    state["extra_state"] = {"train_iterator": {"epoch": 1, "iterations_in_epoch": 0}}
-    for key in ("cfg", "args"):
-        _clear_paths(state.get(key))
-    save(state, out)
-
-
-def _clear_paths(settings: Any) -> None:
-    values = vars(settings) if isinstance(settings, Namespace) else settings
-    for name, value in values.items() if isinstance(values, dict) else ():
-        if isinstance(value, str) and privacy.is_private(name, value):
-            values[name] = None if name == "user_dir" else ""  # some may not be None
-        _clear_paths(value)
 
 
 def _write_vocabulary(data: Prepared, folder: Path) -> None:
     settings = settings_of(data)
     for name in (f"data-bin/dict.{lang}.txt" for lang in settings.langs):
-        copy(data.folder / name, folder / name)
+        files.copy(data.folder / name, folder / name)
     for name in (f"subwords/{name}" for name in subwords.models(settings)):
-        copy(data.folder / name, folder / name)
+        files.copy(data.folder / name, folder / name)
         if settings.subword == OWN_MODEL:
             _clear_origin(folder / name)
 
 
 def _clear_origin(path: Path) -> None:
-    """sentencepiece's own trainer stores its files' paths in a model, and may store some text."""
+    """Remove the paths and sample text that sentencepiece's own trainer stores in a model."""
     schema: Any = importlib.import_module("sentencepiece.sentencepiece_model_pb2")
     model = schema.ModelProto.FromString(path.read_bytes())
     model.DiscardUnknownFields()  # a release that no longer knows self_test_data keeps it so

@@ -21,26 +21,28 @@ def of_checkpoint(path: Path, data: Path, out: Path, sentence: str | None, *, cp
     if reason := why_not_inspectable(path):
         raise UsageError(f"there is no routing to inspect: {path} {reason}")
     stored.check_ours(out)
-    found = _inspect(path, data, out, sentence, cpu, path.name)
-    return f"{terminal(tables.table({'': [found]}))}\n\nFigures and JSON: {out}"
+    inspection = _inspect(path, data, out, sentence, cpu, path.name)
+    return f"{terminal(tables.table({'': [inspection]}))}\n\nFigures and JSON: {out}"
 
 
 def of_run(run: Run, chosen: list[Training], sentence: str | None, cpu: bool, trust: bool) -> str:
     """Inspect each of these models that has couplings, and write the report again."""
-    left_out = {one: reason for one in chosen if (reason := _why_left_out(one, trust))}
+    left_out = {t: reason for t in chosen if (reason := _why_left_out(t, trust))}
     reasons = dict.fromkeys(left_out.values())
-    if not (routed := [one for one in chosen if one not in left_out]):
+    if not (routed := [training for training in chosen if training not in left_out]):
         raise UsageError(f"there is no routing to inspect: {'; '.join(reasons)}")
     for reason in reasons:
         say(f"left out: {reason}")
     data = run.open_data()
-    found: dict[str, list[stored.Inspection]] = {}
-    for one in routed:
-        inspection = _inspect(one.model, data.folder, one.inspection, sentence, cpu, str(one))
-        found.setdefault(one.system, []).append(inspection)
-        say(f"{one}: figures and JSON are in {one.inspection}")
+    by_system: dict[str, list[stored.Inspection]] = {}
+    for training in routed:
+        inspection = _inspect(
+            training.model, data.folder, training.inspection, sentence, cpu, str(training)
+        )
+        by_system.setdefault(training.system, []).append(inspection)
+        say(f"{training}: figures and JSON are in {training.inspection}")
     report.write(run, reopen=True)
-    return f"{terminal(tables.table(found))}\n\nReport: {run.root / 'report.html'}"
+    return f"{terminal(tables.table(by_system))}\n\nReport: {run.root / 'report.html'}"
 
 
 def _why_left_out(training: Training, trust: bool) -> str | None:
@@ -59,8 +61,8 @@ def _inspect(
 ) -> stored.Inspection:
     with progress.task(f"inspecting {name}", 1) as show, quietly():
         loaded = LoadedModel(path, data, cpu=cpu)
-        found = measure(loaded, sentence, lambda done: show(done, f"{done:.0%}"))
-        stored.write(out, found, figures.draw(found, ("svg", "png")))
-    if skipped := found["sentences_too_long"]:
+        inspection = measure(loaded, sentence, lambda done: show(done, f"{done:.0%}"))
+        stored.write(out, inspection, figures.draw(inspection, ("svg", "png")))
+    if skipped := inspection["sentences_too_long"]:
         say(f"warning: {skipped:,} validation pair(s) are too long for {name}, and are left out")
-    return found
+    return inspection

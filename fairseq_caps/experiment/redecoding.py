@@ -1,22 +1,23 @@
 """`decode`: a run's models on other sets or with other flags, kept apart from the verdict."""
 
 import dataclasses
+import functools
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from fairseq_caps import files
 from fairseq_caps.corpora import Prepared, further_sets
 from fairseq_caps.corpora.reading.corpus import Segments
 from fairseq_caps.errors import OptionError, UsageError
-from fairseq_caps.experiment import report
-from fairseq_caps.experiment.launch import hardware, jobs, preflight
-from fairseq_caps.experiment.launch.outside import Scorer
-from fairseq_caps.experiment.launch.stages import Stages
-from fairseq_caps.experiment.spec import flags, scan, settings
+from fairseq_caps.experiment import report, validity
+from fairseq_caps.experiment.backends import get_backend
+from fairseq_caps.experiment.evaluation import evaluate
+from fairseq_caps.experiment.external_metric import ExternalMetric
+from fairseq_caps.experiment.launch import hardware
+from fairseq_caps.experiment.launch.jobs import side_by_side
+from fairseq_caps.experiment.spec import flags, scan
 from fairseq_caps.experiment.store import extra_evaluation, plugins, scores
-from fairseq_caps.experiment.store.copying import copy
 from fairseq_caps.experiment.store.extra_evaluation import ExtraEvaluation
 from fairseq_caps.experiment.store.run import Run
 from fairseq_caps.experiment.store.training import Training
@@ -27,91 +28,80 @@ _NAME = re.compile(r"\w[\w.+-]{0,99}")
 def plan(
     run: Run, name: str | None, words: Sequence[str], tests: Sequence[str], reading: dict[str, Any]
 ) -> tuple[ExtraEvaluation, dict[str, Segments]]:
-    """Read and check what is asked. Gives the decoding, and its new sets."""
+    """Read and check what is asked. Give the evaluation, and the text of its new sets."""
     run.find_trained()
-    data, given = run.open_data(), flags.parse(words, "after --", flags.NOT_FOR_DECODING)
-    if not given and not tests:
+    data, overrides = run.open_data(), flags.parse(words, "after --", flags.NOT_FOR_DECODING)
+    if not overrides and not tests:
         raise UsageError("give another test set with --test, or other flags, as in -- --beam 8")
-    own = [one.name for one in (data.valid, *data.tests)]
-    places = [one for one in tests if one not in own]
-    new, warnings = further_sets.read(data, places, **reading) if places else ({}, [])
-    named = [one for one in tests if one in own] if tests else run.recipe.score.endpoint
-    sets: dict[str, Segments | None] = {**dict.fromkeys(named), **new}
+    prepared = [eval_set.name for eval_set in (data.valid, *data.tests)]
+    paths = [test for test in tests if test not in prepared]
+    new_sets, warnings = further_sets.read(data, paths, **reading) if paths else ({}, [])
+    named = [test for test in tests if test in prepared] if tests else run.recipe.score.endpoint
+    set_names = list(dict.fromkeys([*named, *new_sets]))
     if name is None:
-        labels = ["-".join([flag.lstrip("-"), *values]) for flag, values in sorted(given.items())]
-        name = re.sub(r"[^\w.-]+", "+", "_".join([*(sets if tests else ()), *labels]))[:100]
+        labels = ["-".join([flag.lstrip("-"), *overrides[flag]]) for flag in sorted(overrides)]
+        name = re.sub(r"[^\w.-]+", "+", "_".join([*(set_names if tests else ()), *labels]))[:100]
     if not _NAME.fullmatch(name):
         raise OptionError("--name", name, "give up to 100 letters, digits and _ . + -")
-    return extra_evaluation.plan(run, name, given, sets, warnings), new
+    return extra_evaluation.plan(run, name, overrides, set_names, new_sets, warnings), new_sets
 
 
 def execute(
     run: Run,
-    later: ExtraEvaluation,
+    extra: ExtraEvaluation,
     new_sets: dict[str, Segments],
     gpus: int | None,
-    at_once: int | None,
+    jobs: int | None,
     *,
     trusted: bool,
 ) -> str:
-    """Do what is not done yet, write the report again, and return this decoding's tables."""
+    """Do what is not done yet, write the report again, and return this evaluation's tables."""
     data = run.open_data()
-    trainings = _due(run, later, data, trusted=trusted)
+    trainings = _trainings_to_decode(run, extra, data, trusted=trusted)
     devices = hardware.choose_gpus(gpus, pretend=False)
-    at_once = at_once or len(devices) or min(run.recipe.jobs, hardware.cores())
-    slots = [slot.alone() for slot in hardware.share_out(devices, min(at_once, len(trainings)))]
-    preflight.check_decoding(trainings[0], slots[0], "after --", is_trusted=trusted)
-    preflight.check_cuda(slots[0])
-    stages = Stages(data, None, "all", _scorer(run))
+    jobs = jobs or len(devices) or min(run.recipe.jobs, hardware.cores())
+    slots = hardware.share_out(devices, min(jobs, len(trainings)))
+    get_backend().check_decoding(extra.run.config.decode_flags(), "after --")
+    hardware.check_cuda(slots[0])
+    metric = ExternalMetric.of(run)
     with files.exclusive(run.root):
-        later.save(new_sets)
-        sets = later.sets(data)
-        if later.run.recipe.decode.length_penalties:
+        extra.save(new_sets)
+        sets = extra.sets(data)
+        if extra.run.recipe.decode.length_penalties:
             sets = list(dict.fromkeys([data.valid, *sets]))
-            _take_length_penalties(run, trainings)
-        jobs.complete(stages, slots, trainings, sets)
-        return report.write(run, shown=later.name)
+            for training in trainings:
+                _keep_length_penalty(training, run, data.valid.name)
+        work = functools.partial(evaluate, data=data, sets=sets, metric=metric)
+        side_by_side(work, trainings, slots)
+        return report.write(run, shown=extra.name)
 
 
-def _scorer(run: Run) -> Scorer | None:
-    """The command starts where the run started it, if the run recorded that."""
-    if not (command := run.recipe.score.command):
-        return None
-    if not (home := run.command_folder or Path.cwd()).is_dir():
-        raise UsageError(
-            f"[score] command starts in {home}, which is gone; give the run command again, with "
-            "the recipe where it now is"
-        )
-    return Scorer(command, home)
-
-
-def _due(run: Run, later: ExtraEvaluation, data: Prepared, *, trusted: bool) -> list[Training]:
-    """Every finished model; in a scan, only those that may see a test set."""
-    winner = (
-        scores.scan_winner(run, scores.on_validation_set(run, data)) if run.recipe.scan else None
-    )
-    due = [one for one in later.run.trained() if scan.is_tested(run.recipe, one.system, winner)]
-    if not due:
+def _trainings_to_decode(
+    run: Run, extra: ExtraEvaluation, data: Prepared, *, trusted: bool
+) -> list[Training]:
+    """List the finished trainings, and import their plugins. In a scan, only two systems count."""
+    is_scan = run.recipe.scan
+    winner = scores.scan_winner(run, scores.on_validation_set(run, data)) if is_scan else None
+    trainings = [t for t in extra.run.trained() if scan.is_tested(run.recipe, t.system, winner)]
+    if not trainings:
         raise UsageError(f"the scan in {run.root} has no winner yet; finish the run first")
     if run.recipe.score.command and not trusted:
         raise UsageError(
             f"{run.root} is scored by a command that it stores; if you trust that, add "
             "--trust-plugins"
         )
-    for training in (one for one in due if not one.diverged):
+    for training in (training for training in trainings if not training.diverged):
         if not training.model.is_file():
             raise UsageError(f"{training.model} is missing")
         plugins.import_for(training, trusted=trusted)
-    return due
+    return trainings
 
 
-def _take_length_penalties(run: Run, trainings: list[Training]) -> None:
-    """With the recipe's own search, each training keeps the penalty that it has chosen."""
-    valid = str(run.valid)
-    if settings.differences(*map(settings.of_translations, (run.config, trainings[0].config))):
+def _keep_length_penalty(training: Training, run: Run, valid: str) -> None:
+    """Copy the run's translation of the validation set, with its penalty, if it is still valid."""
+    original = dataclasses.replace(training, config=run.config, evaluation=None)
+    if training.has_translated(valid) or not original.has_translated(valid):
         return
-    for training in trainings:
-        first = dataclasses.replace(training, afterwards=None)
-        if first.has_translated(valid) and not training.has_translated(valid):
-            for suffix in ("json", "txt"):
-                copy(first.output(valid, suffix), training.output(valid, suffix))
+    if not validity.translation_differences(original, valid, training.config):
+        for suffix in ("json", "txt"):
+            files.copy(original.output(valid, suffix), training.output(valid, suffix))

@@ -1,155 +1,188 @@
-"""A whole run: prepare, then every training on the slots that there are, then the report."""
+"""A whole run: prepare the data, train and evaluate on the slots that there are, and report."""
 
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
 
 from fairseq_caps import files
 from fairseq_caps.corpora import EvalSet, Prepared
 from fairseq_caps.corpora.prepared import settings_of
 from fairseq_caps.display.progress import say
 from fairseq_caps.errors import UsageError
-from fairseq_caps.experiment import report
-from fairseq_caps.experiment.launch import estimate, jobs, lengths
-from fairseq_caps.experiment.launch.outside import Scorer
-from fairseq_caps.experiment.launch.schedule import Schedule
-from fairseq_caps.experiment.launch.stages import Keep, Stages
+from fairseq_caps.experiment import estimate, extension, report, reuse, validity
+from fairseq_caps.experiment.backends import get_backend
+from fairseq_caps.experiment.evaluation import evaluate
+from fairseq_caps.experiment.external_metric import ExternalMetric
+from fairseq_caps.experiment.launch.jobs import Job, side_by_side
+from fairseq_caps.experiment.request import Keep, RunRequest
 from fairseq_caps.experiment.spec import scan
-from fairseq_caps.experiment.store import changes, extension, plugins, recipe_files, reuse, scores
+from fairseq_caps.experiment.store import plugins, recipe_files, scores
 from fairseq_caps.experiment.store.data import prepare_or_check
-from fairseq_caps.experiment.store.run import RECORD, Run, check_ours
-from fairseq_caps.experiment.store.source import Source
+from fairseq_caps.experiment.store.run import RECORD, Run, check_is_run_folder_or_empty
+from fairseq_caps.experiment.store.training import Training, remove_checkpoints
 
 
-@dataclass(frozen=True)
-class Order:
-    """One `fairseq-caps run`."""
-
-    schedule: Schedule
-    recipe_file: Path
-    source: Source
-    originals: dict[str, Path]  # of the plugins
-    others: Sequence[Run]  # to take finished trainings from
-    keep: Keep
-
-
-def execute(order: Order) -> str:
-    """Do what neither this run nor another has done, and return the results as text."""
-    schedule = order.schedule
-    with _claimed(order) as (stored, run):
-        stages = None
-        if stored and extension.is_longer(stored, run.config):
-            # All that could refuse it comes before its results are set aside.
-            data = prepare_or_check(run, order.source)
-            stages = _stages(order, run, data, run.command_folder, will_train=True)
+def execute(request: RunRequest) -> str:
+    """Do what neither this run nor a reused one has done, and return the results as text."""
+    with _hold_folder(request) as (stored, run):
+        is_extended = stored is not None and extension.is_longer(stored, run.config)
+        if stored and is_extended:
+            # Everything that could refuse the extension comes before results are set aside.
+            _check_with_data(request, run, prepare_or_check(run, request.source), will_train=True)
             run = extension.reopen(stored, run)
-            schedule = dataclasses.replace(schedule, asked=run)  # every training alike
         if stored:
-            changes.drop_outdated_scores(stored, run)
-        run, data = _prepare(run, order)
-        if stages:
-            report.write(run)  # or the old verdict would stand until the end
-        # In a scan, test sets wait for the winner.
+            validity.drop_outdated_scores(stored, run)
+        run, data = _prepare(run, request)
+        # An extension applies to every training, whichever systems and seeds are asked for.
+        asked = run if is_extended else _narrowed(run, request)
+        # In a scan, the test sets wait for the winner.
         sets = list(dict.fromkeys([data.valid, *([] if run.recipe.scan else run.test_sets(data))]))
-        for other in order.others:
-            reuse.take(run, other, schedule.asked.starts_and_trainings, [one.name for one in sets])
-        stages = stages or _stages(order, schedule.asked, data, run.command_folder)
+        for other in request.reuse:
+            reuse.take(run, other, asked.starts_and_trainings, [eval_set.name for eval_set in sets])
+        if is_extended:
+            report.write(run)  # or the old verdict would stand until the end
+        else:
+            will_train = not all(training.trained for training in asked.trainings)
+            _check_with_data(request, asked, data, will_train=will_train)
         try:
-            _train_and_translate(schedule, stages, sets)
+            _train_and_evaluate(request, asked, data, sets)
             if run.recipe.scan:
-                _test_the_winner(run, schedule, stages)
+                _test_scan_winner(request, run, data)
         except (UsageError, OSError):
             with contextlib.suppress(UsageError, OSError):  # the first cause is the one to tell
                 report.write(run)
             raise
         say("scoring, and writing the report")
         summary = report.write(run)
-        if all(one.diverged for one in run.trainings):
-            raise UsageError(
-                f"every training diverged; try a lower --lr (log: {run.trainings[0].log})"
-            )
+        if all(training.diverged for training in run.trainings):
+            log = run.trainings[0].log
+            raise UsageError(f"every training diverged; try a lower --lr (log: {log})")
         return summary
 
 
-def measure(order: Order) -> str:
+def estimate_cost(request: RunRequest) -> str:
     """Prepare the data, and return what the recipe would take. No result is touched."""
-    with _claimed(order) as (stored, run):
+    with _hold_folder(request) as (stored, run):
         if stored and stored.started():
-            data = prepare_or_check(run, order.source)
+            data = prepare_or_check(run, request.source)
         else:
-            run, data = _prepare(run, order)
-        if order.others:
+            run, data = _prepare(run, request)
+        if request.reuse:
             say("note: this counts the trainings that --reuse would save, too")
-        is_longer = bool(stored and extension.is_longer(stored, run.config))
-        schedule = dataclasses.replace(order.schedule, asked=run) if is_longer else order.schedule
-        stages = _stages(order, schedule.asked, data, run.command_folder)
-        return estimate.for_recipe(schedule, stages, order.originals, is_longer=is_longer)
+        is_extended = stored is not None and extension.is_longer(stored, run.config)
+        asked = run if is_extended else _narrowed(run, request)
+        due = [training for training in asked.starts if not training.trained]
+        due += [training for training in asked.trainings if is_extended or not training.trained]
+        if not due:
+            return f"Every training in {run.root} is finished."
+        _check_with_data(request, asked, data, will_train=True)
+        return estimate.describe(request, due, data)
 
 
 @contextlib.contextmanager
-def _claimed(order: Order) -> Iterator[tuple[Run | None, Run]]:
-    """Hold the folder. Gives the run that it has, and that run with the order added."""
-    asked = order.schedule.asked
-    check_ours(asked.root)
-    asked.root.mkdir(parents=True, exist_ok=True)
-    with files.exclusive(asked.root):
-        stored = Run.open(asked.root) if (asked.root / RECORD).exists() else None
-        ranks = order.schedule.slots[0].ranks
-        run = changes.continued(stored, asked, ranks) if stored else asked
-        home = order.recipe_file.resolve().parent
-        if stored and home == stored.root.resolve():  # the run's copy of a recipe from elsewhere
+def _hold_folder(request: RunRequest) -> Iterator[tuple[Run | None, Run]]:
+    """Lock the run folder. Yield the run that it has, if any, and that with the request added."""
+    root = request.run.root
+    check_is_run_folder_or_empty(root)
+    root.mkdir(parents=True, exist_ok=True)
+    with files.exclusive(root):
+        stored = Run.open(root) if (root / RECORD).exists() else None
+        run = validity.merge(stored, request.run, request.slots[0].ranks) if stored else request.run
+        home = request.recipe_file.resolve().parent
+        if stored and home == root.resolve():  # the run's copy of a recipe from elsewhere
             home = stored.command_folder or home
-        yield (
-            stored,
-            dataclasses.replace(run, command_folder=home if run.recipe.score.command else None),
-        )
+        command_folder = home if run.recipe.score.command else None
+        yield stored, dataclasses.replace(run, command_folder=command_folder)
 
 
-def _prepare(run: Run, order: Order) -> tuple[Run, Prepared]:
-    if order.others and run.fingerprint is None:  # their data must come out again
-        run = dataclasses.replace(run, text_rules=order.others[0].text_rules)
+def _narrowed(run: Run, request: RunRequest) -> Run:
+    """Keep only the trainings that this command asks for."""
+    return dataclasses.replace(run, systems_and_seeds=request.run.systems_and_seeds)
+
+
+def _prepare(run: Run, request: RunRequest) -> tuple[Run, Prepared]:
+    """Store the run with its recipe, plugins and data."""
+    if request.reuse and run.fingerprint is None:  # their data must come out again
+        run = dataclasses.replace(run, preprocessing_version=request.reuse[0].preprocessing_version)
     run.save()
-    if order.recipe_file.resolve() != (run.root / "recipe.toml").resolve():
-        files.write_text(run.root / "recipe.toml", recipe_files.read_text(order.recipe_file))
-    plugins.copy_into(run, order.originals)
-    data = prepare_or_check(run, order.source, is_reused=bool(order.others))
+    if request.recipe_file.resolve() != (run.root / "recipe.toml").resolve():
+        files.write_text(run.root / "recipe.toml", recipe_files.read_text(request.recipe_file))
+    plugins.copy_into(run, request.plugin_files)
+    data = prepare_or_check(run, request.source, is_reused=bool(request.reuse))
     for warning in scores.ceilings(run.config, data)[1]:
         say(f"warning: {warning}")
-    rules = settings_of(data).rules
+    version = settings_of(data).rules
     run = dataclasses.replace(
-        run, fingerprint=data.fingerprint, valid=data.valid.name, text_rules=rules
+        run, fingerprint=data.fingerprint, valid=data.valid.name, preprocessing_version=version
     )
     run.save()
     return run, data
 
 
-def _stages(
-    order: Order, asked: Run, data: Prepared, home: Path | None, *, will_train: bool = False
-) -> Stages:
-    """After the checks that need the data."""
-    lengths.check(asked, data, dict.fromkeys([data.valid, *asked.test_sets(data)]))
-    command = asked.recipe.score.command
-    scorer = Scorer(command, home) if command and home else None
-    if scorer and (will_train or not all(training.trained for training in asked.trainings)):
-        scorer.try_out(data.valid, order.schedule.slots[0], asked.root / "scores.log")
-    return Stages(data, order.schedule.world, order.keep, scorer)
+def _check_with_data(request: RunRequest, run: Run, data: Prepared, *, will_train: bool) -> None:
+    """Check the lengths of the sentences, and try the external metric before any training."""
+    get_backend().check_data(run, data)
+    if will_train and (metric := ExternalMetric.of(run)):
+        metric.try_out(data.valid, Job(request.slots[0]), run.root / "scores.log")
 
 
-def _train_and_translate(schedule: Schedule, stages: Stages, sets: Sequence[EvalSet]) -> None:
-    asked = schedule.asked
-    if waiting := sum(not training.trained for training in asked.starts_and_trainings):
+def _train_and_evaluate(
+    request: RunRequest, run: Run, data: Prepared, sets: Sequence[EvalSet]
+) -> None:
+    if waiting := sum(not training.trained for training in run.starts_and_trainings):
         say(
-            f"{waiting} of {len(asked.starts_and_trainings)} trainings to do, {schedule}; "
-            f"logs are under {asked.root / 'systems'}"
+            f"{waiting} of {len(run.starts_and_trainings)} trainings to do, "
+            f"{request.describe_slots()}; logs are under {run.root / 'systems'}"
         )
-    jobs.complete(stages, schedule.slots, asked.starts, [])
-    jobs.complete(stages, schedule.slots, asked.trainings, sets)
+    metric = ExternalMetric.of(run)
+
+    def complete(training: Training, job: Job) -> None:
+        if not training.trained:
+            _train(training, job, request.keep)
+        _remove_spare_files(training, request.keep)
+        if not training.is_start:
+            evaluate(training, job, data=data, sets=sets, metric=metric)
+
+    for trainings in (run.starts, run.trainings):  # a graft needs its start to be finished
+        side_by_side(complete, trainings, request.slots, request.world)
 
 
-def _test_the_winner(run: Run, schedule: Schedule, stages: Stages) -> None:
-    if winner := scores.scan_winner(run, scores.on_validation_set(run, stages.data)):
+def _train(training: Training, job: Job, keep: Keep) -> None:
+    summary = get_backend().train(training, job)
+    # A diverged training keeps its checkpoints, since nothing else holds those weights.
+    summary.checkpoints_kept = summary.diverged or keep == "all"
+    summary.write(training.summary_file)
+    if summary.diverged:
+        return say(f"{training} diverged, and counts as translating nothing (log: {training.log})")
+    message = f"{training}: trained for {summary.updates:,} updates"
+    if training.config.recipe.train.weights == "best":
+        message += f", best after {summary.averaged_updates[0]:,}"
+    if summary.valid_loss is not None:
+        message += f", validation loss {summary.valid_loss:.3f}"
+    say(message)
+
+
+def _remove_spare_files(training: Training, keep: Keep) -> None:
+    """Delete a finished training's checkpoints, except those that are to be kept."""
+    training.grafted.unlink(missing_ok=True)
+    summary = training.summary()
+    if summary.checkpoints_kept and keep != "none":
+        return
+    if summary.resume_name and (kept := training.checkpoints / summary.resume_name).exists():
+        kept.replace(training.resume_file)
+    if keep == "none":
+        training.resume_file.unlink(missing_ok=True)
+    remove_checkpoints(training.checkpoints)
+    with contextlib.suppress(OSError):  # it holds files of the user's, or is gone already
+        training.checkpoints.rmdir()
+
+
+def _test_scan_winner(request: RunRequest, run: Run, data: Prepared) -> None:
+    if winner := scores.scan_winner(run, scores.on_validation_set(run, data)):
         say(f"{winner} is best on {run.valid}, so it and the baseline translate the test sets")
-        tested = [one for one in run.trainings if scan.is_tested(run.recipe, one.system, winner)]
-        jobs.complete(stages, schedule.slots, tested, stages.data.tests)
+        tested = [
+            pair for pair in run.systems_and_seeds if scan.is_tested(run.recipe, pair[0], winner)
+        ]
+        _train_and_evaluate(
+            request, dataclasses.replace(run, systems_and_seeds=tested), data, data.tests
+        )

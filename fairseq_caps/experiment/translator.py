@@ -6,10 +6,10 @@ import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-from fairseq_caps.corpora import Prepared
+from fairseq_caps.corpora.prepared import settings_of
 from fairseq_caps.errors import OptionError, UsageError
-from fairseq_caps.experiment.spec import flags, mergers
-from fairseq_caps.experiment.spec.pieces import cut_to_fit
+from fairseq_caps.experiment.spec import flags
+from fairseq_caps.experiment.spec.flags import Flags
 from fairseq_caps.experiment.store import exported
 from fairseq_caps.experiment.store.run import RECORD, Run
 
@@ -35,38 +35,40 @@ class Translator:
         cpu: bool = False,
         trust_plugins: bool = False,
     ) -> None:
-        root, search = Path(folder).expanduser().absolute(), _search_flags(beam, lenpen)
-        self._data: Prepared | exported.Exported
+        # These import torch, which importing the package does not.
+        from fairseq_caps.experiment.backends import get_backend
+        from fairseq_caps.experiment.backends.base import SavedModel
+        from fairseq_caps.experiment.store import plugins
+
+        root, overrides = Path(folder).expanduser().absolute(), _search_flags(beam, lenpen)
         if (root / exported.RECORD).is_file():
-            self._data = found = exported.Exported(root)
-            record, model = found.record, root / exported.MODEL
+            record, preprocessing = exported.read(root)
             self.system, self.seed = record.system, record.seed
             if system not in (None, self.system) or seed not in (None, self.seed):
                 raise UsageError(f"{root} has no such model; it has {self.system} seed {self.seed}")
-            words, used, merger = record.decode_flags, record.plugins, record.merger
+            saved = SavedModel(root / exported.MODEL, root, preprocessing)
             # Among the refused flags is --user-dir, which would import code.
-            flags.parse(words, str(root / exported.RECORD), flags.NOT_FOR_DECODING)
+            where = str(root / exported.RECORD)
+            search = flags.parse(record.decode_flags, where, flags.NOT_FOR_DECODING)
+            plugins.import_stored(
+                root, record.plugins, self.system, record.merger, trusted=trust_plugins
+            )
         elif (root / RECORD).is_file():
             run = Run.open(root)
-            training = run.choose(system, seed)
-            self.system, self.seed, model = training.system, training.seed, training.model
-            self._data = data = run.open_data()
-            words = flags.words(training.decode_flags(data.valid.name))
-            used, merger = training.launch().plugins, mergers.name_in(training.flags)
+            training, data = run.best_model(system, seed), run.open_data()
+            self.system, self.seed = training.system, training.seed
+            saved = SavedModel(training.model, data.folder, settings_of(data))
+            search = training.decode_flags(data.valid.name)
+            plugins.import_for(training, trusted=trust_plugins)
         else:
             raise UsageError(
                 f"{root} is not a folder of fairseq-caps run or export: it has no {RECORD} or "
                 f"{exported.RECORD}"
             )
-
-        from fairseq_caps.experiment.decoder import Decoder
-        from fairseq_caps.experiment.store import plugins
-
-        plugins.import_stored(root, used, self.system, merger, trusted=trust_plugins)
-        self._decoder = Decoder(self._data, model, [*words, *search, *["--cpu"] * cpu])
+        self._model = get_backend().load(saved, search | overrides, cpu=cpu)
 
     def translate(self, lines: Iterable[str]) -> list[str]:
-        """One translation for each line.
+        """Give one translation for each line.
 
         An empty line stays empty. One that is longer than the model allows is translated in pieces,
         with a warning. A translation that reaches the limit of its length gets a warning too.
@@ -74,45 +76,37 @@ class Translator:
         return [best for (best,) in self._translate(lines, 1)]
 
     def nbest(self, lines: Iterable[str], count: int) -> list[list[str]]:
-        """For each line its `count` best translations, best first. The beam must be as wide."""
-        if not isinstance(count, numbers.Integral) or not 1 <= count <= self._decoder.beam:
-            reason = f"give 1 to {self._decoder.beam}, the width of the beam, or a wider --beam"
+        """Give each line's `count` best translations, best first. The beam must be as wide."""
+        if not isinstance(count, numbers.Integral) or not 1 <= count <= self._model.beam:
+            reason = f"give 1 to {self._model.beam}, the width of the beam, or a wider --beam"
             raise OptionError("--nbest", count, reason)
         return self._translate(lines, count)
 
     def _translate(self, lines: Iterable[str], count: int) -> list[list[str]]:
         if isinstance(lines, str | bytes):
             raise TypeError("translate takes a list of lines; for one, pass [line]")
-        limit = self._decoder.longest
-        lines, pieces = list(lines), []
-        for line in lines:
-            subwords = self._data.encode(line).split()
-            if len(subwords) > limit:
+        lines = list(lines)
+        predictions = self._model.predict(lines, nbest=count)
+        for line, prediction in zip(lines, predictions, strict=True):
+            if prediction.in_pieces:
                 warnings.warn(
-                    f"the line that starts {line[:30]!r} has {len(subwords):,} subwords and the "
-                    f"model takes {limit:,}, so it is translated in pieces",
+                    f"the line that starts {line[:30]!r} has more than the model's "
+                    f"{self._model.max_source_length:,} subwords, so it is translated in pieces",
                     stacklevel=3,
                 )
-            pieces.append(cut_to_fit(subwords, limit) if subwords else [])
-        outputs = iter(self._decoder([" ".join(piece) for line in pieces for piece in line], count))
-        translations = []
-        for line, parts in zip(lines, pieces, strict=True):
-            beams = [next(outputs) for _ in parts]
-            if any(one.is_cut for beam in beams for one in beam):
+            if any(hypothesis.is_cut for hypothesis in prediction.hypotheses):
                 warnings.warn(
                     f"the translation of the line that starts {line[:30]!r} was cut at the limit "
                     "of its length",
                     stacklevel=3,
                 )
-            joined = (" ".join(beam[rank].subwords for beam in beams) for rank in range(count))
-            translations.append(list(map(self._data.decode, joined)))
-        return translations
+        return [[hypothesis.text for hypothesis in nbest] for nbest, _ in predictions]
 
 
-def _search_flags(beam: int | None, lenpen: float | None) -> list[str]:
+def _search_flags(beam: int | None, lenpen: float | None) -> Flags:
     if beam is not None and not (isinstance(beam, numbers.Integral) and beam >= 1):
         raise OptionError("--beam", beam, "give a whole number of 1 or more")
     if lenpen is not None and not (isinstance(lenpen, numbers.Real) and abs(lenpen) <= 10):
         raise OptionError("--lenpen", lenpen, "give a number from -10 to 10")
-    given = {"--beam": beam, "--lenpen": lenpen}
-    return [f"{flag}={value}" for flag, value in given.items() if value is not None]
+    values = {"--beam": beam, "--lenpen": lenpen}
+    return {flag: (str(value),) for flag, value in values.items() if value is not None}

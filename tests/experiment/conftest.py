@@ -53,10 +53,21 @@ import importlib, os, sys, torch
 torch.set_num_threads(1)
 log = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 os.dup2(log, 1), os.dup2(log, 2)
-sys.argv = command.argv
 os.environ["FAIRSEQ_CAPS_PLUGINS"] = command.environment.get("FAIRSEQ_CAPS_PLUGINS", "")
-importlib.import_module(sys.argv[0].replace("fairseq-", "fairseq_cli.")).cli_main()
+if command.argv[1] == "-c":
+    sys.argv = ["-c", *command.argv[3:]]
+    exec(command.argv[2])
+else:
+    sys.argv = command.argv
+    importlib.import_module(sys.argv[0].replace("fairseq-", "fairseq_cli.")).cli_main()
 """
+# Not fairseq_caps.models, which imports the plugins of the environment that it finds.
+PRELOADED = [
+    "fairseq_cli.train",
+    "torch._dynamo",
+    "fairseq_caps.experiment.evaluation",
+    "sacremoses",
+]
 
 
 class Lab:
@@ -87,7 +98,7 @@ class Lab:
         return ["run", str(self.recipe), "--out", str(self.out), "--gpus", "0", *words]
 
     def run(self, *words):
-        """`fairseq-caps run` in this process. Returns the fairseq commands that it started."""
+        """`fairseq-caps run` in this process. Returns the stages that started a process."""
         return self._main(self.argv(*words))
 
     def decode(self, *words):
@@ -97,13 +108,21 @@ class Lab:
         self.commands = []
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(process, "run", self._fork)
-            patch.setattr(process.Generator, "run", lambda _, *args: self._fork(*args))
             main(argv)
         return self.commands
 
     def lines(self, system, name, seed=1):
         path = self.training(system, seed) / f"translations/{name}.txt"
         return path.read_text("utf-8").splitlines()
+
+    def forget_settings(self):
+        """Leave the results without records of their settings, as earlier releases did."""
+        for path in self.out.rglob("seed*/settings.json"):
+            path.unlink()
+        for path in self.out.rglob("translations/*.json"):
+            record = json.loads(path.read_text())
+            record.pop("settings", None)
+            path.write_text(json.dumps(record))
 
     def snapshot(self):
         """Every file of the run folder, to show that something left it alone."""
@@ -122,7 +141,7 @@ class Lab:
             return UNFORKED(command, log, stage, tick)
         self.commands.append(stage)
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["fairseq_cli.train", "torch._dynamo"])
+        context.set_forkserver_preload(PRELOADED)
         child = context.Process(target=exec, args=(FORKED, {"command": command, "log": str(log)}))
         child.start()
         child.join()

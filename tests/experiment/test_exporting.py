@@ -12,7 +12,6 @@ from fairseq_caps.cli import main
 from fairseq_caps.corpora import Prepared
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment import Translator
-from fairseq_caps.experiment.store.exported import Exported
 
 pytestmark = pytest.mark.slow
 
@@ -84,7 +83,7 @@ def test_a_users_subword_model_and_plugin(lab, tutorial, registry):
         Translator(folder)
     sources = (lab.root / "text/news.en").read_text().splitlines()
     assert Translator(folder, trust_plugins=True).translate(sources) == lab.lines("em", "news")
-    assert list(map(Exported(folder).encode, sources)) == list(
+    assert list(map(Translator(folder, trust_plugins=True)._model._source.encode, sources)) == list(
         map(Prepared(lab.out / "data").encode, sources)
     )
 

@@ -40,7 +40,7 @@ def test_every_system_goes_on_from_one_baseline_for_as_long(lab):
     assert "--lr was 1e-2, and is now 2e-2" in lab.refused()
     lab.edit("--lr 2e-2", "--lr 1e-2")
     shutil.rmtree(lab.out / "start")
-    assert "seed1 is gone, and stock seed 1 went on from it" in lab.refused()
+    assert "seed1 is gone, and stock seed 1 started from it" in lab.refused()
 
 
 def test_a_finished_run_cannot_turn_into_a_graft(finished):

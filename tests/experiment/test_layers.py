@@ -1,4 +1,4 @@
-"""Imports point one way: the runner -> report, launch -> store -> spec."""
+"""Imports point one way, and only fairseq's back end knows fairseq."""
 
 import ast
 import graphlib
@@ -9,13 +9,13 @@ import pytest
 from fairseq_caps import experiment
 
 ROOT = Path(experiment.__file__).parent
-BELOW = {"spec": [], "store": ["spec"], "launch": ["store", "spec"], "report": ["store", "spec"]}
-# What spec/ may use beside itself. None of it reaches a disk or a process.
-PURE = (
-    *("collections", "dataclasses", "json", "math", "pydantic", "re", "shlex", "typing"),
-    *("fairseq_caps.errors", "fairseq_caps.validation"),
-    "fairseq_caps.routing.registry",  # about our own mergers
-)
+BELOW = {
+    "spec": [],
+    "store": ["spec"],
+    "launch": ["store", "spec"],
+    "backends": ["launch", "store", "spec"],
+    "report": ["store", "spec"],
+}
 
 
 def imports(path):
@@ -35,16 +35,20 @@ def is_within(name, packages):
 @pytest.mark.parametrize("layer", BELOW)
 def test_a_layer_imports_only_those_below_it(layer):
     allowed = [f"{experiment.__name__}.{name}" for name in (layer, *BELOW[layer])]
-    found = [(path.name, name) for path in (ROOT / layer).glob("*.py") for name in imports(path)]
-    own = [(file, name) for file, name in found if is_within(name, [experiment.__name__])]
-    assert own
-    assert [(file, name) for file, name in own if not is_within(name, allowed)] == []
+    names = {name for path in (ROOT / layer).rglob("*.py") for name in imports(path)}
+    internal = {name for name in names if is_within(name, [experiment.__name__])}
+    assert internal
+    assert {name for name in internal if not is_within(name, allowed)} == set()
 
 
-def test_spec_imports_nothing_that_reaches_a_disk_or_a_process():
-    names = {name for path in (ROOT / "spec").glob("*.py") for name in imports(path)}
-    allowed = [*PURE, f"{experiment.__name__}.spec"]
-    assert {name for name in names if not is_within(name, allowed)} == set()
+def test_the_runner_reaches_fairseq_only_through_the_seam():
+    behind = ["fairseq", "fairseq_cli", f"{experiment.__name__}.backends.fairseq"]
+    users = {
+        path.relative_to(ROOT).parts[0]
+        for path in ROOT.rglob("*.py")
+        if any(is_within(name, behind) for name in imports(path))
+    }
+    assert users == {"backends"}
 
 
 def test_no_modules_import_each_other():

@@ -71,8 +71,8 @@ def test_the_length_penalty_is_kept_or_chosen_anew(lab, original):
     lab.run("--systems", "em", "--reuse", str(original.out))
     assert lab.decode("--test", "talks") == ["translating talks with em seed 1"]
     assert later(lab, "talks", "talks") == lab.lines("em", "talks")
-    assert len(lab.decode("--", "--beam", "3")) == 2
-    assert len(lab.decode("--", "--lenpen", "1")) == 1
+    assert lab.decode("--", "--beam", "3") == ["translating dev, news with em seed 1"]
+    assert lab.decode("--", "--lenpen", "1") == ["translating news with em seed 1"]
 
 
 def test_a_test_set_seen_afterwards_fixes_the_endpoint_and_goes_with_its_model(lab, original):

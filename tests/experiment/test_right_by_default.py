@@ -12,7 +12,7 @@ import torch
 from fairseq_caps.cli import main
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment import Translator, report
-from fairseq_caps.experiment.store import checkpoints
+from fairseq_caps.experiment.backends.fairseq import checkpoints
 
 pytestmark = pytest.mark.slow
 
@@ -44,6 +44,7 @@ def as_earlier_release(lab):
     del record["defaults"], record["recipe"]["data"]["moses"]
     record["recipe"]["decode"]["flags"] = "--beam 1 --num-workers 0"
     (lab.out / "run.json").write_text(json.dumps(record))
+    lab.forget_settings()
     lab.edit("moses = true\n", "")
     lab.edit("--beam 2 --max-len-b 8", "--beam 1")
 
@@ -103,7 +104,8 @@ def test_an_earlier_run_keeps_moses_its_test_and_its_limit(finished, new_lab, tm
     finished.run("--systems", "stock", "--seeds", "2")
     assert json.loads((finished.out / "run.json").read_text())["data_fingerprint"] == before
     assert not finished.report()["settings"]["paired_seeds"]
-    assert "'max_len_a': 0" in (finished.training("stock", 2) / "translations/dev.log").read_text()
+    record = json.loads((finished.training("stock", 2) / "translations/dev.json").read_text())
+    assert record["settings"]["[decode] --max-len-b"] == "200"
 
     old, finished.out = finished.out, tmp_path / "new"
     finished.edit("--beam 1", "--beam 1 --max-len-b 4")
@@ -201,25 +203,6 @@ def test_an_export_cannot_name_code_among_its_flags(cases, tmp_path):
     (shared / "export.json").write_text(json.dumps(record))
     with pytest.raises(UsageError, match="--user-dir cannot be given here"):
         Translator(shared)
-
-
-def test_translate_fuses_the_language_model_of_its_flags(finished, fairseq):
-    data = finished.out / "data/data-bin"
-    shutil.copy(data / "dict.de.txt", data / "dict.txt")
-    for name in ("train.bin", "train.idx", "valid.bin", "valid.idx"):
-        shutil.copy(data / name.replace(".", ".en-de.de."), data / name)
-    sizes = "--decoder-layers 1 --decoder-embed-dim 8 --decoder-ffn-embed-dim 8 --max-update 1"
-    model = f"--task language_modeling --arch transformer_lm {sizes} --tokens-per-sample 50"
-    fairseq("train", data, model, fairseq.training, "--save-dir", finished.root / "lm")
-    flags = f"--lm-path {finished.root}/lm/checkpoint_last.pt --lm-weight 2"
-    plain = finished.lines("em", "dev")
-    finished.edit("--beam 2", f"--beam 2 {flags}")
-    for name in ("stock", "em"):
-        shutil.rmtree(finished.training(name) / "translations")
-    finished.run("--systems", "em")
-    source = (finished.root / "text/dev.en").read_text().splitlines()
-    translated = Translator(finished.out, system="em", cpu=True).translate(source)
-    assert translated == finished.lines("em", "dev") != plain
 
 
 @pytest.mark.parametrize(

@@ -46,11 +46,12 @@ def test_a_scan_chooses_on_validation_and_tests_only_the_baseline_and_the_winner
             path.unlink()
     shutil.copy(finished.root / "text/dev.de", finished.training("b") / "translations/dev.txt")
     finished.edit("seeds = [1]", "seeds = [1]\nscan = true")
-    finished.edit('em.flags = "--caps-routing em"', "\n".join(f'{n}.flags = ""' for n in "abc"))
+    finished.edit(
+        'em.flags = "--caps-routing em"',
+        "\n".join(f'{n}.flags = "--caps-routing em"' for n in "abc"),
+    )
     assert finished.run() == [
-        f"{stage} with {system} seed 1"
-        for system in ("stock", "b")
-        for stage in ("translating news", "scoring news", "translating talks")
+        f"translating news, talks with {system} seed 1" for system in ("stock", "b")
     ]
     report = finished.report()
     assert report["scan"] == {"winner": "b"}

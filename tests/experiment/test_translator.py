@@ -5,11 +5,11 @@ import pytest
 
 from fairseq_caps.cli import main
 from fairseq_caps.experiment import Translator
-from fairseq_caps.experiment.spec.pieces import _split
+from fairseq_caps.experiment.backends.fairseq.pieces import _split
 
 
 @pytest.mark.slow
-def test_a_moved_run_translates_as_fairseq_generate_did(finished):
+def test_a_moved_run_translates_as_the_run_did(finished):
     source = (finished.root / "text/news.en").read_text("utf-8").splitlines()
     shutil.rmtree(finished.root / "text")
     expected = (finished.training("em") / "translations/news.txt").read_text("utf-8").splitlines()
@@ -29,7 +29,7 @@ def test_the_command_gives_one_line_for_each_line(finished, monkeypatch, capsys)
     best = min(("stock", "em"), key=lambda name: finished.summary(name)["valid_loss"])
     told, warning = (line for line in printed.err.splitlines() if "cut at the limit" not in line)
     assert told == f"translating with {best} seed 1"
-    assert "the model takes 95, so it is translated in pieces" in warning
+    assert "more than the model's 95 subwords, so it is translated in pieces" in warning
 
 
 @pytest.mark.parametrize(

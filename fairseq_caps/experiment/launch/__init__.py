@@ -1,1 +1,1 @@
-"""How a run is carried out: the hardware, the commands, and their processes and ranks."""
+"""Devices, jobs and child processes."""

@@ -1,8 +1,7 @@
-"""Running a fairseq command so that nothing of it outlives us, and saying why it failed."""
+"""Running a child process so that nothing of it outlives us, and saying why it failed."""
 
-import contextlib
-import multiprocessing
 import os
+import pickle
 import re
 import shlex
 import shutil
@@ -10,9 +9,11 @@ import signal
 import subprocess
 import sys
 import sysconfig
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from fairseq_caps.errors import UsageError
 from fairseq_caps.routing.registry import PLUGINS_VARIABLE
@@ -31,7 +32,23 @@ _CAUSE = re.compile(r"^(?:\[rank\d+\]: )?(?:(?:[\w-]+: )?error: |(?=[\w.]*(?:Err
 _NOT_FOUND = 127  # the shell's status
 _NEARLY_FULL = 16 << 20  # bytes
 _TICK = 0.2  # seconds
-_GENERATING = Path(__file__).with_name("generating.py")
+# The program of `call`. It imports this very copy of the package, and nothing from the current
+# folder, where a user's file could stand in for a module.
+_CALL = f"""
+import pathlib, pickle, sys
+root, exchange = {str(Path(__file__).parents[3])!r}, pathlib.Path(sys.argv[1])
+sys.path = [place for place in sys.path if place]
+if root not in sys.path:
+    sys.path.insert(0, root)
+from fairseq_caps.errors import UsageError
+try:
+    result = pickle.loads(exchange.read_bytes())()
+except UsageError as error:
+    sys.exit(f"error: {{error}}")
+exchange.write_bytes(pickle.dumps(result))
+"""
+
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -45,10 +62,36 @@ class Command:
         return " ".join([*settings, shlex.join(self.argv)])
 
 
+def shell_line(*words: object) -> str:
+    return shlex.join(map(str, words))
+
+
+def comment(text: str) -> str:
+    """Make text a shell's comment, even if a quoted path in it holds a line feed."""
+    return "# " + text.replace("\n", "\n# ")
+
+
 def run(command: Command, log: Path, stage: str, tick: Callable[[], None] = lambda: None) -> None:
-    """Run to the end, adding all output to `log`. `tick` is called often, and may raise."""
-    start = _note_in_log(command, log)
-    with _start(command, log) as child:  # leaving closes the pipe, and waits
+    """Run a command to its end, adding its output to `log`. `tick` is called often, and may raise.
+
+    `stage` names the work in the error, should the command fail.
+    """
+    inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
+    environment = {**_ALLOCATOR, **inherited, **command.environment}
+    environment |= {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8", "LOGLEVEL": "INFO"}
+    with open(log, "ab", buffering=0) as output:
+        start = output.tell()
+        output.write(f"\n$ {command}\n".encode(errors="replace"))
+        child = subprocess.Popen(
+            ["/bin/sh", "-c", _GUARD, "guard", _find(command.argv[0]), *command.argv[1:]],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            env=environment,
+            cwd=command.folder,
+            start_new_session=True,
+        )
+    with child:  # leaving closes the pipe, and waits
         while True:
             try:
                 child.wait(timeout=_TICK)
@@ -56,80 +99,42 @@ def run(command: Command, log: Path, stage: str, tick: Callable[[], None] = lamb
             except subprocess.TimeoutExpired:
                 tick()
     if child.returncode != 0:
-        raise _failure(stage, log, start, child.returncode)
+        raise UsageError(f"{stage} failed: {_cause(log, start, child.returncode)} (log: {log})")
 
 
-class Generator(contextlib.ExitStack):
-    """Runs `fairseq-generate` commands in turn in one process, which leaving the context ends.
+def call(
+    function: Callable[[], _Result],
+    environment: dict[str, str],
+    log: Path,
+    stage: str,
+    tick: Callable[[], None],
+) -> _Result:
+    """Call a function in a new Python process, which has its own devices and plugins.
 
-    The process starts with the first command, and keeps that one's environment.
+    The function and its result must be picklable. The other arguments are those of `run`.
     """
-
-    _child: subprocess.Popen[bytes] | None = None
-
-    def run(self, command: Command, log: Path, stage: str, tick: Callable[[], None]) -> None:
-        start = _note_in_log(command, log)
-        if self._child is None:
-            self._connection, theirs = multiprocessing.Pipe()
-            self.enter_context(self._connection)
-            with theirs:
-                # With -m, files of the current folder could stand in for modules.
-                argv = [sys.executable, str(_GENERATING), str(theirs.fileno())]
-                server = Command(argv, command.environment)
-                self._child = self.enter_context(_start(server, log, theirs.fileno()))
-        try:
-            self._connection.send((command.argv, log))
-            while not self._connection.poll(_TICK) and self._child.poll() is None:
-                tick()
-            if self._connection.poll():
-                return self._connection.recv()
-        except (EOFError, ConnectionError):
-            pass
-        raise _failure(stage, log, start, self._child.wait())
-
-
-def _note_in_log(command: Command, log: Path) -> int:
-    """Write the command to the log, and give the place where it starts."""
-    with open(log, "ab") as output:
-        start = output.tell()
-        output.write(f"\n$ {command}\n".encode(errors="replace"))
-    return start
-
-
-def _start(command: Command, log: Path, *descriptors: int) -> subprocess.Popen[bytes]:
-    inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
-    environment = {**_ALLOCATOR, **inherited, **command.environment}
-    environment |= {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8", "LOGLEVEL": "INFO"}
-    with open(log, "ab") as output:
-        return subprocess.Popen(
-            ["/bin/sh", "-c", _GUARD, "guard", _find(command.argv[0]), *command.argv[1:]],
-            stdin=subprocess.PIPE,
-            stdout=output,
-            stderr=output,
-            env=environment,
-            cwd=command.folder,
-            pass_fds=descriptors,
-            start_new_session=True,
-        )
-
-
-def _failure(stage: str, log: Path, start: int, status: int) -> UsageError:
-    return UsageError(f"{stage} failed: {_cause(log, start, status)} (log: {log})")
+    with tempfile.TemporaryDirectory(prefix="fairseq-caps-") as folder:
+        exchange = Path(folder, "call.pickle")
+        exchange.write_bytes(pickle.dumps(function))
+        run(Command([sys.executable, "-c", _CALL, str(exchange)], environment), log, stage, tick)
+        result: _Result = pickle.loads(exchange.read_bytes())
+    return result
 
 
 def _find(program: str) -> str:
-    """Prefer this Python's own scripts, so that the environment need not be activated."""
-    found = shutil.which(program, path=sysconfig.get_path("scripts")) or shutil.which(program)
-    if found is None:
-        raise UsageError(f"{program} is not installed; see docs/fairseq.md")
-    return found
+    """Find a program, first among this Python's, so that its environment need not be active."""
+    path = shutil.which(program, path=sysconfig.get_path("scripts")) or shutil.which(program)
+    if path is None:
+        raise UsageError(f"{program} is not installed; see docs/install.md")
+    return path
 
 
 def _cause(log: Path, start: int, status: int) -> str:
+    """Say why a command failed, from its exit status and its part of the log."""
     with open(log, "rb") as file:
         file.seek(max(start, log.stat().st_size - (1 << 16)))
         tail = file.read().decode(errors="replace")
-    # torch words a failed write as a position in its zip file; a full disk may leave no words.
+    # torch reports a failed write as a position in its zip file, and a full log says nothing.
     if "No space left on device" in tail or shutil.disk_usage(log.parent).free < _NEARLY_FULL:
         return "the disk is full"
     if refused := re.search(r"Disk quota exceeded|File too large", tail):

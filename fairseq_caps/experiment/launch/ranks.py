@@ -1,7 +1,7 @@
 """A run under torchrun, which starts one copy of it for each GPU of each machine.
 
 Rank 0 is the run. The others only join its trainings: it hands each command to them through
-torchrun's key-value store, and each starts its own rank of `fairseq-train`.
+torchrun's key-value store, and each starts its own rank of that command.
 """
 
 import contextlib
@@ -19,14 +19,17 @@ from fairseq_caps.experiment.launch.hardware import Slot
 from fairseq_caps.experiment.launch.process import Command
 from fairseq_caps.experiment.store.training import log_of_rank
 
+# In a command for all ranks, these words stand for the numbers of each.
+RANK, LOCAL_RANK = "{rank}", "{local rank}"
+
 _VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 # Rank 0 prepares data and decodes alone. If it dies, torchrun ends the others.
-_PATIENCE = timedelta(days=20)
-_LEAVING = timedelta(minutes=1)  # for another process to get from its last work to its exit
+_WAIT_FOR_LEADER = timedelta(days=20)
+_WAIT_FOR_EXIT = timedelta(minutes=1)  # for another process to get from its last work to its exit
 
 
-class _Trained(Exception):
-    """Rank 0 has ended well. fairseq ends with a barrier, so no rank has work left."""
+class _LeaderFinished(Exception):
+    """Rank 0 has ended well. A training ends with a barrier, so no rank has work left."""
 
 
 def free_port() -> int:
@@ -42,7 +45,7 @@ class World:
     size: int
     master: str
     _store: Any = None
-    _orders: int = 0
+    _messages: int = 0
 
     @classmethod
     def from_environment(cls) -> "World | None":
@@ -52,7 +55,7 @@ class World:
         return cls(rank, local_rank, size, os.environ["MASTER_ADDR"])
 
     def slot(self, gpus: int | None, jobs: int | None) -> Slot:
-        """All ranks together, if --gpus and --jobs agree with that."""
+        """Give one slot of all ranks together, and refuse --gpus and --jobs that disagree."""
         if (jobs or 1) > 1:
             raise UsageError("--jobs: under torchrun, all ranks work on one training at a time")
         if gpus not in (None, 0, self.size):
@@ -72,12 +75,12 @@ class World:
         self._store = distributed.PrefixStore(f"fairseq-caps/{attempt}", store)
 
     def own_part(self, command: Command) -> Command:
-        """This rank's form of a training command. It sees its machine's GPUs, and takes one."""
-        place = ["--distributed-rank", str(self.rank), "--device-id", str(self.local_rank)]
+        """Fill in this rank's numbers. It sees all of its machine's GPUs, and takes one."""
+        numbers = {RANK: str(self.rank), LOCAL_RANK: str(self.local_rank)}
         environment = dict(command.environment)
         if environment["CUDA_VISIBLE_DEVICES"]:  # on the CPU, they stay hidden
             del environment["CUDA_VISIBLE_DEVICES"]
-        return Command([*command.argv, "--distributed-no-spawn", *place], environment)
+        return Command([numbers.get(word, word) for word in command.argv], environment)
 
     def announce(self, command: Command, log: Path, stage: str) -> None:
         self._send([command.argv, command.environment, str(log), stage])
@@ -89,47 +92,48 @@ class World:
         self._send(None)
         # The store may live in this process, so stay until all have heard.
         with contextlib.suppress(RuntimeError):
-            self._store.wait([f"left/{rank}" for rank in range(1, self.size)], _LEAVING)
+            self._store.wait([f"left/{rank}" for rank in range(1, self.size)], _WAIT_FOR_EXIT)
 
     def follow(self) -> None:
+        """Join each training that rank 0 announces, until it dismisses the ranks."""
         while True:
             key = self._next_key()
-            self._store.wait([key], _PATIENCE)
-            order = json.loads(self._store.get(key))
-            if order is None:
+            self._store.wait([key], _WAIT_FOR_LEADER)
+            message = json.loads(self._store.get(key))
+            if message is None:
                 self._store.set(f"left/{self.rank}", "")
                 return
-            argv, environment, log, stage = order
+            argv, environment, log, stage = message
             own_log = log_of_rank(Path(log), self.rank)
             command = self.own_part(Command(argv, environment))
             self._take_part(command, own_log, f"rank {self.rank} of {stage}")
 
     def _take_part(self, command: Command, log: Path, stage: str) -> None:
-        """A rank that hangs or aborts on its way out must not cost the trainings that follow."""
+        """Run this rank's command. Once rank 0 has succeeded, a hang or abort does no harm."""
         try:
             process.run(command, log, stage, self._check_leader)
-        except _Trained:
+        except _LeaderFinished:
             pass
         except UsageError as failure:
             try:
-                self._store.wait([self._success_key()], _LEAVING)
+                self._store.wait([self._success_key()], _WAIT_FOR_EXIT)
             except RuntimeError:
                 raise failure from None
 
     def _check_leader(self) -> None:
-        """A GPU's rank may wait for a dead one until NCCL gives up. The store goes with rank 0."""
+        """Stop when rank 0 has finished or died; NCCL would wait for it for a long time."""
         try:
             if self._store.check([self._success_key()]):
-                raise _Trained
+                raise _LeaderFinished
         except RuntimeError:
             raise UsageError(f"rank {self.rank} stops, since rank 0 has; see its output") from None
 
-    def _send(self, order: Any) -> None:
-        self._store.set(self._next_key(), json.dumps(order))
+    def _send(self, message: Any) -> None:
+        self._store.set(self._next_key(), json.dumps(message))
 
     def _success_key(self) -> str:
-        return f"trained/{self._orders}"
+        return f"trained/{self._messages}"
 
     def _next_key(self) -> str:
-        self._orders += 1
-        return f"order/{self._orders}"
+        self._messages += 1
+        return f"message/{self._messages}"

@@ -8,7 +8,7 @@ from fairseq_caps.experiment.spec import flags
 from fairseq_caps.experiment.spec.flags import Flags
 from fairseq_caps.experiment.spec.recipe import Train
 
-_SMALL = 1024  # tokens
+_SMALL_BATCH = 1024  # tokens
 _OTHER_HALF_PRECISION = flags.PRECISIONS.keys() - {"--fp16"}
 
 
@@ -27,15 +27,15 @@ class Batch:
 
 
 def fit_batch(train: Train, extra: Flags, ranks: int, *, on_gpus: bool) -> tuple[Batch, list[str]]:
-    """The fewest steps that fit a rank and add up to the tokens an update; and notes on that."""
+    """Split the tokens of an update into the fewest steps that fit a rank. Add notes on that."""
     shared = {**train.flags, **extra}
-    most = flags.count(shared, "--max-tokens")
-    if not most:
+    max_tokens = flags.count(shared, "--max-tokens")
+    if not max_tokens:
         raise UsageError("[train] flags needs --max-tokens, the most that fit on one device")
     tokens = train.tokens_per_update
     if "--update-freq" in extra:
-        tokens = most * max(1, flags.count(extra, "--update-freq")) * ranks
-    steps = math.ceil(tokens / (most * ranks))
+        tokens = max_tokens * max(1, flags.count(extra, "--update-freq")) * ranks
+    steps = math.ceil(tokens / (max_tokens * ranks))
     fitted = max(1, round(tokens / (steps * ranks)))
     fp16 = train.fp16 and on_gpus and shared.keys().isdisjoint(_OTHER_HALF_PRECISION)
 
@@ -45,12 +45,12 @@ def fit_batch(train: Train, extra: Flags, ranks: int, *, on_gpus: bool) -> tuple
             f"--update-freq makes {tokens:,} tokens an update, where the recipe has "
             f"{train.tokens_per_update:,}"
         )
-    if fitted != most:
+    if fitted != max_tokens:
         notes.append(
-            f"--max-tokens is adjusted from {most} to {fitted}: {ranks} x {fitted} x --update-freq "
-            f"{steps} makes {ranks * fitted * steps:,} tokens an update, for the recipe's "
-            f"{tokens:,}"
+            f"--max-tokens is adjusted from {max_tokens} to {fitted}: {ranks} x {fitted} x "
+            f"--update-freq {steps} makes {ranks * fitted * steps:,} tokens an update, for the "
+            f"recipe's {tokens:,}"
         )
-    if fitted < min(most, _SMALL) and on_gpus and ranks > 1:
+    if fitted < min(max_tokens, _SMALL_BATCH) and on_gpus and ranks > 1:
         notes.append("batches so small waste GPUs; --jobs runs trainings side by side instead")
     return Batch(fitted, steps, tokens, fp16), notes

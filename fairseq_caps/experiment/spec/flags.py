@@ -1,5 +1,6 @@
 """fairseq's flags as data, so that they can be merged, and compared by name."""
 
+import math
 import re
 import shlex
 from collections.abc import Collection, Iterable, Mapping
@@ -73,11 +74,11 @@ NOT_FOR_DECODING = {
 }
 
 
-def read(given: str | Iterable[str], refused: Mapping[str, str]) -> Flags:
-    """From words, or from text that is quoted as in a shell. A later flag wins."""
+def read(source: str | Iterable[str], refused: Mapping[str, str]) -> Flags:
+    """Read words, or text that is quoted as in a shell. Of a repeated flag, the last wins."""
     flags: Flags = {}
     name = None
-    for word in shlex.split(given, comments=True) if isinstance(given, str) else given:
+    for word in shlex.split(source, comments=True) if isinstance(source, str) else source:
         if _FLAG.match(word):
             name, equals, value = word.partition("=")
             name = _ALIASES.get(name, name)
@@ -91,10 +92,10 @@ def read(given: str | Iterable[str], refused: Mapping[str, str]) -> Flags:
     return flags
 
 
-def parse(given: Iterable[str], where: str, refused: Mapping[str, str]) -> Flags:
-    """`read`, with errors that say `where`."""
+def parse(source: Iterable[str], where: str, refused: Mapping[str, str]) -> Flags:
+    """Call `read`, and say in its errors `where` the flags came from."""
     try:
-        return read(given, refused)
+        return read(source, refused)
     except ValueError as error:
         raise UsageError(f"{where}: {error}") from None
 
@@ -108,7 +109,7 @@ def precisions(flags: Flags) -> set[str]:
 
 
 def precision(flags: Flags, *, on_gpus: bool) -> str:
-    """What a training with these flags computes in, for the report."""
+    """Name what a training with these flags computes in, for the report."""
     has_bf16_products = not on_gpus and flags.get(CPU_PRECISION) == ("bf16",)
     return min(
         precisions(flags), default="fp32 with bf16 products" if has_bf16_products else "fp32"
@@ -116,7 +117,7 @@ def precision(flags: Flags, *, on_gpus: bool) -> str:
 
 
 def layered(*layers: Flags) -> Flags:
-    """A later flag wins, and so does a later precision: --amp takes the place of --fp16."""
+    """Merge flags. A later one wins, and so does a later precision: --amp replaces --fp16."""
     merged: Flags = {}
     for layer in layers:
         if chosen := precisions(layer):
@@ -140,8 +141,19 @@ def value(flags: Flags, name: str, default: str) -> str:
 
 
 def count(flags: Flags, name: str) -> int:
-    """The value of a flag that counts something; 0 if it is absent, as in fairseq."""
+    """Read a flag that counts something. An absent one is 0, as in fairseq."""
     values = flags.get(name, ("0",))
     if len(values) != 1 or not values[0].isdecimal():
         raise UsageError(f"{name} {shlex.join(values)}: expected one whole number")
     return int(values[0])
+
+
+def length(flags: Flags) -> Flags:
+    """Pick the flags that limit how long a training is."""
+    return {name: flags[name] for name in LENGTH if count(flags, name)}
+
+
+def is_longer(old: Flags, new: Flags) -> bool:
+    """Tell whether a limit on the training's length has grown, and none has shrunk."""
+    before, after = ([count(flags, name) or math.inf for name in LENGTH] for flags in (old, new))
+    return before != after and all(a <= b for a, b in zip(before, after, strict=True))

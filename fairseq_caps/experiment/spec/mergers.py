@@ -27,25 +27,25 @@ def has_merger(flags: Flags) -> bool:
 
 
 def may_use_default_temperature(flags: Flags, has_plugins: bool) -> bool:
-    """A plugin's merger may be built on EM's block."""
+    """Tell whether EM's default temperature may matter. A plugin's merger may be built on EM."""
     may_be_em = has_merger(flags) and (has_plugins or name_in(flags) == "em")
     return may_be_em and "--caps-em-temperature" not in flags
 
 
 def control_of(flags: Flags, known: Mapping[str, type]) -> str | None:
-    """The merger that has the same weights as this system's, and no routing."""
+    """Name the merger that has the same weights as this system's, and no routing."""
     control = getattr(known.get(name := name_in(flags)), "control", None)
     # A control that subclasses its merger inherits its own name.
     return control if has_merger(flags) and isinstance(control, str) and control != name else None
 
 
 def is_of_merger(flag: str) -> bool:
-    """Whether a flag says which merger, where, or with what options; not how it is trained."""
+    """Tell whether a flag says which merger, where, or with what options."""
     return flag.startswith(_PREFIX) and flag not in _OF_TRAINING
 
 
 def spelt_out(flags: Flags) -> Flags:
-    """With the positions in one form, so that the flags of two systems can be compared."""
+    """Put the positions in one form, so that the flags of two systems can be compared."""
     from fairseq_caps.routing.registry import DEFAULT_POSITIONS
 
     if not has_merger(flags):
@@ -55,5 +55,5 @@ def spelt_out(flags: Flags) -> Flags:
 
 
 def graft_flags(flags: Flags) -> Flags:
-    """Those that say which mergers to graft."""
+    """Pick the flags that say which mergers to graft."""
     return {k: v for k, v in flags.items() if k.startswith(_PREFIX) and k not in _NOT_FOR_GRAFT}

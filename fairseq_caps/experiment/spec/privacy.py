@@ -1,4 +1,4 @@
-"""Which settings tell of their author's machine."""
+"""Keeping the paths of the author's machine out of reports and exports."""
 
 import re
 
@@ -17,21 +17,21 @@ _FOLDERS = re.compile(
 
 
 def is_private(name: str, value: str) -> bool:
-    """By the name of a flag or of a setting, or by a path in its value."""
+    """Tell whether a flag or setting is named like a path, or has one in its value."""
     return bool(_PLACE.search(name) or _PATH.search(value))
 
 
-def public(given: Flags) -> Flags:
+def public(settings: Flags) -> Flags:
     return {
-        flag: values for flag, values in given.items() if not is_private(flag, " ".join(values))
+        flag: values for flag, values in settings.items() if not is_private(flag, " ".join(values))
     }
 
 
 def without_folders(text: str) -> str:
-    """The text with each absolute path cut to its last part, as in …/train.en."""
+    """Cut each absolute path in the text to its last part, as in …/train.en."""
     return _FOLDERS.sub("…/", text)
 
 
-def flags_text(given: Flags) -> str:
-    """The flags as a report shows them."""
-    return without_folders(flags.text(given))
+def flags_text(settings: Flags) -> str:
+    """Format flags as a report shows them."""
+    return without_folders(flags.text(settings))

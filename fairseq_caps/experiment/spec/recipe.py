@@ -1,7 +1,7 @@
 """A recipe: what to prepare, train, translate and test. docs/recipes.md describes the format.
 
 Each class is a TOML table, and each of its fields a key. A key on which results depend also goes
-into `settings.py`. A run keeps the defaults under which it was begun: see `with_defaults`.
+into `settings.py`. A run keeps the defaults under which it was started: see `with_defaults`.
 """
 
 import re
@@ -36,7 +36,7 @@ def _distinct(items: list[_Item]) -> list[_Item]:
     return items
 
 
-def _flags_but(refused: dict[str, str]) -> BeforeValidator:
+def _flags_except(refused: dict[str, str]) -> BeforeValidator:
     def from_text(text: object) -> Flags:
         if not isinstance(text, str):
             raise ValueError("expected text")
@@ -63,11 +63,11 @@ Seed = Annotated[int, Field(ge=0, le=2**31 - 1)]
 
 
 class Train(Options):
-    flags: Annotated[Flags, _flags_but(NOT_FOR_SHARED_TRAINING)] = Field(default={})
+    flags: Annotated[Flags, _flags_except(NOT_FOR_SHARED_TRAINING)] = Field(default={})
     tokens_per_update: Count
     average: Count = 1
     fp16: bool = True
-    weights: Literal["last", "best", "ema"] = "last"  # that become the model
+    weights: Literal["last", "best", "ema"] = "last"  # which of them become the model
 
     @model_validator(mode="after")
     def _check_average(self) -> "Train":
@@ -79,16 +79,16 @@ class Train(Options):
 
     @property
     def regular_checkpoints(self) -> int:
-        """How many a training holds: one to fall back to, too, should the last be damaged."""
+        """Count those that a training holds. There are at least two, in case one is damaged."""
         return max(2, self.average)
 
 
 class Graft(Options):
-    flags: Annotated[Flags, _flags_but(NOT_FOR_ONE_SYSTEM)] = Field(default={})
+    flags: Annotated[Flags, _flags_except(NOT_FOR_ONE_SYSTEM)] = Field(default={})
 
 
 class Decode(Options):
-    flags: Annotated[Flags, _flags_but(NOT_FOR_DECODING)] = Field(default={})
+    flags: Annotated[Flags, _flags_except(NOT_FOR_DECODING)] = Field(default={})
     length_penalties: Distinct[Annotated[FiniteFloat, Field(ge=-10, le=10)]] = Field(default=[])
 
 
@@ -99,13 +99,13 @@ class Score(Options):
     tokenize: Annotated[str | None, AfterValidator(lambda name: name or None)] = None
     ref_length: str = "closest"
     paired_seeds: bool = True
-    metric: str = "bleu"  # that decides; with `command`, only the name of its score
+    metric: str = "bleu"  # it decides the verdict; with `command`, it only names the score
     command: str | None = None  # for the shell; it writes a number for each sentence
     lower_is_better: bool = False
 
     @model_validator(mode="before")
     @classmethod
-    def _spell_the_metric(cls, table: Any) -> Any:
+    def _normalise_metric(cls, table: Any) -> Any:
         if isinstance(table, dict) and "command" in table:
             return {"metric": "Score", **table}
         if isinstance(table, dict) and isinstance(table.get("metric"), str):
@@ -122,12 +122,12 @@ class Score(Options):
 
     @property
     def scoring_options(self) -> dict[str, Any]:
-        """The keys that make the protocol."""
+        """Give the keys that make up the scoring protocol."""
         return self.model_dump(include={"protocol", "lowercase", "tokenize", "ref_length"})
 
 
 class System(Options):
-    flags: Annotated[Flags, _flags_but(NOT_FOR_ONE_SYSTEM)] = Field(default={})
+    flags: Annotated[Flags, _flags_except(NOT_FOR_ONE_SYSTEM)] = Field(default={})
 
 
 class Published(Options):
@@ -152,7 +152,7 @@ class Recipe(Options):
     scan: bool = False
     data: dict[str, Any]  # `prepare` checks its own options
     train: Train
-    graft: Graft | None = None  # with it, the systems go on from a trained baseline
+    graft: Graft | None = None  # with it, the systems start from a trained baseline
     decode: Decode = Decode()
     score: Score
     systems: Annotated[dict[str, System], AfterValidator(_check_names)]  # the baseline first
@@ -164,14 +164,14 @@ class Recipe(Options):
 
     @classmethod
     def from_table(cls, table: dict[str, Any], name: str, origin: str) -> "Recipe":
-        """`origin` says in errors where the table is from."""
+        """Check a TOML table and expand its grids. `origin` names the table in errors."""
         if "format_version" not in table:
             raise UsageError(
                 f"{origin}: its first line should be format_version = {FORMAT_VERSION}"
             )
         check_format_version(origin, table["format_version"], FORMAT_VERSION)
         try:
-            table, grids = grid.spell_out(table)
+            table, grids = grid.expand(table)
             recipe = validate(cls, table, _as_in_toml)
         except OptionError as error:  # without its value, which may be ten lines of flags
             raise UsageError(f"{origin}: {error.option}: {error.reason}") from None
@@ -197,7 +197,7 @@ class Recipe(Options):
 
     @property
     def table(self) -> dict[str, Any]:
-        """As it was written, with each grid spelt out."""
+        """The recipe as it was written, with each grid expanded."""
         return self._table
 
     @property
@@ -209,7 +209,7 @@ class Recipe(Options):
         return next(iter(self.systems))
 
     def with_defaults(self, *, moses: bool, paired_seeds: bool) -> "Recipe":
-        """With these written out, where the recipe leaves them open and they are not today's."""
+        """Write an earlier release's defaults into the recipe, where it leaves them open."""
         table = dict(self.table)
         if moses and self.data.keys().isdisjoint(("prepared", "raw", "moses", "subword_model")):
             table["data"] = {**self.data, "moses": True}
@@ -220,29 +220,30 @@ class Recipe(Options):
         return recipe
 
     @property
-    def names_moses(self) -> bool:
+    def uses_moses(self) -> bool:
         return self.data.get("moses") is True
 
     def with_defaults_of(self, other: "Recipe") -> "Recipe":
-        return self.with_defaults(moses=other.names_moses, paired_seeds=other.score.paired_seeds)
+        return self.with_defaults(moses=other.uses_moses, paired_seeds=other.score.paired_seeds)
 
     def with_systems_of(self, other: "Recipe", names: list[str]) -> "Recipe":
-        """With those of `names` that this recipe lacks, as `other` has them."""
+        """Add from `other` those of the systems `names` that this recipe lacks."""
         added = {name: other.table["systems"][name] for name in names if name not in self.systems}
         table = {**self.table, "systems": {**self.table["systems"], **added}}
         return self.from_table(table, self.name, self.name)
 
-    def decoding_with(self, given: Flags) -> "Recipe":
-        """With these decoding flags over its own. They may fix the length penalty."""
-        penalties = self.decode.length_penalties * given.keys().isdisjoint(_NOT_WITH_PENALTIES)
+    def with_decode_flags(self, overrides: Flags) -> "Recipe":
+        """Override the decoding flags. If these fix the length penalty, none is chosen any more."""
+        is_penalty_open = overrides.keys().isdisjoint(_NOT_WITH_PENALTIES)
         decode = Decode.model_construct(
-            flags=layered(self.decode.flags, given), length_penalties=penalties
+            flags=layered(self.decode.flags, overrides),
+            length_penalties=self.decode.length_penalties if is_penalty_open else [],
         )
         return self.model_copy(update={"decode": decode})
 
-    def chosen(self, systems: list[str], seeds: list[int]) -> list[tuple[str, int]]:
-        """What --systems and --seeds ask for; the recipe's own where one is empty."""
-        systems = [one for name in systems for one in self._grids.get(name, [name])]
+    def select(self, systems: list[str], seeds: list[int]) -> list[tuple[str, int]]:
+        """Pair each of --systems with each of --seeds. An empty list stands for the recipe's."""
+        systems = [member for name in systems for member in self._grids.get(name, [name])]
         for name in systems:
             if name not in self.systems:
                 raise OptionError("--systems", name, f"the recipe has {', '.join(self.systems)}")

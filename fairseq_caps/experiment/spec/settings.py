@@ -1,109 +1,109 @@
 """The settings on which each kind of result depends, by the names that users know.
 
-A run folder refuses a change to those of the results that it holds, and --reuse compares them.
+`validity.py` has the rule that compares them. Those of a training and of a translation are stored
+beside it, so a change to their names needs a migration.
 """
 
+import dataclasses
 import json
 from collections.abc import Collection
 
 from fairseq_caps.experiment.spec import flags
 from fairseq_caps.experiment.spec.config import ResolvedConfig, is_user_dir
-from fairseq_caps.experiment.spec.flags import Flags
+from fairseq_caps.experiment.spec.flags import LENGTH, Flags
 
-Settings = dict[str, object]
+Settings = dict[str, str]
 
-_FREE = {
+# No result depends on these.
+_FREE_FLAGS = {
     *("--num-workers", "--data-buffer-size"),
     *("--log-interval", "--tensorboard-logdir", "--wandb-project"),
     "--caps-backend",  # each is held to the same equations
     # These only cut the same tokens an update into steps that fit the hardware.
     *("--max-tokens", "--max-tokens-valid", "--update-freq"),
 }
-_FREE_IN_DATA = ("data_dir", "workers", "quiet", "prepared")  # the last is known by its content
+_FREE_DATA_KEYS = ("data_dir", "workers", "quiet", "prepared")  # the last is known by its content
 _BASELINE = "the baseline (the first system)"
+_ABSENT = "not given"
 
 
-def of_every_checkpoint(config: ResolvedConfig) -> Settings:
+def of_folder(config: ResolvedConfig) -> Settings:
+    """List what all trainings in a folder share: the data, and whether they are grafted."""
     recipe = config.recipe
-    data = {f"[data] {k}": value for k, value in recipe.data.items() if k not in _FREE_IN_DATA}
+    data = {key: value for key, value in recipe.data.items() if key not in _FREE_DATA_KEYS}
     graft = {"[graft]": "given", _BASELINE: recipe.baseline} if recipe.graft else {}
-    return {**data, **_by_flag(config.shared_flags(start=True)), **graft, **_beside_flags(config)}
+    return _by_key(data, "[data] ") | graft
 
 
-def of_going_on_from_a_start(config: ResolvedConfig) -> Settings:
-    given = config.recipe.graft.flags if config.recipe.graft else {}
-    return _by_flag(flags.without(given, config.extra_flags), "[graft] ")
-
-
-def of_system(config: ResolvedConfig, system: str) -> Settings:
-    return _by_flag(config.recipe.systems[system].flags, f"[systems.{system}] ")
-
-
-def of_model(config: ResolvedConfig, system: str, *, start: bool) -> Settings:
-    """All but the data and the seed, whichever table a flag is from."""
-    return {**_by_flag(config.flags_of(system, start=start)), **_beside_flags(config)}
-
-
-def of_plugins(config: ResolvedConfig, used: Collection[str]) -> Settings:
-    """A file may be added to those that were used; a folder may not."""
-    fixed = {name: sha for name, sha in config.plugins.items() if name in used or is_user_dir(name)}
-    return {f"the plugin {name}": f"SHA-256 {sha[:12]}" for name, sha in fixed.items()}
-
-
-def of_translations(config: ResolvedConfig) -> Settings:
-    decode, score = config.recipe.decode, config.recipe.score
-    found = _by_flag(config.with_length_limit(decode.flags), "[decode] ", {*_FREE, "--batch-size"})
-    if decode.length_penalties:  # BLEU chooses among them
-        found["[decode] length_penalties"] = sorted(decode.length_penalties)
-        found |= {f"[score] {key}": value for key, value in score.scoring_options.items()}
-    return found
-
-
-def of_scores(config: ResolvedConfig) -> Settings:
-    score = config.recipe.score
-    given = {**dict(score), "endpoint": sorted(score.endpoint)}
-    given["command"] = "given" if score.command else "not given"
-    return {f"[score] {key}": value for key, value in given.items()}
-
-
-def of_external_scores(config: ResolvedConfig) -> Settings:
-    return {"[score] command": " ".join((config.recipe.score.command or "not given").split())}
-
-
-def of_verdict(config: ResolvedConfig) -> Settings:
-    return {**of_scores(config), "scan": config.recipe.scan, _BASELINE: config.recipe.baseline}
-
-
-def differences(old: Settings, new: Settings) -> list[str]:
-    found = []
-    for name in {**old, **new}:
-        was, now = (_shown(settings.get(name, "not given")) for settings in (old, new))
-        if not _same(was, now):
-            found.append(f"{name} was {was}, and is now {now}")
-    return found
-
-
-def differing_flags(one: Flags, other: Flags) -> list[str]:
-    a, b = _by_flag(one), _by_flag(other)
-    return [name for name in a | b if not _same(str(a.get(name)), str(b.get(name)))]
-
-
-def _beside_flags(config: ResolvedConfig) -> Settings:
-    """What decides every model's weights, and is no flag."""
-    return {
-        "the number of tokens an update": config.batch.tokens_per_update,
-        "[train] average": config.recipe.train.average,
-        "[train] weights": config.recipe.train.weights,
+def of_training(
+    config: ResolvedConfig, system: str, plugins_used: Collection[str], *, start: bool
+) -> Settings:
+    """List what decides a training's weights, apart from its data, its seed and its length."""
+    # A folder of code can change any model; a file changes only those that use it.
+    plugins = {
+        name: sha
+        for name, sha in config.plugins.items()
+        if name in plugins_used or is_user_dir(name)
+    }
+    config, train = dataclasses.replace(config, plugins=plugins), config.recipe.train
+    settings = _by_flag(flags.without(config.flags_of(system, start=start), LENGTH))
+    if config.recipe.graft and not start:  # its start's flags, and then how its own differ
+        before = _by_flag(config.flags_of(config.recipe.baseline, start=True))
+        settings = before | {
+            f"[graft] {name}": settings.get(name, _ABSENT)
+            for name in _differing(before, settings)
+            if name not in LENGTH
+        }
+    return settings | {
+        "the number of tokens an update": str(config.batch.tokens_per_update),
+        "[train] average": str(train.average),
+        "[train] weights": train.weights,
+        **{f"the plugin {name}": f"SHA-256 {sha[:12]}" for name, sha in plugins.items()},
     }
 
 
-def _by_flag(given: Flags, prefix: str = "", free: Collection[str] = _FREE) -> Settings:
-    kept = flags.without(given, free)
-    return {prefix + name: " ".join(values) or "on" for name, values in kept.items()}
+def of_length(config: ResolvedConfig, system: str, *, start: bool) -> Settings:
+    prefix = "[graft] " if config.recipe.graft and not start else ""
+    return _by_flag(flags.length(config.flags_of(system, start=start)), prefix)
 
 
-def _shown(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+def of_translation(config: ResolvedConfig) -> Settings:
+    settings = _by_flag(flags.without(config.decode_flags(), ["--batch-size"]), "[decode] ")
+    if penalties := config.recipe.decode.length_penalties:  # BLEU chooses among them
+        settings["[decode] length_penalties"] = json.dumps(sorted(penalties))
+        settings |= _by_key(config.recipe.score.scoring_options, "[score] ")
+    return settings
+
+
+def of_external_scores(config: ResolvedConfig) -> Settings:
+    return {"[score] command": " ".join((config.recipe.score.command or _ABSENT).split())}
+
+
+def of_scoring(config: ResolvedConfig) -> Settings:
+    score = config.recipe.score
+    command = "given" if score.command else _ABSENT
+    table = {**dict(score), "endpoint": sorted(score.endpoint), "command": command}
+    return _by_key(table, "[score] ")
+
+
+def of_verdict(config: ResolvedConfig) -> Settings:
+    recipe = config.recipe
+    return of_scoring(config) | _by_key({"scan": recipe.scan, _BASELINE: recipe.baseline})
+
+
+def differences(old: Settings, new: Settings) -> list[str]:
+    return [
+        f"{name} was {old.get(name, _ABSENT)}, and is now {new.get(name, _ABSENT)}"
+        for name in _differing(old, new)
+    ]
+
+
+def differing_flags(first: Flags, second: Flags) -> list[str]:
+    return _differing(_by_flag(first), _by_flag(second))
+
+
+def _differing(old: Settings, new: Settings) -> list[str]:
+    return [name for name in old | new if not _same(old.get(name, _ABSENT), new.get(name, _ABSENT))]
 
 
 def _same(old: str, new: str) -> bool:
@@ -111,3 +111,15 @@ def _same(old: str, new: str) -> bool:
         return old == new or float(old) == float(new)  # 1e-3 is 0.001
     except ValueError:
         return False
+
+
+def _by_flag(all_flags: Flags, prefix: str = "") -> Settings:
+    fixed = flags.without(all_flags, _FREE_FLAGS)
+    return {prefix + name: " ".join(values) or "on" for name, values in fixed.items()}
+
+
+def _by_key(table: dict[str, object], prefix: str = "") -> Settings:
+    return {
+        prefix + key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        for key, value in table.items()
+    }

@@ -7,27 +7,29 @@ from fairseq_caps.experiment.spec.config import ResolvedConfig
 from fairseq_caps.experiment.spec.flags import Flags
 
 _METRIC, _MAXIMIZE = "--best-checkpoint-metric", "--maximize-best-checkpoint-metric"
-_DRAWN = {"--tensorboard-logdir", "--wandb-project"}
+_DASHBOARDS = {"--tensorboard-logdir", "--wandb-project"}
 _LOSSES = ("loss", "nll_loss", "ppl")
 _EMA_DECAY = "0.9999"  # fairseq's
 _NEGLIGIBLE = 0.01
 
 
 def faults(config: ResolvedConfig) -> list[str]:
-    """Flags that would be accepted and ignored, or would choose the worst model."""
+    """Find flags that fairseq would accept and ignore, or that would choose the worst model."""
     weights = config.recipe.train.weights
-    given = [
-        config.flags_of(name, start=s) for name in config.recipe.systems for s in (True, False)
+    trainings = [
+        config.flags_of(name, start=start)
+        for name in config.recipe.systems
+        for start in (True, False)
     ]
-    found = [fault for one in given for fault in _faults(one, weights)]
+    messages = [fault for each in trainings for fault in _faults(each, weights)]
     if weights == "ema" and not config.recipe.graft:
-        found += [fault for one in given for fault in _faults_of_default_decay(one)]
-    return list(dict.fromkeys(found))
+        messages += [fault for each in trainings for fault in _faults_of_default_decay(each)]
+    return list(dict.fromkeys(messages))
 
 
-def _faults_of_default_decay(given: Flags) -> Iterator[str]:
-    updates = flags.count(given, "--max-update")
-    if "--ema-decay" not in given and _untrained_share(given, updates) > _NEGLIGIBLE:
+def _faults_of_default_decay(train_flags: Flags) -> Iterator[str]:
+    updates = flags.count(train_flags, "--max-update")
+    if "--ema-decay" not in train_flags and _untrained_share(train_flags, updates) > _NEGLIGIBLE:
         fitting = f"{1 - 10 / max(updates or 10_000, 20):.4g}"
         yield (
             f"fairseq's --ema-decay, {_EMA_DECAY}, leaves untrained weights in the EMA of fewer "
@@ -35,39 +37,46 @@ def _faults_of_default_decay(given: Flags) -> Iterator[str]:
         )
 
 
-def _untrained_share(given: Flags, updates: int) -> float:
-    if flags.count(given, "--ema-start-update"):
+def _untrained_share(train_flags: Flags, updates: int) -> float:
+    if flags.count(train_flags, "--ema-start-update"):
         return 0
-    decay = min(1, abs(float(flags.value(given, "--ema-decay", _EMA_DECAY))))
-    return decay ** (updates // (flags.count(given, "--ema-update-freq") or 1))
+    decay = min(1, abs(float(flags.value(train_flags, "--ema-decay", _EMA_DECAY))))
+    return decay ** (updates // (flags.count(train_flags, "--ema-update-freq") or 1))
 
 
-def _faults(given: Flags, weights: str) -> Iterator[str]:
-    metric = flags.value(given, _METRIC, "loss")
-    is_watched = "--patience" in given or "reduce_lr_on_plateau" in given.get("--lr-scheduler", ())
-    is_chosen = weights == "best" or is_watched
-    for flag in given:
+def _faults(train_flags: Flags, weights: str) -> Iterator[str]:
+    metric = flags.value(train_flags, _METRIC, "loss")
+    stops_or_slows_by_metric = (
+        "--patience" in train_flags
+        or "reduce_lr_on_plateau" in train_flags.get("--lr-scheduler", ())
+    )
+    uses_metric = weights == "best" or stops_or_slows_by_metric
+    for flag in train_flags:
         if flag.startswith(("--store-ema", "--ema-")) and weights != "ema":
-            yield _idle(flag, weights, "ema")
-        elif flag in (_METRIC, _MAXIMIZE) and not is_chosen:
-            yield _idle(flag, weights, "best")
-        elif flag == "--eval-bleu" and _DRAWN.isdisjoint(given):
-            if not is_chosen:
-                yield _idle(flag, weights, "best")
+            yield _no_effect(flag, weights, "ema")
+        elif flag in (_METRIC, _MAXIMIZE) and not uses_metric:
+            yield _no_effect(flag, weights, "best")
+        elif flag == "--eval-bleu" and _DASHBOARDS.isdisjoint(train_flags):
+            if not uses_metric:
+                yield _no_effect(flag, weights, "best")
             elif metric != "bleu":
                 yield f"{flag} would choose nothing without {_METRIC} bleu {_MAXIMIZE}"
-        elif flag.startswith("--eval-bleu-") and "--eval-bleu" not in given:
+        elif flag.startswith("--eval-bleu-") and "--eval-bleu" not in train_flags:
             yield f"{flag} would have no effect without --eval-bleu"
         elif flag == "--keep-best-checkpoints":
             yield f'{flag} would have no effect; [train] weights = "best" decodes the best one'
-    if is_chosen and metric == "bleu" and "--eval-bleu" not in given:
+    if uses_metric and metric == "bleu" and "--eval-bleu" not in train_flags:
         yield f"{_METRIC} bleu needs --eval-bleu"
-    if is_chosen and metric in ("bleu", *_LOSSES) and (metric == "bleu") != (_MAXIMIZE in given):
+    if (
+        uses_metric
+        and metric in ("bleu", *_LOSSES)
+        and (metric == "bleu") != (_MAXIMIZE in train_flags)
+    ):
         cure = "add" if metric == "bleu" else "leave out"
         yield f"the checkpoint with the worst {metric} would count as best; {cure} {_MAXIMIZE}"
 
 
-def _idle(flag: str, weights: str, needed: str) -> str:
+def _no_effect(flag: str, weights: str, needed: str) -> str:
     return (
         f'{flag} would have no effect, since [train] weights is "{weights}"; set it to "{needed}", '
         "or leave the flag out"
@@ -75,12 +84,12 @@ def _idle(flag: str, weights: str, needed: str) -> str:
 
 
 def caveats(config: ResolvedConfig, system: str, updates: int) -> Iterator[str]:
-    """On a training of so many updates. A graft's average starts from trained weights."""
+    """Warn if the EMA still holds untrained weights. A graft's starts from trained ones."""
     if config.recipe.train.weights != "ema" or config.recipe.graft:
         return
-    given = config.flags_of(system)
-    decay = flags.value(given, "--ema-decay", _EMA_DECAY)
-    if (share := _untrained_share(given, updates)) > _NEGLIGIBLE:
+    train_flags = config.flags_of(system)
+    decay = flags.value(train_flags, "--ema-decay", _EMA_DECAY)
+    if (share := _untrained_share(train_flags, updates)) > _NEGLIGIBLE:
         yield (
             f"With --ema-decay {decay}, the EMA is still {share:.0%} the untrained weights after "
             f"{updates:,} updates."

@@ -5,10 +5,10 @@ from typing import Any
 
 from fairseq_caps import files
 from fairseq_caps.corpora.settings import Settings
-from fairseq_caps.corpora.steps.codecs import Codec
-from fairseq_caps.errors import UsageError, check_format_version
+from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.spec.config import Plugins
-from fairseq_caps.experiment.store.records import Record, Versioned, Versions
+from fairseq_caps.experiment.store.records import Versions
+from fairseq_caps.records import Record, Versioned, read_versioned
 
 FORMAT_VERSION = 1
 RECORD, MODEL, CARD = "export.json", "model.pt", "README.md"
@@ -34,22 +34,13 @@ class ExportRecord(Versioned):
     files: dict[str, str]  # the SHA-256 of each that translating reads, by its path
 
 
-class Exported:
-    """It stands in for the prepared data, as far as translating needs that."""
-
-    def __init__(self, folder: Path) -> None:
-        check_format_version(folder, Versioned.read(folder / RECORD).format_version, FORMAT_VERSION)
-        self.record = record = ExportRecord.read(folder / RECORD)
-        for name, checksum in record.files.items():
-            if not (folder / name).is_file() or files.checksum(folder / name) != checksum:
-                raise UsageError(
-                    f"{folder / name} is missing, or is not the file that was exported"
-                )
-        try:
-            settings = Settings.taken_from(record.text)
-        except (KeyError, ValueError):
-            raise UsageError(f"{folder / RECORD} is damaged") from None
-        self.data_bin = folder / "data-bin"
-        self.source_lang, self.target_lang = settings.langs
-        source, target = (Codec.of(folder, lang, settings) for lang in settings.langs)
-        self.encode, self.decode = source.encode, target.decode
+def read(folder: Path) -> tuple[ExportRecord, Settings]:
+    """Verify the folder's files, and give its record and the settings of its preprocessing."""
+    record = read_versioned(folder / RECORD, ExportRecord, FORMAT_VERSION)
+    for name, checksum in record.files.items():
+        if not (folder / name).is_file() or files.checksum(folder / name) != checksum:
+            raise UsageError(f"{folder / name} is missing, or is not the file that was exported")
+    try:
+        return record, Settings.taken_from(record.text)
+    except (KeyError, ValueError):
+        raise UsageError(f"{folder / RECORD} is damaged") from None

@@ -1,4 +1,4 @@
-"""Decodings that were made after the one on which the verdict rests, each in afterwards/NAME."""
+"""What `decode` makes after the translations on which the verdict rests, in afterwards/NAME."""
 
 import dataclasses
 import hashlib
@@ -8,12 +8,12 @@ from pathlib import Path
 from fairseq_caps import files
 from fairseq_caps.corpora import EvalSet, Prepared
 from fairseq_caps.corpora.reading.corpus import Segments
-from fairseq_caps.errors import UsageError, check_format_version
+from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.spec import flags
 from fairseq_caps.experiment.spec.flags import Flags
-from fairseq_caps.experiment.store.records import Record, Versioned
 from fairseq_caps.experiment.store.run import Run
 from fairseq_caps.experiment.store.training import AFTERWARDS
+from fairseq_caps.records import Record, Versioned, read_versioned
 
 FORMAT_VERSION = 1
 _RECORD = "decoding.json"
@@ -25,7 +25,7 @@ class NewSet(Record):
 
 
 class EvaluationRecord(Versioned):
-    flags: list[str]  # over the recipe's
+    flags: list[str]  # they override the recipe's
     sets: list[str]
     new_sets: dict[str, NewSet]  # those that are not the prepared data's
     warnings: list[str]
@@ -33,26 +33,26 @@ class EvaluationRecord(Versioned):
 
 @dataclass(frozen=True)
 class ExtraEvaluation:
-    run: Run  # as this decoding sees it: with its flags, and its translations
+    run: Run  # as this evaluation sees it: with its flags, and its translations
     record: EvaluationRecord
 
     @classmethod
     def of(cls, run: Run, name: str, record: EvaluationRecord) -> "ExtraEvaluation":
-        recipe = run.recipe.decoding_with(flags.parse(record.flags, name, flags.NOT_FOR_DECODING))
-        config = dataclasses.replace(run.config, recipe=recipe)
-        return cls(dataclasses.replace(run, config=config, afterwards=name), record)
+        overrides = flags.parse(record.flags, name, flags.NOT_FOR_DECODING)
+        config = dataclasses.replace(run.config, recipe=run.recipe.with_decode_flags(overrides))
+        return cls(dataclasses.replace(run, config=config, evaluation=name), record)
 
     @property
     def name(self) -> str:
-        return str(self.run.afterwards)
+        return str(self.run.evaluation)
 
     @property
     def folder(self) -> Path:
         return self.run.root / AFTERWARDS / self.name
 
     def sets(self, data: Prepared) -> list[EvalSet]:
-        prepared = {one.name: one for one in (data.valid, *data.tests)}
-        return [prepared.get(name) or self._new_set(name) for name in self.record.sets]
+        prepared = {eval_set.name: eval_set for eval_set in (data.valid, *data.tests)}
+        return [prepared.get(name) or self._open_new_set(name) for name in self.record.sets]
 
     def save(self, new_sets: dict[str, Segments]) -> None:
         (self.folder / "sets").mkdir(parents=True, exist_ok=True)
@@ -62,12 +62,11 @@ class ExtraEvaluation:
         self.record.write(self.folder / _RECORD)
 
     def _paths(self, name: str) -> list[Path]:
-        references = range(len(self.record.new_sets[name].checksums) - 1)
-        return [
-            self.folder / f"sets/{name}.{end}" for end in ("src", *map("ref{}".format, references))
-        ]
+        references = len(self.record.new_sets[name].checksums) - 1
+        suffixes = ["src", *(f"ref{number}" for number in range(references))]
+        return [self.folder / f"sets/{name}.{suffix}" for suffix in suffixes]
 
-    def _new_set(self, name: str) -> EvalSet:
+    def _open_new_set(self, name: str) -> EvalSet:
         stored, paths = self.record.new_sets[name], self._paths(name)
         for path, checksum in zip(paths, stored.checksums, strict=True):
             if not path.is_file() or files.checksum(path) != checksum:
@@ -86,29 +85,30 @@ def _texts(segments: Segments) -> list[str]:
 
 
 def plan(
-    run: Run, name: str, given: Flags, sets: dict[str, Segments | None], warnings: list[str]
+    run: Run,
+    name: str,
+    overrides: Flags,
+    set_names: list[str],
+    new_sets: dict[str, Segments],
+    warnings: list[str],
 ) -> ExtraEvaluation:
-    """A set is None if it is the prepared data's. A name is refused if it means something else."""
-    new_sets = {
-        key: NewSet(
-            segments=len(one.source),
-            checksums=[hashlib.sha256(text.encode()).hexdigest() for text in _texts(one)],
-        )
-        for key, one in sets.items()
-        if one
-    }
+    """Describe an evaluation without storing it. Refuse a name that means another already."""
     record = EvaluationRecord(
         format_version=FORMAT_VERSION,
-        flags=flags.words(dict(sorted(given.items()))),
-        sets=list(sets),
-        new_sets=new_sets,
+        flags=flags.words(dict(sorted(overrides.items()))),
+        sets=set_names,
+        new_sets={
+            set_name: NewSet(
+                segments=len(segments.source),
+                checksums=[hashlib.sha256(text.encode()).hexdigest() for text in _texts(segments)],
+            )
+            for set_name, segments in new_sets.items()
+        },
         warnings=warnings,
     )
+    identity = {"flags", "sets", "new_sets"}
     for other in find_all(run):
-        is_same = all(
-            getattr(other.record, key) == getattr(record, key)
-            for key in ("flags", "sets", "new_sets")
-        )
+        is_same = other.record.model_dump(include=identity) == record.model_dump(include=identity)
         if other.name.lower() == name.lower() and not (is_same and other.name == name):
             raise UsageError(
                 f"{other.folder} holds a decoding with other flags or sets; give another --name"
@@ -117,8 +117,9 @@ def plan(
 
 
 def find_all(run: Run) -> list[ExtraEvaluation]:
-    found = []
-    for path in sorted(run.root.glob(f"{AFTERWARDS}/*/{_RECORD}")):
-        check_format_version(path, Versioned.read(path).format_version, FORMAT_VERSION)
-        found.append(ExtraEvaluation.of(run, path.parent.name, EvaluationRecord.read(path)))
-    return found
+    return [
+        ExtraEvaluation.of(
+            run, path.parent.name, read_versioned(path, EvaluationRecord, FORMAT_VERSION)
+        )
+        for path in sorted(run.root.glob(f"{AFTERWARDS}/*/{_RECORD}"))
+    ]

@@ -12,7 +12,6 @@ from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.spec import mergers
 from fairseq_caps.experiment.spec.config import Plugins, is_user_dir
 from fairseq_caps.experiment.spec.recipe import Recipe
-from fairseq_caps.experiment.store.copying import copy
 from fairseq_caps.experiment.store.run import RECORD, Run
 from fairseq_caps.experiment.store.training import Training
 from fairseq_caps.routing import Merger, registry
@@ -26,13 +25,13 @@ class UntrustedPluginError(UsageError):
 
 
 def locate(recipe: Recipe, base: Path, root: Path) -> dict[str, Path]:
-    """The recipe's plugins, whose paths start at `base`, and the environment's, by name."""
+    """Find the plugins of the recipe, whose paths start at `base`, and of the environment."""
     named = (*recipe.plugins, *recipe.train.flags.get("--user-dir", ()))
-    given = [base / os.path.expanduser(one) for one in named]
+    paths = [base / os.path.expanduser(name) for name in named]
     if (base / RECORD).exists():  # a run folder's own recipe, whose paths started elsewhere
-        given = [path if path.exists() else base / FOLDER / path.name for path in given]
-    found: dict[str, Path] = {}
-    for path in [*given, *registry.plugin_paths()]:
+        paths = [path if path.exists() else base / FOLDER / path.name for path in paths]
+    by_name: dict[str, Path] = {}
+    for path in [*paths, *registry.plugin_paths()]:
         path = Path(os.path.abspath(path))
         if path.name == "fairseq_caps":  # as --user-dir; every command gets that one
             continue
@@ -44,10 +43,10 @@ def locate(recipe: Recipe, base: Path, root: Path) -> dict[str, Path]:
             raise UsageError(
                 f"the run folder would be inside the plugin {path}; give another --out"
             )
-        other = found.setdefault(path.name + "/" * path.is_dir(), path)
+        other = by_name.setdefault(f"{path.name}/" if path.is_dir() else path.name, path)
         if other != path and checksum(other) != checksum(path):
             raise UsageError(f"the plugins {other} and {path} have the same name; rename one")
-    return found
+    return by_name
 
 
 def checksum(plugin: Path) -> str:
@@ -58,16 +57,16 @@ def checksum(plugin: Path) -> str:
 
 
 def _files_in(plugin: Path) -> list[str]:
-    found = []
+    paths = []
     for folder, folders, names in os.walk(plugin, followlinks=True):
         folders[:] = [name for name in folders if name[0] != "." and name != "__pycache__"]
-        found += [Path(folder, name).relative_to(plugin) for name in names if name[0] != "."]
-    return sorted(map(str, found))
+        paths += [Path(folder, name).relative_to(plugin) for name in names if name[0] != "."]
+    return sorted(map(str, paths))
 
 
 def copy_into(run: Run, originals: dict[str, Path]) -> None:
-    """A copy that a model was trained with is never replaced: `verified` reports a change to it."""
-    used = run.plugins_in_use()
+    """Copy the plugins into the run folder, but never replace one that a model was trained with."""
+    used = {name for training in run.started() for name in training.launch().plugins}
     for name, original in originals.items():
         target = run.root / FOLDER / name
         if target.exists() and (name in used or checksum(target) == run.config.plugins[name]):
@@ -78,11 +77,11 @@ def copy_into(run: Run, originals: dict[str, Path]) -> None:
 
 def copy_plugin(original: Path, target: Path) -> None:
     for part in _files_in(original) if original.is_dir() else ["."]:
-        copy(original / part, target / part)
+        files.copy(original / part, target / part)
 
 
 def verified(root: Path, plugins: Plugins) -> list[Path]:
-    """The run folder's copies of these."""
+    """Give the run folder's copies of these plugins, after checking their checksums."""
     paths = [root / FOLDER / name for name in plugins]
     for path, expected in zip(paths, plugins.values(), strict=True):
         if not path.exists() or checksum(path) != expected:
@@ -94,19 +93,19 @@ def verified(root: Path, plugins: Plugins) -> list[Path]:
 
 
 def needed_by(training: Training) -> Plugins:
-    """Every folder, since it may change any model; and the files that its flags need to be read.
+    """Pick every folder, since it may change any model, and the files that define its flags.
 
     The run's plugins must have been imported.
     """
-    ours = registry.built_in_mergers().values()
-    chosen = registry.registered_mergers().get(mergers.name_in(training.flags))
-    others = training.flags.keys() - option_flags([*ours, *filter(None, [chosen])])
+    built_in = registry.built_in_mergers().values()
+    merger = registry.registered_mergers().get(mergers.name_in(training.flags))
+    unknown_flags = training.flags.keys() - option_flags([*built_in, *filter(None, [merger])])
     return {
         name: sha
         for name, sha in training.config.plugins.items()
         if is_user_dir(name)
-        or chosen in registry.mergers_from(sha)
-        or others & option_flags(registry.mergers_from(sha))
+        or merger in registry.mergers_from(sha)
+        or unknown_flags & option_flags(registry.mergers_from(sha))
     }
 
 

@@ -21,27 +21,27 @@ def shipped() -> dict[str, Path]:
     return {path.stem: path for path in sorted(_SHIPPED.glob("*.toml"), key=lambda p: p.stem)}
 
 
-def locate(given: str) -> Path:
-    """The file of a shipped recipe's name, or of a path."""
-    if given in shipped():
-        return shipped()[given]
-    if not Path(given).is_file():
+def locate(name_or_path: str) -> Path:
+    """Find the file of a shipped recipe's name, or of a path."""
+    if name_or_path in shipped():
+        return shipped()[name_or_path]
+    if not Path(name_or_path).is_file():
         raise UsageError(
-            f"{given} is neither a file nor one of the recipes: {', '.join(shipped())}"
+            f"{name_or_path} is neither a file nor one of the recipes: {', '.join(shipped())}"
         )
-    return Path(given)
+    return Path(name_or_path)
 
 
-def has_changed_since(begun: Run, given: str) -> bool:
-    """Whether `given` names a shipped recipe, of which the run has an earlier release's version."""
-    is_earlier = begun.config.defaults < DEFAULTS and begun.recipe.name == given
-    if not is_earlier or given not in shipped():
+def has_changed_since(run: Run, name_or_path: str) -> bool:
+    """Tell whether this names a shipped recipe, of which the run has an earlier version."""
+    is_earlier = run.config.defaults < DEFAULTS and run.recipe.name == name_or_path
+    if not is_earlier or name_or_path not in shipped():
         return False
-    return begun.recipe.table != load(locate(given)).with_defaults_of(begun.recipe).table
+    return run.recipe.table != load(locate(name_or_path)).with_defaults_of(run.recipe).table
 
 
 def read_text(path: Path) -> str:
-    """A shipped recipe is a template, so that those which differ little can share their text."""
+    """Read a recipe. A shipped one is a template, so that similar ones can share their text."""
     if path.resolve().parent == _SHIPPED.resolve():
         import jinja2
 

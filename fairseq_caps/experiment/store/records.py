@@ -2,38 +2,20 @@
 
 import platform
 from importlib import metadata
-from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any
 
-import pydantic
+from pydantic import Field
 
 import fairseq_caps
-from fairseq_caps import files
-from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.spec.batch import Batch
 from fairseq_caps.experiment.spec.config import Plugins
+from fairseq_caps.experiment.spec.settings import Settings
+from fairseq_caps.records import Record, Versioned
+
+FORMAT_VERSION = 1  # of run.json, settings.json and SET.loss.json
 
 Curve = list[tuple[int, float]]  # by update
 Versions = dict[str, str]
-_Record = TypeVar("_Record", bound="Record")
-
-
-class Record(pydantic.BaseModel):
-    model_config = pydantic.ConfigDict(extra="allow")  # a later release may add fields
-
-    @classmethod
-    def read(cls: type[_Record], path: Path) -> _Record:
-        try:
-            return cls.model_validate_json(path.read_bytes())
-        except pydantic.ValidationError:
-            raise UsageError(f"{path} is damaged, or was not written by fairseq-caps") from None
-
-    def write(self, path: Path) -> None:
-        files.write_json(path, self.model_dump())
-
-
-class Versioned(Record):
-    format_version: Any
 
 
 class SystemAndSeed(Record):
@@ -42,15 +24,15 @@ class SystemAndSeed(Record):
 
 
 class Extension(Record):
-    """A length at which the run stood before it was made longer."""
+    """A length at which the run stood before it was extended."""
 
     length: str  # its flags
     tested: bool  # whether a test set had been translated
-    folder: str  # that holds the results of then, from the run folder
+    folder: str  # with the results at that length, relative to the run folder
 
 
 class RunRecord(Versioned):
-    """run.json"""
+    """run.json: the recipe, and all else that the whole run depends on."""
 
     versions: Versions
     recipe_name: str
@@ -60,27 +42,35 @@ class RunRecord(Versioned):
     data_fingerprint: str | None
     valid: str | None
     trainings: list[SystemAndSeed]
-    plugins: Plugins = {}
+    plugins: Plugins = Field(default={})
     text_rules: int = 1
-    extensions: list[Extension] = []
+    extensions: list[Extension] = Field(default=[])
     defaults: int = 1
     command_folder: str | None = None
 
 
+class TrainingSettings(Versioned):
+    """settings.json: what a training's weights depend on."""
+
+    settings: Settings
+
+
 class Launch(Record):
-    """launch.json: what a training was started on."""
+    """launch.json: the hardware and software on which a training was started."""
 
     ranks: int
     max_tokens: int  # the latest
-    max_tokens_by_update: list[tuple[int, int]] = []  # each, with the updates made before it
+    max_tokens_by_update: list[tuple[int, int]] = Field(
+        default=[]
+    )  # each, with the updates made before it
     hardware: str
     precision: str | None = None
     versions: list[Versions]  # several, if it was resumed under others
-    plugins: Plugins = {}
+    plugins: Plugins = Field(default={})
     control: str | None = None  # that its merger names; a report never imports a plugin to ask
 
     def sizes_before(self, updates: int) -> list[tuple[int, int]]:
-        """The part of `max_tokens_by_update` that a checkpoint at so many updates holds."""
+        """Give the part of `max_tokens_by_update` that a checkpoint at so many updates holds."""
         sizes = self.max_tokens_by_update or [(0, self.max_tokens)]
         return [(after, size) for after, size in sizes if after < updates]
 
@@ -98,7 +88,7 @@ class Summary(Record):
     valid_loss: float | None
     train_curve: Curve
     valid_curve: Curve
-    entropy_curves: dict[str, Curve] = {}  # by position
+    entropy_curves: dict[str, Curve] = Field(default={})  # by position
     resume_name: str | None = None  # what resume.pt was called among the checkpoints
     diverged: bool = False  # after `updates`; it then has no model
     reused: bool = False
@@ -106,26 +96,25 @@ class Summary(Record):
 
 
 class Decoding(Record):
-    """translations/SET.json"""
+    """translations/SET.json: how a set was translated."""
 
     sentences_per_second: float | None
     length_penalty: float | None = None  # if it was chosen from the recipe's list
-    bleu_by_length_penalty: list[tuple[float, float]] = []  # on the validation set
-    in_pieces: list[int] = []  # the lines, from 1, that were too long for the model
-    cut: list[int] = []  # those whose translation reached the limit of its length
+    bleu_by_length_penalty: list[tuple[float, float]] = Field(default=[])  # on the validation set
+    in_pieces: list[int] = Field(default=[])  # the lines, from 1, that were too long for the model
+    cut: list[int] = Field(default=[])  # those whose translation reached the limit of its length
+    settings: Settings | None = None  # that the translation depends on
 
 
 class Losses(Versioned):
-    """translations/SET.loss.json"""
+    """translations/SET.loss.json: the loss of each sentence's first reference."""
 
-    format_version: Literal[1] = 1
-    # The bits and the tokens of each one's first reference; none of either if it was too long.
-    sentences: list[tuple[float, int]]
+    sentences: list[tuple[float, int]]  # bits and tokens; both are 0 for a pair that is too long
 
 
 def installed_versions() -> Versions:
-    found = {"fairseq-caps": fairseq_caps.__version__, "python": platform.python_version()}
+    versions = {"fairseq-caps": fairseq_caps.__version__, "python": platform.python_version()}
     for name in ("torch", "fairseq", "fairseq-fixed", "sacrebleu"):
         for distribution in metadata.distributions(name=name):
-            found.setdefault(name, distribution.version)
-    return found
+            versions.setdefault(name, distribution.version)
+    return versions

@@ -5,7 +5,7 @@ from pathlib import Path
 from fairseq_caps import scoring
 from fairseq_caps.corpora import EvalSet, Prepared, ceiling
 from fairseq_caps.corpora.prepared import ceilings_of, settings_of
-from fairseq_caps.errors import UsageError
+from fairseq_caps.errors import OptionError, UsageError
 from fairseq_caps.experiment.spec import scan
 from fairseq_caps.experiment.spec.config import ResolvedConfig
 from fairseq_caps.experiment.store.run import Groups, Run
@@ -23,15 +23,34 @@ def _protocol(config: ResolvedConfig) -> Protocol:
     return Protocol(score.protocol, score.lowercase, score.tokenize, None, score.ref_length)
 
 
-def ceilings(config: ResolvedConfig, data: Prepared) -> tuple[list[ceiling.Ceiling], list[str]]:
-    """With the warning, if they are low. References that cannot be scored are refused."""
+def check_settings(config: ResolvedConfig) -> None:
+    """Refuse a [score] table whose metric or protocol does not exist."""
+    score, built_in = config.recipe.score, metrics.names()
+    if not score.command and score.metric not in built_in:
+        raise UsageError(
+            f"[score] metric {score.metric} needs a command that computes it; only "
+            f"{', '.join(built_in)} need none"
+        )
+    if score.command and score.metric.lower() in built_in:
+        raise UsageError(
+            f"[score] metric: {score.metric} is built in; give the command's another name"
+        )
     try:
-        found = ceilings_of(data, _protocol(config))
+        _protocol(config)
+    except OptionError as error:
+        key = error.option.removeprefix("--").replace("-", "_")
+        raise error.renamed(f"[score] {key}") from None
+
+
+def ceilings(config: ResolvedConfig, data: Prepared) -> tuple[list[ceiling.Ceiling], list[str]]:
+    """Measure each set's ceiling, and warn if it is low. Refuse references that can't be scored."""
+    try:
+        measured = ceilings_of(data, _protocol(config))
     except UnsplitError as error:
         spellings = 'tokenize = "{}" under [score]', 'protocol = "sacrebleu" and '
         raise UsageError(error.explain(*spellings)) from None
-    warning = ceiling.warning(found, settings_of(data), "raw = true under [data]")
-    return found, [warning] if warning else []
+    warning = ceiling.warning(measured, settings_of(data), "raw = true under [data]")
+    return measured, [warning] if warning else []
 
 
 def score_texts(
@@ -41,14 +60,15 @@ def score_texts(
     systems: dict[str, list[Document]],
     metric: str = metrics.DEFAULT,
 ) -> scoring.Scores:
-    """The run made these translations itself, so they get none of the checks of a user's files."""
+    """Score translations that the run made itself, without the checks of a user's files."""
     source, *references = (
         Document(path.name, read_lines(path)) for path in (scored.source, *scored.references)
     )
-    for run in (run for seeds in systems.values() for run in seeds):
-        if len(run.lines) != scored.segments:
+    for text in (text for seeds in systems.values() for text in seeds):
+        if len(text.lines) != scored.segments:
             raise UsageError(
-                f"{run.name} has {len(run.lines):,} lines but {scored.name} has {scored.segments:,}"
+                f"{text.name} has {len(text.lines):,} lines but {scored.name} has "
+                f"{scored.segments:,}"
             )
     protocol = ceiling.for_target(_protocol(config), settings_of(data))
     return of_text(Inputs(systems, references, source, []), protocol, metric)
@@ -59,19 +79,21 @@ def score_set(run: Run, data: Prepared, scored: EvalSet, groups: Groups) -> scor
         return Document(path.relative_to(run.root).as_posix(), read_lines(path))
 
     texts = {
-        name: [read(one.output(scored.name)) for one in group] for name, group in groups.items()
+        name: [read(training.output(scored.name)) for training in group]
+        for name, group in groups.items()
     }
     score = run.recipe.score
     if not score.command:
         return score_texts(run.config, data, scored, texts, score.metric)
     numbers = {
         system: [
-            read_external_scores(one.output(scored.name, SCORES), scored.segments) for one in group
+            read_external_scores(training.output(scored.name, SCORES), scored.segments)
+            for training in group
         ]
         for system, group in groups.items()
     }
-    found = score_texts(run.config, data, scored, texts)
-    return add_numbers(found, numbers, score.metric, score.lower_is_better)
+    text_scores = score_texts(run.config, data, scored, texts)
+    return add_numbers(text_scores, numbers, score.metric, score.lower_is_better)
 
 
 def read_external_scores(path: Path, segments: int, name: str | None = None) -> list[float]:
@@ -81,7 +103,7 @@ def read_external_scores(path: Path, segments: int, name: str | None = None) -> 
 
 
 def measure_of(config: ResolvedConfig) -> Measure:
-    """The metric that decides."""
+    """Give the metric that decides the verdict."""
     score = config.recipe.score
     if score.command:
         return Measure(metrics.OUTSIDE, score.metric, score.lower_is_better)
@@ -96,11 +118,11 @@ def on_validation_set(run: Run, data: Prepared) -> dict[str, scoring.SystemResul
 
 
 def scan_winner(run: Run, valid: dict[str, scoring.SystemResult]) -> str | None:
-    """None until every training has translated the validation set."""
+    """Name a scan's winner, once every training has translated the validation set."""
     if not all(training.is_scored(str(run.valid)) for training in run.trainings):
         return None
     measure = measure_of(run.config)
     sign = -1 if measure.lower_is_better else 1
     return scan.best_candidate(
-        run.recipe, {s: sign * measure.read(one) for s, one in valid.items()}
+        run.recipe, {system: sign * measure.read(result) for system, result in valid.items()}
     )

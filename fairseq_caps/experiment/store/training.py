@@ -7,27 +7,36 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fairseq_caps.errors import UsageError
-from fairseq_caps.experiment.spec import length
+from fairseq_caps.experiment.spec import settings
 from fairseq_caps.experiment.spec.config import ResolvedConfig
 from fairseq_caps.experiment.spec.flags import Flags
-from fairseq_caps.experiment.store.records import Decoding, Launch, Losses, Summary
+from fairseq_caps.experiment.spec.settings import Settings
+from fairseq_caps.experiment.store import records
+from fairseq_caps.experiment.store.records import FORMAT_VERSION
+from fairseq_caps.records import read_json, read_versioned
 
 LOSSES = "loss.json"
-SCORES = "scores"  # by the recipe's command, one number a line
-AFTERWARDS = "afterwards"
+SCORES = "scores"  # by the external metric, one number a line
+AFTERWARDS = "afterwards"  # the folder of the extra evaluations
 LAST, BEST = "checkpoint_last.pt", "checkpoint_best.pt"
 
-# As fairseq names its checkpoints, and as it and we name one that is being written.
+# The names of checkpoints, and of those that are still being written.
 _CHECKPOINT = re.compile(
     r"\.?checkpoint(\d+|_\d+_\d+|_last|_best|\.best_\w+_[\d.]+)\.pt(\.tmp|\.partial)?"
 )
-# In the order of their removal: the text vouches for those before it, and the record names it.
+# In the order of their removal, so that what an interruption leaves is still consistent.
 _OUTPUTS = (SCORES, "scores.log", LOSSES, "loss.log", "txt", "json", "log")
 
 
-def own_checkpoints(folder: Path, pattern: str = "checkpoint*.pt") -> list[Path]:
-    """Not a user's checkpoint_last.pt.bak or checkpoint_good.pt, nor fairseq's crash.pt."""
+def list_checkpoints(folder: Path, pattern: str = "checkpoint*.pt") -> list[Path]:
+    """List those that a training wrote, and not a user's checkpoint_good.pt or crash.pt."""
     return sorted(path for path in folder.glob(pattern) if _CHECKPOINT.fullmatch(path.name))
+
+
+def remove_checkpoints(folder: Path) -> None:
+    """Delete what a training wrote into the folder. Keep the user's files."""
+    for path in [*list_checkpoints(folder, "*"), folder / "crash.pt"]:
+        path.unlink(missing_ok=True)
 
 
 def log_of_rank(log: Path, rank: int) -> Path:
@@ -40,11 +49,12 @@ class Training:
     config: ResolvedConfig = dataclasses.field(compare=False, repr=False)
     system: str
     seed: int
-    is_start: bool = False  # the baseline's first training, on which a recipe grafts
-    afterwards: str | None = None  # the name of a later decoding, whose translations are meant
+    is_start: bool = False  # the baseline's first training, onto which a recipe grafts
+    evaluation: str | None = None  # names an extra evaluation, if its translations are meant
 
     def __str__(self) -> str:
-        return f"{'the start of ' * self.is_start}{self.system} seed {self.seed}"
+        name = f"{self.system} seed {self.seed}"
+        return f"the start of {name}" if self.is_start else name
 
     @property
     def flags(self) -> Flags:
@@ -52,19 +62,17 @@ class Training:
 
     @property
     def start(self) -> "Training | None":
-        """The trained baseline that this goes on from, if the recipe grafts."""
+        """The trained baseline from which this training starts, if the recipe grafts."""
         if self.config.recipe.graft is None or self.is_start:
             return None
         return dataclasses.replace(self, system=self.config.recipe.baseline, is_start=True)
 
     @property
     def grafted_onto(self) -> "Training | None":
-        """The start, unless this is the baseline, which goes on from it without blocks."""
+        """The start, unless this is the baseline, which trains on without mergers."""
         return self.start if self.config.is_grafted(self.system) else None
 
-    @property
-    def is_extendable(self) -> bool:
-        return not (self.is_start or length.obstacle(self.flags))
+    # Its files
 
     @property
     def folder(self) -> Path:
@@ -84,6 +92,10 @@ class Training:
         return list(self.folder.glob("train.rank*.log"))
 
     @property
+    def settings_file(self) -> Path:
+        return self.folder / "settings.json"
+
+    @property
     def launch_file(self) -> Path:
         return self.folder / "launch.json"
 
@@ -97,12 +109,12 @@ class Training:
 
     @property
     def resume_file(self) -> Path:
-        """The one checkpoint that a finished training keeps, to be made longer."""
+        """The one checkpoint that a finished training keeps, so that it can be extended."""
         return self.folder / "resume.pt"
 
     @property
     def grafted(self) -> Path:
-        """The trained baseline with this system's blocks, until the training is finished."""
+        """The trained baseline with this system's mergers. It goes when the training finishes."""
         return self.folder / "grafted.pt"
 
     @property
@@ -111,13 +123,19 @@ class Training:
 
     @property
     def translations(self) -> Path:
-        if self.afterwards:
-            return self.root / AFTERWARDS / self.afterwards / self.folder.relative_to(self.root)
+        if self.evaluation:
+            return self.root / AFTERWARDS / self.evaluation / self.folder.relative_to(self.root)
         return self.folder / "translations"
 
     def output(self, set_name: str, suffix: str = "txt") -> Path:
-        """A set's translation (txt), record (json), fairseq's output (log) or loss.json."""
+        """Give the path of a set's translation, or of a file beside it."""
         return self.translations / f"{set_name}.{suffix}"
+
+    # How far it has come
+
+    @property
+    def started(self) -> bool:
+        return self.trained or bool(list_checkpoints(self.checkpoints))
 
     @property
     def trained(self) -> bool:
@@ -125,62 +143,86 @@ class Training:
 
     @property
     def diverged(self) -> bool:
-        """Such a training is finished. It has no model, and its translations are empty."""
+        """A training that diverged is finished. It has no model, and its translations are empty."""
         return self.trained and self.summary().diverged
-
-    @property
-    def started(self) -> bool:
-        return self.trained or bool(own_checkpoints(self.checkpoints))
 
     def has_translated(self, *set_names: str) -> bool:
         return self.trained and all(self.output(name).exists() for name in set_names)
 
-    def translated_sets(self) -> list[str]:
-        texts = self.translations.glob("*.txt")
-        return sorted(path.stem for path in texts if path.with_suffix(".json").exists())
-
-    def tested_sets(self, valid: str | None) -> set[str]:
-        """Those whose scores can be known, from the run or from a later decoding."""
-        return {name for one in (self, *self._later()) for name in one.translated_sets()} - {valid}
-
-    def _later(self) -> list["Training"]:
-        folders = self.root.glob(f"{AFTERWARDS}/*/")
-        return [dataclasses.replace(self, afterwards=path.name) for path in folders]
-
-    def launch(self) -> Launch:
-        return Launch.read(self.launch_file)
-
-    def summary(self) -> Summary:
-        return Summary.read(self.summary_file)
-
-    def decoding(self, set_name: str) -> Decoding:
-        return Decoding.read(self.output(set_name, "json"))
-
-    def is_scored(self, *set_names: str) -> bool:
-        """Whether these sets are translated and, if the recipe has a command, scored by it."""
-        due = set_names if self.config.recipe.score.command else ()
-        return self.has_translated(*set_names) and self.has_external_scores(*due)
+    def has_losses(self, *set_names: str) -> bool:
+        return all(self.output(name, LOSSES).exists() for name in set_names)
 
     def has_external_scores(self, *set_names: str) -> bool:
         return all(self.output(name, SCORES).exists() for name in set_names)
 
-    def has_losses(self, *set_names: str) -> bool:
-        return all(self.output(name, LOSSES).exists() for name in set_names)
+    def is_scored(self, *set_names: str) -> bool:
+        """Tell whether these sets are translated, and scored by the external metric if any."""
+        if self.config.recipe.score.command and not self.has_external_scores(*set_names):
+            return False
+        return self.has_translated(*set_names)
+
+    def translated_sets(self) -> list[str]:
+        """List the sets by name. A user's own text file has no record beside it."""
+        texts = self.translations.glob("*.txt")
+        return sorted(path.stem for path in texts if path.with_suffix(".json").exists())
+
+    def tested_sets(self, valid: str | None) -> set[str]:
+        """List the test sets that it has translated, in the run or in an extra evaluation."""
+        names = {name for view in self._evaluations() for name in view.translated_sets()}
+        return names - {valid}
+
+    def _evaluations(self) -> list["Training"]:
+        """Give this training as the run sees it, and as each extra evaluation does."""
+        folders = self.root.glob(f"{AFTERWARDS}/*/")
+        return [self, *(dataclasses.replace(self, evaluation=path.name) for path in folders)]
+
+    # Its records
+
+    def launch(self) -> records.Launch:
+        return read_json(self.launch_file, records.Launch)
+
+    def summary(self) -> records.Summary:
+        return read_json(self.summary_file, records.Summary)
+
+    def decoding(self, set_name: str) -> records.Decoding:
+        return read_json(self.output(set_name, "json"), records.Decoding)
 
     def losses(self, set_name: str) -> list[tuple[float, int]]:
-        return Losses.read(self.output(set_name, LOSSES)).sentences
+        path = self.output(set_name, LOSSES)
+        return read_versioned(path, records.Losses, FORMAT_VERSION).sentences
 
-    def decode_flags(self, valid: str) -> Flags:
-        """The recipe's, with the length penalty that was chosen for this on the validation set."""
-        decode = self.config.recipe.decode
-        if not decode.length_penalties:
-            return decode.flags
+    def record_settings(self) -> None:
+        """Store the settings that its weights depend on. launch.json must name its plugins."""
+        record = records.TrainingSettings(format_version=FORMAT_VERSION, settings=self._settings())
+        record.write(self.settings_file)
+
+    def recorded_settings(self) -> Settings:
+        """Read those settings. For an earlier release's training, derive them from run.json."""
+        if not self.settings_file.exists():
+            return self._settings()
+        return read_versioned(self.settings_file, records.TrainingSettings, FORMAT_VERSION).settings
+
+    def _settings(self) -> Settings:
+        plugins = self.launch().plugins
+        return settings.of_training(self.config, self.system, plugins, start=self.is_start)
+
+    def length_penalty(self, valid: str) -> float | None:
+        """Read the penalty that was chosen on the validation set, if the recipe lists some."""
+        if not self.config.recipe.decode.length_penalties:
+            return None
         if not self.has_translated(valid):
             raise UsageError(f"{self} has no length penalty yet; let the run translate {valid}")
-        return {**decode.flags, "--lenpen": (str(self.decoding(valid).length_penalty),)}
+        return self.decoding(valid).length_penalty
+
+    def decode_flags(self, valid: str) -> Flags:
+        """Give the recipe's decoding flags, with this training's length penalty."""
+        search, penalty = self.config.recipe.decode.flags, self.length_penalty(valid)
+        return search if penalty is None else {**search, "--lenpen": (str(penalty),)}
+
+    # Removing its results
 
     def remove_translations(self) -> None:
-        """With all that was made of them. Each has a record, unlike a file of the user's."""
+        """Delete translations, with their scores and logs. Keep the user's files."""
         for name in self.translated_sets():
             for suffix in _OUTPUTS:
                 self.output(name, suffix).unlink(missing_ok=True)
@@ -188,9 +230,9 @@ class Training:
             self.translations.rmdir()
 
     def clear_earlier_attempt(self) -> None:
-        """Nothing of another attempt, or of a --reuse cut short, may pass for the next one's."""
-        for one in (self, *self._later()):
-            one.remove_translations()
+        """Delete what an earlier attempt left, so that it cannot pass for the next one's."""
+        for view in self._evaluations():
+            view.remove_translations()
         if self.log.exists():
             self.log.replace(self.log.with_suffix(".abandoned.log"))
         for path in self.logs_of_other_ranks:

@@ -131,7 +131,7 @@ def test_two_gloo_ranks_on_two_nodes_are_killed_and_go_on(lab):
     with two_nodes(lab) as running:
         outputs = outputs_of(running)
         assert [agent.returncode for agent in running] == [0, 0], outputs
-    assert "going on from update" in outputs[0]
+    assert "resuming from update" in outputs[0]
     assert "Report: " in outputs[0]
     log = (training / "train.log").read_text()
     assert log.count("training on 2 devices") == 2
@@ -203,5 +203,5 @@ def test_when_one_rank_runs_out_of_memory_all_end_and_the_run_can_go_on(lab, mon
     statuses, output = run("none", "--", "--max-tokens", "100")
     assert statuses == [0, 0], output
     assert lab.summary("em")["averaged_updates"] == [29, 36]
-    resumed = re.search(r"going on from update (\d+)", output)[1]
+    resumed = re.search(r"resuming from update (\d+)", output)[1]
     assert f"200 to 100 after update {resumed}," in "".join(lab.report()["warnings"])

@@ -4,10 +4,9 @@ import shutil
 import pytest
 import torch
 
-from fairseq_caps.corpora import Prepared
 from fairseq_caps.errors import UsageError
-from fairseq_caps.experiment.decoder import Decoder
-from fairseq_caps.experiment.store.logs import TrainingLog
+from fairseq_caps.experiment import Translator
+from fairseq_caps.experiment.backends.fairseq.logs import TrainingLog
 
 pytestmark = pytest.mark.slow
 
@@ -27,7 +26,7 @@ def test_after_a_full_disk_training_goes_on_from_the_last_whole_checkpoint(
         path = training / "checkpoints" / name
         path.write_bytes(path.read_bytes()[:5000])
     assert finished.run()[0] == "training em seed 1"
-    assert "going on from update 87" in capsys.readouterr().err
+    assert "resuming from update 87" in capsys.readouterr().err
     assert same_weights(training / "model.pt", original.training("em") / "model.pt")
 
 
@@ -45,7 +44,7 @@ def test_damaged_bytes_lead_to_the_checkpoint_before_and_the_users_files_stay(
     finished.run()
     said = capsys.readouterr().err
     assert "checkpoint_last.pt is damaged" in said
-    assert "going on from update 58" in said
+    assert "resuming from update 58" in said
     assert same_weights(training / "model.pt", original.training("em") / "model.pt")
     assert sorted(folder.iterdir()) == sorted(theirs)
 
@@ -132,10 +131,8 @@ def test_a_recipe_trains_and_translates_in_bf16(lab):
     lab.run("--systems", "em", "--", "--bf16", "--max-update", "4")
     assert "'bf16': True" in (lab.training("em") / "train.log").read_text()
     assert len((lab.training("em") / "translations/news.txt").read_text().splitlines()) == 75
-    model = lab.training("em") / "model.pt"
-    decoder = Decoder(Prepared(lab.out / "data"), model, ["--bf16", "--cpu", "--max-len-b=4"])
-    assert {weight.dtype for weight in decoder._models[0].parameters()} == {torch.bfloat16}
-    assert len(decoder(["the"])) == 1
+    network = Translator(lab.out, cpu=True)._model._network
+    assert {weight.dtype for weight in network.parameters()} == {torch.bfloat16}
     assert "--bf16 was on, and is now not given" in lab.refused("--", "--max-update", "4")
 
 
@@ -151,6 +148,6 @@ def test_a_grafted_training_goes_on_from_its_own_checkpoint(original, lab, same_
         if not path.name.endswith("_3.pt"):
             path.unlink()
     assert lab.run("--systems", "em")[0] == "training em seed 1"
-    assert "going on from update 3" in capsys.readouterr().err
+    assert "resuming from update 3" in capsys.readouterr().err
     assert lab.summary("em")["averaged_updates"] == [3, 6]
     assert same_weights(training / "model.pt", whole)

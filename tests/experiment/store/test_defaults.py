@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from fairseq_caps.cli import main
-from fairseq_caps.experiment.launch import schedule
+from fairseq_caps.experiment import request
 
 pytestmark = pytest.mark.slow
 
@@ -16,6 +16,7 @@ def make_earlier(lab, **changes):
     record = json.loads((lab.out / "run.json").read_text())
     del record["defaults"], record["batch"]["cpu_precision"]
     (lab.out / "run.json").write_text(json.dumps(record | changes))
+    lab.forget_settings()
 
 
 def test_a_new_seed_of_an_earlier_run_has_the_former_temperature(lab, cases):
@@ -48,7 +49,7 @@ def test_a_run_has_one_precision_on_any_processor(lab, monkeypatch, capsys):
     lab.edit("--optimizer adam", "--optimizer muon --task fast_translation")
     lab.edit("--max-update 94", "--max-update 4 --lr-scheduler polynomial_decay --log-interval 1")
     for seed, has_bf16 in ((1, True), (2, False)):
-        monkeypatch.setattr(schedule, "cpu_has_bf16", lambda has=has_bf16: has)
+        monkeypatch.setattr(request, "cpu_has_bf16", lambda has=has_bf16: has)
         lab.run("--systems", "em", "--seeds", str(seed))
         assert ("only emulates" in capsys.readouterr().err) != has_bf16
         log = (lab.training("em", seed) / "train.log").read_text()

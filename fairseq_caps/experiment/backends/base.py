@@ -1,0 +1,168 @@
+"""The seam between the runner and a toolkit that trains and translates.
+
+A back end checks a configuration, trains resumably, and loads a model. Only raw text and the run
+folder's records cross the seam: subwords, commands, logs and checkpoints stay on the far side.
+"""
+
+import abc
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from fairseq_caps.corpora import Prepared
+from fairseq_caps.corpora.settings import Settings
+from fairseq_caps.errors import UsageError
+from fairseq_caps.experiment.launch.hardware import Slot
+from fairseq_caps.experiment.launch.jobs import Job
+from fairseq_caps.experiment.spec.config import ResolvedConfig
+from fairseq_caps.experiment.spec.flags import Flags
+from fairseq_caps.experiment.store.records import Summary
+from fairseq_caps.experiment.store.run import Run
+from fairseq_caps.experiment.store.training import Training
+
+
+class SavedModel(NamedTuple):
+    """A model of a run, or an exported one."""
+
+    weights: Path
+    vocabulary: Path  # the folder with its dictionaries and its subword model
+    preprocessing: Settings
+
+
+class Hypothesis(NamedTuple):
+    text: str
+    score: float  # the log-probability in bits, divided by the length penalty
+    is_cut: bool  # whether it ends only because it reached the limit of its length
+
+
+class Prediction(NamedTuple):
+    """The translations of one line."""
+
+    hypotheses: list[Hypothesis]  # best first
+    in_pieces: bool  # whether the line was too long for the model, and was translated in pieces
+
+
+class SearchLog(NamedTuple):
+    """Where a search writes its details, in the toolkit's own format."""
+
+    path: Path
+    references: Sequence[str]  # shown beside the translations; the search never sees them
+
+
+class NoLossError(UsageError):
+    """A model can translate a set, but cannot give its loss."""
+
+
+class Model(abc.ABC):
+    """A loaded model with its search. Raw text goes in, and plain text comes out."""
+
+    beam: int
+    max_source_length: int  # in subwords
+    search_seconds: float  # how long the last search took, without splitting and joining text
+
+    @abc.abstractmethod
+    def predict(
+        self,
+        lines: Sequence[str],
+        *,
+        nbest: int = 1,
+        length_penalty: float | None = None,
+        log: SearchLog | None = None,
+    ) -> list[Prediction]:
+        """Translate each line. An empty line stays empty. `length_penalty` overrides the flags."""
+
+    @abc.abstractmethod
+    def predict_by_penalty(
+        self, lines: Sequence[str], length_penalties: Sequence[float], log: SearchLog
+    ) -> dict[float, list[Prediction]]:
+        """Give what `predict` would with each of these penalties, if possible from one search."""
+
+    @abc.abstractmethod
+    def loss(self, pairs: Sequence[tuple[str, str]]) -> list[tuple[float, int]]:
+        """Give the bits and tokens of each target. Both are 0 for a pair that is too long."""
+
+    @abc.abstractmethod
+    def reseed(self) -> None:
+        """Restart the random numbers, so that a sampled set does not depend on earlier ones."""
+
+
+class Trial(NamedTuple):
+    """What a few timed updates and translations of a system predict for a whole training."""
+
+    updates: int
+    seconds_an_update: float
+    starting_seconds: float  # before the first update
+    training_seconds: float  # for all the updates, with validating and saving
+    loading_seconds: float  # before the first translation
+    translating_seconds: float  # for each token of a reference
+    scoring_seconds: float  # likewise
+    checkpoint_bytes: int
+    model_bytes: int
+    least_free_gpu_bytes: int | None
+
+
+class Backend(abc.ABC):
+    # Checking. Each method raises a UsageError for what would otherwise fail hours later.
+
+    @abc.abstractmethod
+    def check(self, run: Run, slot: Slot, earlier: Sequence[Run]) -> None:
+        """Check the flags of every system. `earlier` are runs whose trainings this one keeps."""
+
+    @abc.abstractmethod
+    def check_decoding(self, search: Flags, where: str) -> None:
+        """Check decoding flags as far as that needs no model. `where` names them in errors."""
+
+    @abc.abstractmethod
+    def check_data(self, run: Run, data: Prepared) -> None:
+        """Check that the sentences fit the models, and say what becomes of those that do not."""
+
+    # Training
+
+    @abc.abstractmethod
+    def train(self, training: Training, job: Job) -> Summary:
+        """Train from the last intact checkpoint to the end, and write `training.model`.
+
+        It calls `jobs.record_launch` whenever it starts to make updates.
+        """
+
+    @abc.abstractmethod
+    def why_not_extendable(self, training: Training, longer: ResolvedConfig) -> str | None:
+        """Say why resuming under `longer` would not equal an unbroken training, if it would not."""
+
+    @abc.abstractmethod
+    def can_stop_sooner(self, training: Training, shorter: ResolvedConfig) -> bool:
+        """Tell whether an unfinished training is still on its way to the end of `shorter`."""
+
+    @abc.abstractmethod
+    def prepare_extension(self, training: Training) -> None:
+        """Put back the checkpoints from which `train` will resume a training that is extended."""
+
+    # Using a trained model
+
+    @abc.abstractmethod
+    def load(self, saved: SavedModel, search: Flags, *, cpu: bool = False) -> Model:
+        """Load a model, onto a GPU if there is one and `cpu` is not set."""
+
+    @abc.abstractmethod
+    def export_weights(self, weights: Path, out: Path) -> None:
+        """Copy a model without its training's state, and without the paths of this machine."""
+
+    # Planning
+
+    @abc.abstractmethod
+    def shell_commands(
+        self, training: Training, job: Job, port: int, splits: dict[str, str]
+    ) -> Iterator[str]:
+        """Give lines for a shell that train and translate. `splits` has each set's, by name."""
+
+    @abc.abstractmethod
+    def time_training(self, training: Training, job: Job, data: Prepared, scratch: Path) -> Trial:
+        """Time a few updates in `scratch`, which has the run folder's data and plugins."""
+
+    @abc.abstractmethod
+    def updates_made(self, training: Training) -> int:
+        """Tell roughly how far a training has come."""
+
+    @abc.abstractmethod
+    def gpu_bytes_if_small(self, train_flags: Flags, vocabulary: int) -> int | None:
+        """Bound a training's GPU memory, if its model is so small that it leaves a GPU idle."""

@@ -1,0 +1,57 @@
+"""`run --dry-run`: a run's commands, as text to paste into a shell."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from fairseq_caps.corpora import toy
+from fairseq_caps.corpora.settings import flag
+from fairseq_caps.experiment.backends import get_backend
+from fairseq_caps.experiment.launch.jobs import Job
+from fairseq_caps.experiment.launch.process import comment, shell_line
+from fairseq_caps.experiment.request import RunRequest
+from fairseq_caps.experiment.store import plugins
+from fairseq_caps.experiment.store.data import PreparedFolder, Source
+from fairseq_caps.experiment.store.run import DATA
+
+_FIRST_PORT = 29600  # a real run asks the system for a free one
+_FLAGS_IF_FALSE = {"lowercase": ["--no-lowercase"], "raw": ["--moses"], "moses": ["--raw"]}
+
+
+def script(request: RunRequest) -> Iterator[str]:
+    run, slots, splits = request.run, request.slots, request.source.splits()
+    trainings, tokens = run.starts_and_trainings, run.config.batch.tokens_per_update
+    yield f"# {len(trainings)} training(s), {request.describe_slots()}; {tokens} tokens an update"
+    if slots[0].ranks > 1 and not request.world:
+        yield "# These are for one machine. For several, start fairseq-caps run under torchrun."
+    yield from _prepare(request.source, run.root)
+    if request.plugin_files:
+        yield shell_line("mkdir", "-p", run.root / plugins.FOLDER)
+        yield shell_line("cp", "-R", *request.plugin_files.values(), run.root / plugins.FOLDER)
+    for number, training in enumerate(trainings):
+        index = number % len(slots)
+        job = Job(slots[index], request.world)
+        yield f"\n# {training}"
+        yield from get_backend().shell_commands(training, job, _FIRST_PORT + index, splits)
+    yield "\n# A run then turns the subwords back into plain text, scores it and writes the report."
+    if command := run.recipe.score.command:
+        yield comment(f"For each translation it also runs: {command.strip()}")
+
+
+def _prepare(source: Source, root: Path) -> Iterator[str]:
+    if isinstance(source, PreparedFolder):
+        yield shell_line("mkdir", "-p", root)
+        yield shell_line("cp", "-R", f"{source.folder}/.", root / DATA)
+        return
+    if source.synthetic_text:
+        yield shell_line(sys.executable, "-m", toy.__name__, source.synthetic_text)
+    words = []
+    for key, value in source.options.items():
+        values = value if isinstance(value, list) else [value]
+        if isinstance(value, bool):
+            words += [flag(key)] if value else _FLAGS_IF_FALSE.get(key, [])
+        elif key == "columns":
+            words += [flag(key), ",".join(map(str, values))]
+        else:
+            words += [flag(key), *values]
+    yield shell_line("fairseq-caps", "prepare", source.name, "--out", root / DATA, *words)

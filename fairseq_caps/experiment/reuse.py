@@ -1,0 +1,77 @@
+"""`run --reuse`: taking finished trainings from another run, in place of repeating them."""
+
+import filecmp
+from collections.abc import Iterable, Sequence
+
+from fairseq_caps import files
+from fairseq_caps.display.progress import say
+from fairseq_caps.errors import UsageError
+from fairseq_caps.experiment import validity
+from fairseq_caps.experiment.spec import scan, settings
+from fairseq_caps.experiment.store.run import Run
+from fairseq_caps.experiment.store.training import LOSSES, SCORES, Training
+
+
+def take(run: Run, other: Run, wanted: Iterable[Training], set_names: Sequence[str]) -> None:
+    """Copy each wanted training that `other` has, with its translations of these sets."""
+    if other.fingerprint != run.fingerprint:
+        raise UsageError(f"--reuse {other.root}: it was run on other data")
+    offered = [
+        t for t in (*other.trainings, *other.starts_on_disk()) if t.trained and t.model.is_file()
+    ]
+    has_match = False
+    for training in wanted:
+        match = next((existing for existing in offered if _is_same(existing, training)), None)
+        has_match = has_match or match is not None
+        if match and not training.started:
+            _copy(match, training, () if training.is_start else set_names)
+            summary = match.summary()
+            summary.checkpoints_kept, summary.reused = False, True
+            summary.tested_before |= _could_have_guided_choice(match, training, other.valid)
+            summary.write(training.summary_file)
+            say(f"{training}: taken from {match.folder}")
+    if not has_match:
+        say(f"note: no finished training in {other.root} has the flags and seed of one here")
+
+
+def _is_same(existing: Training, wanted: Training) -> bool:
+    """Tell whether two trainings on the same data have the same seed, settings and start."""
+    if existing.seed != wanted.seed or validity.training_differences(existing, wanted):
+        return False
+    if not (existing.start and wanted.start):
+        return not (existing.start or wanted.start)
+    # A graft must start from the very model that this run has.
+    first, second = existing.start.model, wanted.start.model
+    return first.is_file() and second.is_file() and filecmp.cmp(first, second, shallow=False)
+
+
+def _copy(existing: Training, training: Training, set_names: Sequence[str]) -> None:
+    training.clear_earlier_attempt()
+    for source in (existing.model, existing.resume_file):
+        (target := training.folder / source.name).unlink(missing_ok=True)
+        if source.exists():
+            files.link_or_copy(source, target)
+    if (name := existing.summary().resume_name) and (existing.checkpoints / name).exists():
+        files.copy(existing.checkpoints / name, training.resume_file)  # it may yet be written to
+    suffixes = ["log", "json", "txt", LOSSES]
+    if existing.config.recipe.score.command == training.config.recipe.score.command:
+        suffixes.append(SCORES)
+    paths = [existing.log, existing.launch_file]
+    for name in filter(existing.has_translated, set_names):
+        if not validity.translation_differences(existing, name, training.config):
+            paths += [existing.output(name, suffix) for suffix in suffixes]
+    for path in paths:
+        if path.exists():
+            files.copy(path, training.folder / path.relative_to(existing.folder))
+    training.record_settings()
+
+
+def _could_have_guided_choice(existing: Training, training: Training, valid: str | None) -> bool:
+    """Tell whether known test scores could have guided a scan's candidates, or the endpoint."""
+    if training.is_start or not existing.tested_sets(valid):
+        return False
+    before, now = (
+        settings.of_scoring(config) | settings.of_external_scores(config)
+        for config in (existing.config, training.config)
+    )
+    return before != now or scan.is_candidate(training.config.recipe, training.system)
