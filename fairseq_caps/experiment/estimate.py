@@ -28,17 +28,16 @@ _COLUMNS = ["System", "Trainings", "Updates", "s/update", "Training, h", "Decodi
 def describe(request: RunRequest, due: list[Training], data: Prepared) -> str:
     """Estimate what the trainings `due` will take, as a table and its totals."""
     trials, rows = _time_each_system(request, due, data), []
-    training_seconds = {t: _training_seconds(t, trials[t.system, t.is_start]) for t in due}
-    seconds = dict(training_seconds)
+    seconds: dict[Training, float] = {}
     for (system, is_start), trial in trials.items():
         alike = [t for t in due if (t.system, t.is_start) == (system, is_start)]
+        training_seconds = [_training_seconds(training, trial) for training in alike]
         decoding = 0.0 if is_start else _decoding_seconds(system, trial, request.run, data)
-        seconds |= {training: seconds[training] + decoding for training in alike}
-        hours = map(
-            _hours, (training_seconds[alike[-1]], decoding, sum(map(seconds.__getitem__, alike)))
-        )
+        seconds |= {t: s + decoding for t, s in zip(alike, training_seconds, strict=True)}
+        total = sum(seconds[training] for training in alike)
         name = f"{system}, the start" if is_start else system
         counts = [str(len(alike)), f"{trial.updates:,}", f"{trial.seconds_an_update:.3g}"]
+        hours = map(_hours, (max(training_seconds), decoding, total))
         rows.append([name, *counts, *hours, _size(trial.model_bytes)])
     caption = f"{len(due)} training(s), {request.describe_slots()}"
     totals = [
@@ -112,8 +111,10 @@ def _disk(request: RunRequest, trials: list[Trial]) -> str:
     """Describe the disk that is needed. There is a trial for each training."""
     root, keep = request.run.root, request.keep
     held = request.run.recipe.train.regular_checkpoints + _FURTHER_CHECKPOINTS
-    kept = {"all": held - 1, "one": 1, "none": 0}[keep]
-    added = sum(trial.model_bytes + kept * trial.checkpoint_bytes for trial in trials)
+    added = 0
+    for trial in trials:
+        kept = {"all": held - 1, "one": int(trial.is_extendable), "none": 0}[keep]
+        added += trial.model_bytes + kept * trial.checkpoint_bytes
     largest = max(trial.checkpoint_bytes for trial in trials)
     temporary = len(request.slots) * (1 if keep == "all" else held) * largest
     stats = (path.stat() for path in root.rglob("*") if path.is_file())

@@ -96,6 +96,7 @@ class Trial(NamedTuple):
     loading_seconds: float  # before the first translation
     translating_seconds: float  # for each token of a reference
     scoring_seconds: float  # likewise
+    is_extendable: bool  # whether it will keep a checkpoint
     checkpoint_bytes: int
     model_bytes: int
     least_free_gpu_bytes: int | None

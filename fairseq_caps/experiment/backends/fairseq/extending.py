@@ -42,6 +42,10 @@ def why_schedule_is_fixed(old: Flags, new: Flags | None = None) -> str | None:
     return None
 
 
+def is_extendable(training: Training) -> bool:
+    return not training.is_start and not why_schedule_is_fixed(training.flags)
+
+
 def why_not_extendable(training: Training, longer: ResolvedConfig) -> str | None:
     old, new = training.flags, longer.flags_of(training.system)
     if reason := why_schedule_is_fixed(old, new):

@@ -92,7 +92,7 @@ def _check_weights(run: Run, earlier: Sequence[Run]) -> None:
             raise UsageError(fault)
     for fault in known_faults:
         say(f"warning: {fault.partition(';')[0].replace('would have', 'has')}")
-    caveats = set()
+    caveats: set[str] = set()
     for training in run.trainings:
         if updates := flags.count(training.flags, "--max-update"):
             caveats.update(weights.caveats(run.config, training.system, updates))

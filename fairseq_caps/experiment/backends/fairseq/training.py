@@ -101,6 +101,6 @@ def _write_model(training: Training, job: Job) -> Summary:
             paths, training.model, ema=table.weights == "ema", of_one_training=True
         )
     summary = summarise(training, checkpoints.updates_of(latest[-1]), averaged)
-    if not training.is_start and not extending.why_schedule_is_fixed(training.flags):
+    if extending.is_extendable(training):
         summary.resume_name = checkpoints.to_extend_from(folder, table.average).name
     return summary

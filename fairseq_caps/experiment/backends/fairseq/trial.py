@@ -13,7 +13,7 @@ from fairseq.models import ARCH_CONFIG_REGISTRY
 from fairseq_caps.corpora import Prepared
 from fairseq_caps.corpora.prepared import settings_of
 from fairseq_caps.experiment.backends.base import SavedModel, Trial
-from fairseq_caps.experiment.backends.fairseq import averaging, commands, lengths
+from fairseq_caps.experiment.backends.fairseq import averaging, commands, extending, lengths
 from fairseq_caps.experiment.backends.fairseq.logs import Throughput, TrainingLog
 from fairseq_caps.experiment.backends.fairseq.model import load_model
 from fairseq_caps.experiment.backends.fairseq.training import run_fairseq_train
@@ -70,6 +70,7 @@ def time_training(training: Training, job: Job, data: Prepared, scratch: Path) -
         loading_seconds=loading,
         translating_seconds=translating,
         scoring_seconds=validating / valid_tokens,
+        is_extendable=extending.is_extendable(training),
         checkpoint_bytes=(short.checkpoints / LAST).stat().st_size,
         model_bytes=short.model.stat().st_size,
         least_free_gpu_bytes=speed.least_free_gpu_bytes,
