@@ -7,8 +7,7 @@ import pytest
 
 from fairseq_caps.cli import main
 from fairseq_caps.errors import UsageError
-from fairseq_caps.experiment import Translator
-from fairseq_caps.experiment.store import extension
+from fairseq_caps.experiment import Translator, extension
 from fairseq_caps.experiment.store.run import Run
 
 pytestmark = pytest.mark.slow
