@@ -39,7 +39,7 @@ def configure(parser: ArgumentParser) -> None:
         help="each file holds one number per sentence, such as COMET's, and there is no --ref",
     )
     add("--lower-is-better", action="store_true", help="with --scores: a lower number is better")
-    add("--encoding", metavar="NAME", help="of the files that are not UTF-8 or UTF-16")
+    add("--encoding", metavar="FILE=NAME", help="for a file or language not in UTF-8: zh=gb18030")
 
     add = parser.add_argument_group("scores").add_argument
     add("--protocol", choices=options.PROTOCOLS, default="sacrebleu", help="(default: sacrebleu)")

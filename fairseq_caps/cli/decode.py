@@ -22,7 +22,7 @@ def configure(parser: ArgumentParser) -> None:
     )
     add("--name", help="of this decoding, under afterwards/ (default: from its sets and flags)")
     add("--columns", metavar="N,N", help="in a table, the source's column, then the references'")
-    add("--encoding", metavar="NAME", help="of files that are not Unicode")
+    add("--encoding", metavar="FILE=NAME", help="for a file or language not in UTF-8: zh=gb18030")
     add("--gpus", type=at_least(0), metavar="N", help="0 for the CPU (default: all visible)")
     add("--jobs", type=at_least(1), metavar="N", help="models side by side (default: one a GPU)")
     add(

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fairseq_caps.corpora.settings import OWN_MODEL, RULES, Settings
+from fairseq_caps.corpora.settings import OWN_MODEL, PREPROCESSING_VERSION, Settings
 from fairseq_caps.corpora.steps.codecs import Codec
 from fairseq_caps.scoring import scores
 from fairseq_caps.scoring.metrics.bleu import Bleu
@@ -89,6 +89,6 @@ def warning(ceilings: Sequence[Ceiling], settings: Settings, raw: str = "--raw")
         cure = f"the subword model normalises text; {raw} without that model keeps it as it is"
     else:
         cure = f"tokenising changes the text, or the dictionary lacks some; {raw} keeps it as it is"
-    if settings.preprocessing_version < RULES:
+    if settings.preprocessing_version < PREPROCESSING_VERSION:
         cure += ", and a new folder would have some faults mended"
     return f"a perfect translation would score only {listed}, so every system's BLEU is low: {cure}"

@@ -65,7 +65,7 @@ def first_changed(folder: Path, listed: Mapping[str, Mapping[str, Any]]) -> Path
     return None
 
 
-def check_ours(out: Path) -> None:
+def refuse_foreign_files(out: Path) -> None:
     """Refuse a folder that holds anything and was not made here."""
     files.refuse_file(out, "--out")
     if not out.exists() or (out / MARKER).exists():
@@ -80,7 +80,7 @@ def check_ours(out: Path) -> None:
 
 
 def claimed(out: Path) -> contextlib.AbstractContextManager[None]:
-    check_ours(out)
+    refuse_foreign_files(out)
     out.mkdir(parents=True, exist_ok=True)
     (out / MARKER).touch()
     return files.exclusive(out)

@@ -16,7 +16,7 @@ from fairseq_caps.corpora.options import resolve
 from fairseq_caps.corpora.prepared import FORMAT_VERSION, Prepared, ceilings_of, read_manifest
 from fairseq_caps.corpora.reading import mismatches
 from fairseq_caps.corpora.reading.corpus import Corpus, Input, Segments
-from fairseq_caps.corpora.settings import RULES, Settings, flag
+from fairseq_caps.corpora.settings import PREPROCESSING_VERSION, Settings, flag
 from fairseq_caps.corpora.steps import binary, eval_sets, subwords
 from fairseq_caps.corpora.steps.codecs import Codec
 from fairseq_caps.corpora.steps.pieces import Pieces
@@ -47,7 +47,7 @@ def prepare(corpus: str, out: str | os.PathLike[str], **options: Any) -> Prepare
 
 def prepare_folder(job: PrepareJob, out: Path) -> Prepared:
     """Do the job. A warning of a low ceiling is left to the caller, who knows how it will score."""
-    folder.check_ours(out)
+    folder.refuse_foreign_files(out)
     corpus = _locate(job)
     with contextlib.suppress(UsageError):  # no folder yet, or a fault that is reported below
         manifest = read_manifest(out)
@@ -106,7 +106,7 @@ def _is_finished(out: Path, corpus: Corpus, job: PrepareJob) -> bool:
     for warning in manifest["warnings"]:
         job.warn(warning)
     message = f"{out} is up to date"
-    if manifest["settings"]["rules"] < RULES:
+    if manifest["settings"]["rules"] < PREPROCESSING_VERSION:
         message += ", by the older rules that made it; a new folder would get the present ones"
     job.say(message)
     return True

@@ -11,7 +11,7 @@ from fairseq_caps.validation import Count, Options, expecting
 
 # The newest version of how text is read and split. A folder keeps the version that made it.
 # Version 1 takes a language code by its spelling, and leaves Moses' faults as they are.
-RULES = 2
+PREPROCESSING_VERSION = 2
 OWN_MODEL = "own"  # as `subword`, the user's --subword-model
 
 

@@ -21,7 +21,7 @@ _FLAGS_IF_FALSE = {"lowercase": ["--no-lowercase"], "raw": ["--moses"], "moses":
 def script(request: RunRequest) -> Iterator[str]:
     run, slots, splits = request.run, request.slots, request.source.splits()
     trainings, tokens = run.starts_and_trainings, run.config.batch.tokens_per_update
-    yield f"# {len(trainings)} training(s), {request.describe_slots()}; {tokens} tokens an update"
+    yield f"# {len(trainings)} training(s), {request.describe_slots()}; {tokens} tokens per update"
     if slots[0].ranks > 1 and not request.world:
         yield "# These are for one machine. For several, start fairseq-caps run under torchrun."
     yield from _prepare(request.source, run.root)

@@ -15,7 +15,6 @@ from fairseq_caps.experiment.backends.base import Trial
 from fairseq_caps.experiment.launch import hardware
 from fairseq_caps.experiment.launch.jobs import Job, side_by_side
 from fairseq_caps.experiment.request import RunRequest
-from fairseq_caps.experiment.spec import scan
 from fairseq_caps.experiment.store import plugins
 from fairseq_caps.experiment.store.data import sizes_of
 from fairseq_caps.experiment.store.run import DATA, Run
@@ -36,7 +35,7 @@ def describe(request: RunRequest, due: list[Training], data: Prepared) -> str:
         seconds |= {t: s + decoding for t, s in zip(alike, training_seconds, strict=True)}
         total = sum(seconds[training] for training in alike)
         name = f"{system}, the start" if is_start else system
-        counts = [str(len(alike)), f"{trial.updates:,}", f"{trial.seconds_an_update:.3g}"]
+        counts = [str(len(alike)), f"{trial.updates:,}", f"{trial.seconds_per_update:.3g}"]
         hours = map(_hours, (max(training_seconds), decoding, total))
         rows.append([name, *counts, *hours, _size(trial.model_bytes)])
     caption = f"{len(due)} training(s), {request.describe_slots()}"
@@ -82,10 +81,8 @@ def _training_seconds(training: Training, trial: Trial) -> float:
 
 def _decoding_seconds(system: str, trial: Trial, run: Run, data: Prepared) -> float:
     # In a scan one candidate translates the test sets. The first stands for whichever wins.
-    winner = next(
-        (name for name in run.recipe.systems if scan.is_candidate(run.recipe, name)), None
-    )
-    tests = run.test_sets(data) if scan.is_tested(run.recipe, system, winner) else []
+    winner = next((name for name in run.recipe.systems if run.recipe.is_candidate(name)), None)
+    tests = run.test_sets(data) if run.recipe.is_tested(system, winner) else []
     seconds = trial.loading_seconds
     for eval_set in dict.fromkeys([data.valid, *tests]):
         tokens = sum(target for _, target in sizes_of(data, eval_set))

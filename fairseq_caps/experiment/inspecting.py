@@ -20,7 +20,7 @@ def of_checkpoint(path: Path, data: Path, out: Path, sentence: str | None, *, cp
     """Write the inspection into `out`, and return its table as text."""
     if reason := why_not_inspectable(path):
         raise UsageError(f"there is no routing to inspect: {path} {reason}")
-    stored.check_ours(out)
+    stored.refuse_foreign_figures(out)
     inspection = _inspect(path, data, out, sentence, cpu, path.name)
     return f"{terminal(tables.table({'': [inspection]}))}\n\nFigures and JSON: {out}"
 

@@ -16,7 +16,7 @@ from fairseq_caps.experiment.evaluation import evaluate
 from fairseq_caps.experiment.external_metric import ExternalMetric
 from fairseq_caps.experiment.launch import hardware
 from fairseq_caps.experiment.launch.jobs import side_by_side
-from fairseq_caps.experiment.spec import flags, scan
+from fairseq_caps.experiment.spec import flags
 from fairseq_caps.experiment.store import extra_evaluation, plugins, scores
 from fairseq_caps.experiment.store.extra_evaluation import ExtraEvaluation
 from fairseq_caps.experiment.store.run import Run
@@ -82,7 +82,7 @@ def _trainings_to_decode(
     """List the finished trainings, and import their plugins. In a scan, only two systems count."""
     is_scan = run.recipe.scan
     winner = scores.scan_winner(run, scores.on_validation_set(run, data)) if is_scan else None
-    trainings = [t for t in extra.run.trained() if scan.is_tested(run.recipe, t.system, winner)]
+    trainings = [t for t in extra.run.trained() if run.recipe.is_tested(t.system, winner)]
     if not trainings:
         raise UsageError(f"the scan in {run.root} has no winner yet; finish the run first")
     if run.recipe.score.command and not trusted:

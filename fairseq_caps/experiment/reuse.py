@@ -7,7 +7,7 @@ from fairseq_caps import files
 from fairseq_caps.display.progress import say
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment import validity
-from fairseq_caps.experiment.spec import scan, settings
+from fairseq_caps.experiment.spec import settings
 from fairseq_caps.experiment.store.run import Run
 from fairseq_caps.experiment.store.training import LOSSES, SCORES, Training
 
@@ -74,4 +74,4 @@ def _could_have_guided_choice(existing: Training, training: Training, valid: str
         settings.of_scoring(config) | settings.of_external_scores(config)
         for config in (existing.config, training.config)
     )
-    return before != now or scan.is_candidate(training.config.recipe, training.system)
+    return before != now or training.config.recipe.is_candidate(training.system)

@@ -15,7 +15,6 @@ from fairseq_caps.experiment.evaluation import evaluate
 from fairseq_caps.experiment.external_metric import ExternalMetric
 from fairseq_caps.experiment.launch.jobs import Job, side_by_side
 from fairseq_caps.experiment.request import Keep, RunRequest
-from fairseq_caps.experiment.spec import scan
 from fairseq_caps.experiment.store import plugins, recipe_files, scores
 from fairseq_caps.experiment.store.data import prepare_or_check
 from fairseq_caps.experiment.store.run import RECORD, Run, check_is_run_folder_or_empty
@@ -111,7 +110,7 @@ def _prepare(run: Run, request: RunRequest) -> tuple[Run, Prepared]:
     data = prepare_or_check(run, request.source, is_reused=bool(request.reuse))
     for warning in scores.ceilings(run.config, data)[1]:
         say(f"warning: {warning}")
-    version = settings_of(data).rules
+    version = settings_of(data).preprocessing_version
     run = dataclasses.replace(
         run, fingerprint=data.fingerprint, valid=data.valid.name, preprocessing_version=version
     )
@@ -180,9 +179,7 @@ def _remove_spare_files(training: Training, keep: Keep) -> None:
 def _test_scan_winner(request: RunRequest, run: Run, data: Prepared) -> None:
     if winner := scores.scan_winner(run, scores.on_validation_set(run, data)):
         say(f"{winner} is best on {run.valid}, so it and the baseline translate the test sets")
-        tested = [
-            pair for pair in run.systems_and_seeds if scan.is_tested(run.recipe, pair[0], winner)
-        ]
+        tested = [pair for pair in run.systems_and_seeds if run.recipe.is_tested(pair[0], winner)]
         _train_and_evaluate(
             request, dataclasses.replace(run, systems_and_seeds=tested), data, data.tests
         )

@@ -59,7 +59,7 @@ class Inspection(TypedDict):
     sentence: Sentence | None
 
 
-def check_ours(folder: Path) -> None:
+def refuse_foreign_figures(folder: Path) -> None:
     """Refuse a folder in which an inspection would replace someone's other files."""
     files.refuse_file(folder, "--out")
     if not (folder / RECORD).exists() and (figures := _figures(folder)):

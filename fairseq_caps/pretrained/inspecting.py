@@ -57,7 +57,7 @@ def inspect(
     """
     mergers = _mergers_with_couplings(model)
     if out is not None:
-        stored.check_ours(Path(out))
+        stored.refuse_foreign_figures(Path(out))
     measurements, count, example = Measurements(mergers), 0, None
     device = next(model.parameters()).device
     with _evaluating(model):

@@ -15,9 +15,9 @@ from fairseq_caps.scoring.inputs import Systems, Text, Texts
 from fairseq_caps.scoring.metrics.bleu import Bleu
 from fairseq_caps.scoring.protocols import Protocol
 from fairseq_caps.scoring.results import Comparison, FrequencyBucket, LengthBucket, Notice
-from fairseq_caps.scoring.scores import Scores, of_numbers, of_text
+from fairseq_caps.scoring.scores import Scores, score_numbers, score_text
 from fairseq_caps.text import scripts
-from fairseq_caps.text.lines import iter_unicode_first
+from fairseq_caps.text.lines import iter_input
 
 
 def compare(
@@ -56,7 +56,7 @@ def compare(
             raise UsageError(
                 "--scores compares numbers, so it takes no --ref, --train, --metric or protocol"
             )
-        statistics = of_numbers(systems, source, encoding, bool(lower_is_better))
+        statistics = score_numbers(systems, source, encoding, bool(lower_is_better))
     else:
         if lower_is_better:
             raise UsageError("--lower-is-better goes with --scores")
@@ -64,7 +64,7 @@ def compare(
             raise UsageError("give a reference with --ref, or files of numbers with --scores")
         texts = inputs.load(systems, references, source, encoding, target_lang)
         forms.check_and_join_subwords(texts)
-        statistics = of_text(texts, chosen, metric)
+        statistics = score_text(texts, chosen, metric)
         if train is not None:
             by_frequency = _by_frequency(texts, statistics, train, encoding)
     result = compare_scores(
@@ -87,7 +87,7 @@ def _by_frequency(
     assert scores._protocol
     split = word_accuracy.in_tokens(str.split, Bleu(scores._protocol).tokenize)
     reference = texts.references[0].lines
-    lines = iter_unicode_first(train, encoding) if isinstance(train, str | os.PathLike) else train
+    lines = iter_input(train, encoding) if isinstance(train, str | os.PathLike) else train
     reference_lines, seen = set(map(str.strip, reference)) - {""}, set()
 
     def training_lines() -> Iterator[str]:

@@ -54,7 +54,7 @@ def against_baseline(
     columns = {}
     for metric in base.counts:
         name = metric.name()
-        is_external = name == metrics.OUTSIDE
+        is_external = name == metrics.EXTERNAL
         columns[name] = against_first(
             [system.counts[metric] for system in systems],
             metric.score,

@@ -12,7 +12,7 @@ from fairseq_caps.errors import UsageError
 from fairseq_caps.scoring.results import Notice
 from fairseq_caps.scoring.tables import counted
 from fairseq_caps.text import generated, markup
-from fairseq_caps.text.lines import StrPath, read_with_fallback
+from fairseq_caps.text.lines import StrPath, read_input
 from fairseq_caps.text.segments import SegmentSet, align, filled_length
 
 Text = StrPath | Sequence[str]  # a file, or its lines
@@ -155,7 +155,7 @@ def list_texts(texts: Texts, name: str) -> list[Text]:
 
 
 def read_file(path: StrPath, encoding: str | None) -> list[str]:
-    return read_with_fallback("/dev/stdin" if path == "-" else path, encoding=encoding)
+    return read_input("/dev/stdin" if path == "-" else path, encoding=encoding)
 
 
 def _read_all(texts: Texts, name: str, kind: str, read: Callable[..., Document]) -> list[Document]:

@@ -20,7 +20,7 @@ class Measure(NamedTuple):
 
     @property
     def is_external(self) -> bool:
-        return self.name == metrics.OUTSIDE
+        return self.name == metrics.EXTERNAL
 
     @property
     def format_spec(self) -> str:

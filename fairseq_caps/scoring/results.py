@@ -90,7 +90,7 @@ class SystemResult(_FlatFields):
     def to_dict(self) -> dict[str, Any]:
         fields: dict[str, Any] = {"name": self.name}
         if metrics.DEFAULT not in self.by_metric:
-            fields |= _flatten(metrics.DEFAULT, self.by_metric[metrics.OUTSIDE]) | _WITHOUT_TEXT
+            fields |= _flatten(metrics.DEFAULT, self.by_metric[metrics.EXTERNAL]) | _WITHOUT_TEXT
         for metric, result in self.by_metric.items():
             fields |= _flatten(metric, result)
         return fields | {"hyp_length": self.hyp_length, "ref_length": self.ref_length}

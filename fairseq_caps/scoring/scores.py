@@ -66,7 +66,7 @@ class Scores:
         return next(iter(self._statistics(system).values())).shape[:2]
 
 
-def of_text(texts: Inputs, protocol: Protocol, metric: str) -> Scores:
+def score_text(texts: Inputs, protocol: Protocol, metric: str) -> Scores:
     """Count every translation's statistics, for the fast metrics and for `metric`."""
     signature_suffix = "|unicode:NFC" if forms.unify_accents(texts) else ""
     references = by_sentence([document.lines for document in texts.references])
@@ -97,18 +97,18 @@ def add_numbers(
         values = np.array(seeds, dtype=np.float64)
         counts = np.stack([values, np.ones_like(values)], axis=-1)
         scores._counts.setdefault(name, {})[Score] = counts  # type: ignore[type-abstract]
-    scores._measure = Measure(metrics.OUTSIDE, title, lower_is_better)
+    scores._measure = Measure(metrics.EXTERNAL, title, lower_is_better)
     better = "lower" if lower_is_better else "higher"
-    scores._signatures[metrics.OUTSIDE] = f"mean:sentences|better:{better}"
+    scores._signatures[metrics.EXTERNAL] = f"mean:sentences|better:{better}"
     return scores
 
 
-def of_numbers(
+def score_numbers(
     systems: Systems, source: Text | None, encoding: str | None, lower_is_better: bool
 ) -> Scores:
     """Read files that hold one number per sentence, in place of translations."""
     numbers = sentence_scores.load(systems, encoding)
-    empty = Scores({}, Measure(metrics.OUTSIDE, UNTITLED, lower_is_better))
+    empty = Scores({}, Measure(metrics.EXTERNAL, UNTITLED, lower_is_better))
     scores = add_numbers(empty, numbers, UNTITLED, lower_is_better)
     if source is not None:
         document, (name, seeds) = inputs.load_source(source, encoding), next(iter(numbers.items()))
@@ -168,4 +168,4 @@ def score(
     options.check_choice("--metric", metric, metrics.names())
     texts = inputs.load(systems, references, source, encoding, target_lang)
     forms.check_and_join_subwords(texts)
-    return of_text(texts, chosen, metric)
+    return score_text(texts, chosen, metric)

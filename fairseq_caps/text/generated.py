@@ -1,9 +1,7 @@
 """The output of `fairseq-generate` and `fairseq-interactive`."""
 
-import itertools
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from fairseq_caps.errors import UsageError
 from fairseq_caps.text.lines import TextError
@@ -12,14 +10,7 @@ from fairseq_caps.text.lines import TextError
 _HYPOTHESIS = re.compile(
     r"([DH])-(\d{1,12})\t(?:-?(?:\d[\d.e+-]*|inf)|nan)(?:\t(.*)|\s*)", re.S | re.A
 )
-_TOKEN_SCORES = re.compile(r"P-(\d{1,12})\t(.*)", re.A)
 _SOURCE = re.compile(r"S-(\d{1,12})\t", re.A)
-
-
-class Scored(NamedTuple):
-    text: str
-    score: float  # the log-probability in bits, over the length to the power of --lenpen
-    length: int  # in tokens, with the end of the sentence
 
 
 def is_generated(lines: Iterable[str]) -> bool:
@@ -60,15 +51,3 @@ def parse_hypotheses(lines: Iterable[str], name: str, *, expected: int | None = 
             "was fairseq-generate stopped, sharded, or told to skip long inputs?"
         )
     return [texts[index] for index in range(count)]
-
-
-def parse_scored(lines: list[str], name: str, *, expected: int) -> list[list[Scored]]:
-    """For each sentence, all of its hypotheses, best first."""
-    found: list[list[Scored]] = [[] for _ in parse_hypotheses(lines, name, expected=expected)]
-    for line, following in itertools.pairwise(lines):
-        if (hypothesis := _HYPOTHESIS.fullmatch(line)) and hypothesis[1] == "D":
-            if not (tokens := _TOKEN_SCORES.match(following)):
-                raise UsageError(f"{name} has no line P-{hypothesis[2]}")
-            score, length = float(line.split("\t")[1]), len(tokens[2].split())
-            found[int(hypothesis[2])].append(Scored(hypothesis[3] or "", score, length))
-    return found

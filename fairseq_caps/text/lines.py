@@ -73,19 +73,17 @@ def read_lines(path: StrPath) -> list[str]:
     return list(iter_lines(path))
 
 
-def iter_unicode_first(
-    path: StrPath, encoding: str | None, langs: Collection[str] = ()
-) -> Iterator[str]:
+def iter_input(path: StrPath, encoding: str | None, langs: Collection[str] = ()) -> Iterator[str]:
     """Stream one of a command's input files. `encoding` is the command's `--encoding` option."""
     codec = encodings.named_for(Path(path), encoding, langs)
     return iter_lines(path, encoding=codec, max_bytes=MAX_LINE_BYTES)
 
 
-def read_with_fallback(
+def read_input(
     path: StrPath, *, encoding: str | None = None, langs: Collection[str] = ()
 ) -> list[str]:
     """Read a test set, or another small input file. `encoding` is the `--encoding` option."""
-    return collect_within_limits(iter_unicode_first(path, encoding, langs), os.fspath(path))
+    return collect_within_limits(iter_input(path, encoding, langs), os.fspath(path))
 
 
 def collect_within_limits(lines: Iterable[str], name: str) -> list[str]:

@@ -58,7 +58,7 @@ def _root(text: str, name: str) -> Element:
         return ElementTree.fromstring(text[start:])
     except ElementTree.ParseError as error:
         line = text.count("\n", 0, start) + error.position[0]
-        raise TextError(f"not sound XML: {expat.ErrorString(error.code)}", name, line) from None
+        raise TextError(f"not valid XML: {expat.ErrorString(error.code)}", name, line) from None
 
 
 def _documents(root: Element, name: str) -> Iterator[tuple[str, Element]]:

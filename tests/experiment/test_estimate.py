@@ -16,7 +16,7 @@ def test_an_estimate_scales_the_trial_and_fixes_nothing(lab, original, capsys):
     trainings, updates, pace, hours, decoding, total, model = map(float, row[1:8])
     assert (trainings, updates) == (
         3,
-        1000 * Throughput.read(original.training("em") / "train.log").updates_an_epoch,
+        1000 * Throughput.read(original.training("em") / "train.log").updates_per_epoch,
     )
     assert hours >= 0.9 * updates * pace / 3600
     assert total == pytest.approx(3 * (hours + decoding), rel=0.15)
@@ -44,7 +44,7 @@ def test_the_pace_leaves_out_the_first_updates(tmp_path):
     steps = "".join(line % pair for pair in [(1, 9), (2, 9), (50, 7.5), (50, 8), (50, 8), (40, 8)])
     (tmp_path / "log").write_text(f"grouped total_num_itrs = 7\n{steps}")
     pace = Throughput.read(tmp_path / "log")
-    assert (pace.seconds_an_update, pace.updates_an_epoch) == (2, 7)
+    assert (pace.seconds_per_update, pace.updates_per_epoch) == (2, 7)
     assert pace.least_free_gpu_bytes == 7.5 * (1 << 30)
 
 

@@ -30,7 +30,10 @@ def test_every_system_goes_on_from_one_baseline_for_as_long(lab):
     assert not (lab.training("em") / "grafted.pt").exists()
     report = lab.report()
     assert [one["updates"] for one in report["starts"]] == [12]
-    assert "trains on from it with --max-update 4" in (lab.out / "report.html").read_text()
+    assert (
+        "continues training from that model with --max-update 4"
+        in (lab.out / "report.html").read_text()
+    )
 
     assert lab.run() == []
     lab.edit("--lr 1e-5", "--lr 2e-5")

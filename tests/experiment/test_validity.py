@@ -28,7 +28,7 @@ def test_a_new_seed_or_system_runs_alone_and_old_ones_stay_in_the_report(finishe
     [
         ("--lr 1e-2", "--lr 2e-2", "--lr was 1e-2, and is now 2e-2"),
         ("--dropout 0.1", "", "--dropout was 0.1, and is now not given"),
-        ("= 400", "= 800", "tokens an update was 400, and is now 800"),
+        ("= 400", "= 800", "tokens per update was 400, and is now 800"),
         ("average = 3", "average = 2", "[train] average was 3"),
         ("vocab_size = 60", "vocab_size = 70", "[data] vocab_size was 60"),
         ("routing em", "routing dynamic", "--caps-routing was em"),

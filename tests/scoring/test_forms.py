@@ -133,7 +133,12 @@ def test_empty_lines_at_the_end_change_nothing():
 def test_the_training_text_keeps_its_own_encoding_and_its_overlap_is_told(write):
     reference, system = write("ref", REFERENCE, "cp1252"), write("hyp", SYSTEM, "cp1252")
     results = [
-        compare([system], reference, encoding="cp1252", train=write("train", GERMAN[150:], codec))
+        compare(
+            [system],
+            reference,
+            encoding=f"ref=cp1252,hyp=cp1252,train={codec}",
+            train=write("train", GERMAN[150:], codec),
+        )
         for codec in ("utf-8", "cp1252")
     ]
     assert results[0].by_frequency == results[1].by_frequency

@@ -30,7 +30,7 @@ def test_every_form_of_a_system_gives_the_same_score(corpus, write):
         write("log", ["INFO | loading", *reversed(log)]),
         write("sgml", sgml("tstset", "s", lines)),
     ]
-    result = compare(files, write("ref", corpus.ref), encoding="gb18030", resamples=100)
+    result = compare(files, write("ref", corpus.ref), encoding="gb=gb18030", resamples=100)
     expected = compare({"s": [lines]}, [corpus.ref])["s"]
     assert {(s.bleu, s.chrf) for s in result.systems} == {(expected.bleu, expected.chrf)}
     assert {s.p for s in result.systems[1:]} == {1}

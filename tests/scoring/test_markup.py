@@ -37,7 +37,7 @@ def test_a_reference_that_covers_some_documents(news, write):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("</dataset>", "", "not sound XML"),
+        ("</dataset>", "", "not valid XML"),
         ('id="harbour"', 'id="garden"', "document general/garden comes twice"),
         ('<ref lang="de" translator="B">', '<ref lang="cs" translator="B">', "--target-lang"),
         ('"1">Die Pforte', '"9">Die Pforte', "segment 9 of document general/garden"),

@@ -15,8 +15,8 @@ from fairseq_caps.text.lines import (
     TextError,
     iter_lines,
     iter_stream,
+    read_input,
     read_lines,
-    read_with_fallback,
 )
 
 LINES = ["Grüße aus 上海 😀", "", "a\rb\u2028c\x85d\x0ce", " padded\t", "the last"]
@@ -53,7 +53,7 @@ def read(data, **options):
 def test_every_form_reads_alike_however_it_arrives(form, tmp_path):
     data = FORMS[form]
     (tmp_path / "f").write_bytes(data)
-    assert read_lines(tmp_path / "f") == read_with_fallback(tmp_path / "f") == LINES
+    assert read_lines(tmp_path / "f") == read_input(tmp_path / "f") == LINES
     assert list(iter_stream(Pipe(bytes([byte]) for byte in data), "pipe")) == LINES
 
 
@@ -136,14 +136,14 @@ def test_an_encoding_applies_to_what_it_names_unless_there_is_a_mark(tmp_path, o
     path = tmp_path / "[1]" / "sets" / "ref.de"
     path.parent.mkdir(parents=True)
     path.write_bytes("Grüße\n".encode(saved_as))
-    assert read_with_fallback(path, encoding=option.format(path=path)) == ["Grüße"]
+    assert read_input(path, encoding=option.format(path=path)) == ["Grüße"]
 
 
 @pytest.mark.parametrize("option", ["cp1252", "=cp1252", "zh=gb18030,cp1252"])
 def test_an_encoding_that_names_no_file_or_language_is_refused(tmp_path, option):
     (tmp_path / "f").write_bytes("Grüße\n".encode())
     with pytest.raises(UsageError, match="as in FILE=cp1252 or LANG=cp1252"):
-        read_with_fallback(tmp_path / "f", encoding=option)
+        read_input(tmp_path / "f", encoding=option)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
 from fairseq_caps.errors import UsageError
-from fairseq_caps.text.lines import read_lines, read_with_fallback
+from fairseq_caps.text.lines import read_input, read_lines
 from fairseq_caps.text.markup import is_markup, parse_sets
 from fairseq_caps.text.segments import align
 
@@ -17,7 +17,7 @@ SOURCE = """<SRCSET setid=mt02 srclang=Chinese>
 
 
 def read_sets(path):
-    return parse_sets(read_with_fallback(path), str(path))
+    return parse_sets(read_input(path), str(path))
 
 
 def parse(text, name="f.sgm"):
@@ -77,7 +77,7 @@ def test_xml_is_read_by_the_named_encoding_whatever_it_declares(tmp_path):
     text = f'<?xml version="1.0" encoding="GB2312"?>\n<mteval>{sets}</mteval>'
     for codec in ("gb18030", "utf-8"):  # iconv leaves the declaration as it was
         (tmp_path / "f").write_bytes(text.encode(codec))
-        sets = parse_sets(read_with_fallback(tmp_path / "f", encoding=f"f={codec}"), "f")
+        sets = parse_sets(read_input(tmp_path / "f", encoding=f"f={codec}"), "f")
         found = {s.label: list(s.segments.values()) for s in sets}
         assert found == {"r1": ["镕1", ""], "r2": ["镕2", ""]}
 

@@ -12,7 +12,7 @@ from fairseq_caps.corpora.reading import tabular
 from fairseq_caps.corpora.reading.corpus import Bitext, Corpus, Input, Segments
 from fairseq_caps.errors import UsageError
 from fairseq_caps.text import markup
-from fairseq_caps.text.lines import iter_unicode_first, read_with_fallback
+from fairseq_caps.text.lines import iter_input, read_input
 from fairseq_caps.text.segments import align, filled_length, refuse_joined_references
 
 # In IWSLT's train.tags.* files, each talk's metadata stands among the sentences.
@@ -36,7 +36,7 @@ class _TextFile:
         return self._count
 
     def __iter__(self) -> Iterator[str]:
-        return iter_unicode_first(self.path, self._encoding, self._langs)
+        return iter_input(self.path, self._encoding, self._langs)
 
 
 def corpus_of_files(
@@ -106,7 +106,7 @@ def _without_metadata(paths: Sequence[Path], rows: Iterable[Sequence[str]]) -> I
 def read_segments(paths: Sequence[Path], job: PrepareJob) -> Segments:
     """Read a set from its source and references, plain or in markup, or from one table."""
     langs = job.settings.langs
-    read = functools.partial(read_with_fallback, encoding=job.settings.encoding)
+    read = functools.partial(read_input, encoding=job.settings.encoding)
     texts = [read(paths[0], langs=langs[:1] if paths[1:] else langs)]
     texts += [read(path, langs=langs[1:]) for path in paths[1:]]
     for path, lines in zip(paths, texts, strict=True):

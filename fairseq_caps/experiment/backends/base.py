@@ -90,7 +90,7 @@ class Trial(NamedTuple):
     """What a few timed updates and translations of a system predict for a whole training."""
 
     updates: int
-    seconds_an_update: float
+    seconds_per_update: float
     starting_seconds: float  # before the first update
     training_seconds: float  # for all the updates, with validating and saving
     loading_seconds: float  # before the first translation

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fairseq_caps.corpora.workers import all_cores
 from fairseq_caps.errors import UsageError
 
-_HOST_BYTES_A_JOB = 3 << 30
+_HOST_BYTES_PER_JOB = 3 << 30
 _MAX_GPUS = 1024  # on which WMT14's batch leaves each GPU one sentence
 
 
@@ -90,10 +90,10 @@ def cores() -> int:
     return int(limit) if limit.isdecimal() and int(limit) > 0 else all_cores()
 
 
-def jobs_that_fit(gpus: list[str], gpu_bytes_a_job: int) -> int:
+def jobs_that_fit(gpus: list[str], gpu_bytes_per_job: int) -> int:
     """Count the jobs that the GPUs' memory, the machine's memory and the cores have room for."""
-    on_each_gpu = max(1, min(map(shareable_bytes, gpus)) // gpu_bytes_a_job)
-    return max(1, min(on_each_gpu * len(gpus), cores(), _host_bytes() // _HOST_BYTES_A_JOB))
+    on_each_gpu = max(1, min(map(shareable_bytes, gpus)) // gpu_bytes_per_job)
+    return max(1, min(on_each_gpu * len(gpus), cores(), _host_bytes() // _HOST_BYTES_PER_JOB))
 
 
 def shareable_bytes(gpu: str) -> int:

@@ -23,7 +23,7 @@ from fairseq_caps.experiment.report.results import (
     SystemSummary,
     TrainingResult,
 )
-from fairseq_caps.experiment.spec import flags, privacy, scan, weights
+from fairseq_caps.experiment.spec import flags, privacy, weights
 from fairseq_caps.experiment.spec.config import ResolvedConfig
 from fairseq_caps.experiment.spec.recipe import Recipe
 from fairseq_caps.experiment.store import extra_evaluation, records, scores
@@ -40,7 +40,7 @@ def gather(run: Run) -> Results:
     valid_set, valid = str(run.valid), scores.on_validation_set(run, data) if data else {}
     winner = scores.scan_winner(run, valid)
     # In a scan, only the baseline and the winner may translate the test sets.
-    to_test = [system for system in recipe.systems if scan.is_tested(recipe, system, winner)]
+    to_test = [system for system in recipe.systems if recipe.is_tested(system, winner)]
     scored = run.scored_on(*tests) if tests else {}
     tested = {name: group for name, group in scored.items() if name in to_test}
     trainings = [_training(training, valid_set) for training in trained]

@@ -1,1 +1,1 @@
-"""What is asked: the recipe, its flags and its scan. Nothing here touches a disk or a process."""
+"""What is asked: recipes, flags and settings. Nothing here touches a disk or a process."""

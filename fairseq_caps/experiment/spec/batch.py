@@ -1,4 +1,4 @@
-"""Keeping the tokens an update the same on any number of devices."""
+"""Keeping the tokens per update the same on any number of devices."""
 
 import math
 from dataclasses import dataclass
@@ -42,13 +42,13 @@ def fit_batch(train: Train, extra: Flags, ranks: int, *, on_gpus: bool) -> tuple
     notes = []
     if tokens != train.tokens_per_update:
         notes.append(
-            f"--update-freq makes {tokens:,} tokens an update, where the recipe has "
+            f"--update-freq makes {tokens:,} tokens per update, where the recipe has "
             f"{train.tokens_per_update:,}"
         )
     if fitted != max_tokens:
         notes.append(
             f"--max-tokens is adjusted from {max_tokens} to {fitted}: {ranks} x {fitted} x "
-            f"--update-freq {steps} makes {ranks * fitted * steps:,} tokens an update, for the "
+            f"--update-freq {steps} makes {ranks * fitted * steps:,} tokens per update, for the "
             f"recipe's {tokens:,}"
         )
     if fitted < min(max_tokens, _SMALL_BATCH) and on_gpus and ranks > 1:

@@ -208,6 +208,13 @@ class Recipe(Options):
     def baseline(self) -> str:
         return next(iter(self.systems))
 
+    def is_candidate(self, system: str) -> bool:
+        return self.scan and system != self.baseline
+
+    def is_tested(self, system: str, winner: str | None) -> bool:
+        """Tell whether a system translates the test sets. In a scan, that waits for a winner."""
+        return not self.scan or (winner is not None and system in (self.baseline, winner))
+
     def with_defaults(self, *, moses: bool, paired_seeds: bool) -> "Recipe":
         """Write an earlier release's defaults into the recipe, where it leaves them open."""
         table = dict(self.table)

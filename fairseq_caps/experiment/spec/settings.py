@@ -19,10 +19,11 @@ _FREE_FLAGS = {
     *("--num-workers", "--data-buffer-size"),
     *("--log-interval", "--tensorboard-logdir", "--wandb-project"),
     "--caps-backend",  # each is held to the same equations
-    # These only cut the same tokens an update into steps that fit the hardware.
+    # These only cut the same tokens per update into steps that fit the hardware.
     *("--max-tokens", "--max-tokens-valid", "--update-freq"),
 }
-_FREE_DATA_KEYS = ("data_dir", "workers", "quiet", "prepared")  # the last is known by its content
+# The last three only say where the text is and how it is stored. Its fingerprint is what counts.
+_FREE_DATA_KEYS = ("workers", "quiet", "data_dir", "prepared", "encoding")
 _BASELINE = "the baseline (the first system)"
 _ABSENT = "not given"
 
@@ -55,7 +56,7 @@ def of_training(
             if name not in LENGTH
         }
     return settings | {
-        "the number of tokens an update": str(config.batch.tokens_per_update),
+        "the number of tokens per update": str(config.batch.tokens_per_update),
         "[train] average": str(train.average),
         "[train] weights": train.weights,
         **{f"the plugin {name}": f"SHA-256 {sha[:12]}" for name, sha in plugins.items()},

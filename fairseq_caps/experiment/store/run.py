@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fairseq_caps import files
 from fairseq_caps.corpora import EvalSet, Prepared
-from fairseq_caps.corpora.settings import RULES
+from fairseq_caps.corpora.settings import PREPROCESSING_VERSION
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.spec import flags
 from fairseq_caps.experiment.spec.config import RAW_TEXT_DEFAULTS, ResolvedConfig
@@ -32,7 +32,9 @@ class Run:
     systems_and_seeds: list[tuple[str, int]]
     fingerprint: str | None = None  # of the prepared data; None until there is some
     valid: str | None = None  # the validation set's name
-    preprocessing_version: int = RULES  # by which its data is prepared again, should it be lost
+    preprocessing_version: int = (
+        PREPROCESSING_VERSION  # by which its data is prepared again, should it be lost
+    )
     extensions: tuple[records.Extension, ...] = ()
     command_folder: Path | None = None  # where [score] command starts
     evaluation: str | None = None  # names an extra evaluation, if its translations are meant

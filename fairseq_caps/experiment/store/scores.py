@@ -6,7 +6,6 @@ from fairseq_caps import scoring
 from fairseq_caps.corpora import EvalSet, Prepared, ceiling
 from fairseq_caps.corpora.prepared import ceilings_of, settings_of
 from fairseq_caps.errors import OptionError, UsageError
-from fairseq_caps.experiment.spec import scan
 from fairseq_caps.experiment.spec.config import ResolvedConfig
 from fairseq_caps.experiment.store.run import Groups, Run
 from fairseq_caps.experiment.store.training import SCORES
@@ -14,7 +13,7 @@ from fairseq_caps.scoring import metrics, sentence_scores
 from fairseq_caps.scoring.inputs import Document, Inputs
 from fairseq_caps.scoring.measure import Measure
 from fairseq_caps.scoring.protocols import Protocol, UnsplitError
-from fairseq_caps.scoring.scores import add_numbers, of_text
+from fairseq_caps.scoring.scores import add_numbers, score_text
 from fairseq_caps.text.lines import read_lines
 
 
@@ -71,7 +70,7 @@ def score_texts(
                 f"{scored.segments:,}"
             )
     protocol = ceiling.for_target(_protocol(config), settings_of(data))
-    return of_text(Inputs(systems, references, source, []), protocol, metric)
+    return score_text(Inputs(systems, references, source, []), protocol, metric)
 
 
 def score_set(run: Run, data: Prepared, scored: EvalSet, groups: Groups) -> scoring.Scores:
@@ -106,7 +105,7 @@ def measure_of(config: ResolvedConfig) -> Measure:
     """Give the metric that decides the verdict."""
     score = config.recipe.score
     if score.command:
-        return Measure(metrics.OUTSIDE, score.metric, score.lower_is_better)
+        return Measure(metrics.EXTERNAL, score.metric, score.lower_is_better)
     return Measure.of(score.metric)
 
 
@@ -123,6 +122,5 @@ def scan_winner(run: Run, valid: dict[str, scoring.SystemResult]) -> str | None:
         return None
     measure = measure_of(run.config)
     sign = -1 if measure.lower_is_better else 1
-    return scan.best_candidate(
-        run.recipe, {system: sign * measure.read(result) for system, result in valid.items()}
-    )
+    candidates = filter(run.recipe.is_candidate, valid)  # on a tie, the earlier wins
+    return max(candidates, key=lambda system: sign * measure.read(valid[system]), default=None)

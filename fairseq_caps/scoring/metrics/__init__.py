@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from fairseq_caps.scoring.metrics._base import Metric
 
 DEFAULT = "bleu"
-OUTSIDE = "score"  # numbers that another program gave the sentences
+EXTERNAL = "score"  # numbers that another program gave the sentences
 
 
 def names() -> list[str]:

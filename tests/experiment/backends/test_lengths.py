@@ -33,7 +33,7 @@ def test_a_long_sentence_is_translated_as_translate_does(lab, capsys):
     warnings = "\n".join(report["warnings"])
     assert "1 sentence(s) of news were too long for the model" in warnings
     assert "the first is line 5" in warnings
-    assert "fairseq left out" not in warnings
+    assert "Training left out" not in warnings
 
 
 def test_what_would_fail_later_is_found_before_training(lab):

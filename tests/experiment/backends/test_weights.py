@@ -41,6 +41,7 @@ def test_only_the_last_are_averaged(lab):
 def test_a_run_that_was_trained_with_such_flags_goes_on(finished, capsys):
     record = finished.out / "run.json"
     record.write_text(json.dumps(json.loads(record.read_text()) | {"extra_flags": ["--store-ema"]}))
+    finished.forget_settings()
     assert finished.run("--", "--store-ema") == []
     assert "warning: --store-ema has no effect" in capsys.readouterr().err
 

@@ -71,7 +71,7 @@ def test_a_training_goes_on_in_smaller_steps_and_the_report_says_so(finished):
     (training / "launch.json").write_text(json.dumps(launch))
 
     fewer = finished.refused("--", "--max-tokens", "100", "--update-freq", "2")
-    assert "tokens an update was 400, and is now 200" in fewer
+    assert "tokens per update was 400, and is now 200" in fewer
     with pytest.raises(UsageError, match="dataset is empty"):  # and so it leaves no mark
         finished.run("--", "--max-tokens", "2")
     finished.run("--", "--max-tokens", "100")
@@ -123,7 +123,7 @@ def test_steps_lost_to_memory_are_reported_and_many_stop_the_run(finished, monke
     monkeypatch.undo()
     finished.edit("--beam 2", "--beam 2 --batch-size 8")
     finished.run("--seeds", "2", "--systems", "stock", "--", "--max-tokens", "100")
-    assert "from 100 to 200; the tokens an update" in "".join(finished.report()["warnings"])
+    assert "from 100 to 200; the tokens per update" in "".join(finished.report()["warnings"])
 
 
 def test_a_recipe_trains_and_translates_in_bf16(lab):

@@ -27,7 +27,7 @@ def test_a_scan_takes_the_product():
         "em_positions-all_lr-0.001": "--caps-routing em --caps-positions all --lr 0.001",
         "em_positions-all_lr-2e-3": "--caps-routing em --caps-positions all --lr 2e-3",
     }
-    assert len(found.chosen(["em"], [])) == 4
+    assert len(found.select(["em"], [])) == 4
     assert Recipe.from_table(found.table, "my", "run.json").systems == found.systems
 
 

@@ -9,7 +9,7 @@ from fairseq_caps.experiment.launch.hardware import Slot
 from fairseq_caps.experiment.launch.jobs import Job
 from fairseq_caps.experiment.launch.process import Command, comment, shell_line
 from fairseq_caps.experiment.launch.ranks import LOCAL_RANK, RANK
-from fairseq_caps.experiment.spec import flags, mergers, scan
+from fairseq_caps.experiment.spec import flags, mergers
 from fairseq_caps.experiment.spec.flags import Flags
 from fairseq_caps.experiment.store import plugins
 from fairseq_caps.experiment.store.run import DATA
@@ -125,7 +125,7 @@ def _generate(training: Training, splits: dict[str, str], slot: Slot) -> Iterato
         return comment(": ".join([*conditions, text])) if conditions else text
 
     for name in [valid] if config.is_validation_only(valid) else splits:
-        must_win = name != valid and scan.is_candidate(config.recipe, training.system)
+        must_win = name != valid and config.recipe.is_candidate(training.system)
         conditions = ["If it wins the scan"] if must_win else []
         if not config.recipe.decode.length_penalties:
             yield line(name, "log", {}, conditions)

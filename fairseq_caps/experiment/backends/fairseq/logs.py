@@ -19,7 +19,7 @@ _CHECKPOINT = re.compile(r"(Saved|Loaded) checkpoint .* @ (\d+) updates")
 _ENDED_BY_MEMORY = re.compile(r"rank \d+ ran out of memory in update \d+")
 _DIVERGED = re.compile(r"FloatingPointError: .*(gradients are Nan/Inf|Minimum loss scale reached)")
 EXTENDED = "fairseq-caps: the training is made longer"
-_UPDATES_AN_EPOCH = re.compile(r"grouped total_num_itrs = (\d+)")
+_UPDATES_PER_EPOCH = re.compile(r"grouped total_num_itrs = (\d+)")
 _SAVING = re.compile(r"writing took ([\d.e-]+) seconds")
 
 
@@ -39,7 +39,7 @@ class TrainingLog:
         self._lost_at_checkpoint: dict[int, int] = {}
         self.forget_attempt()
         self.epochs = 0.0
-        self.train: dict[int, float] = {}  # loss by update, in bits a token
+        self.train: dict[int, float] = {}  # loss by update, in bits per token
         self.valid: dict[int, float] = {}
         self.entropy: dict[str, dict[int, float]] = {}  # of the couplings, by position and update
         self._speeds: dict[int, float] = {}
@@ -154,8 +154,8 @@ class Throughput(NamedTuple):
     """The speeds in the log of a short training that logged every update."""
 
     update_seconds: list[float]
-    updates_an_epoch: int
-    valid_tokens_a_second: float | None  # fairseq gives none for a single batch
+    updates_per_epoch: int
+    valid_tokens_per_second: float | None  # fairseq gives none for a single batch
     saving_seconds: float
     least_free_gpu_bytes: int | None
 
@@ -166,7 +166,7 @@ class Throughput(NamedTuple):
         updates = [stats for is_validation, stats in entries if not is_validation]
         pairs = ((number(stats, "wpb"), number(stats, "wps")) for stats in updates)
         seconds = [tokens / speed for tokens, speed in pairs if tokens and speed]
-        if not seconds or not (epoch := _UPDATES_AN_EPOCH.search(text)):
+        if not seconds or not (epoch := _UPDATES_PER_EPOCH.search(text)):
             raise UsageError("the trial training logged no speed, so there is no estimate")
         valid = [number(stats, "wps") for is_validation, stats in entries if is_validation]
         free = [gb for stats in updates if (gb := number(stats, "gb_free")) is not None]
@@ -175,13 +175,13 @@ class Throughput(NamedTuple):
         return cls(seconds, int(epoch[1]), valid[-1] if valid else None, saving, least_free)
 
     @property
-    def seconds_an_update(self) -> float:
+    def seconds_per_update(self) -> float:
         """The median without the first updates, which compile and allocate."""
         return statistics.median(self.update_seconds[len(self.update_seconds) // 3 :])
 
     def seconds_to_validate(self, tokens: int) -> float:
-        speed = self.valid_tokens_a_second
-        return tokens / speed if speed else self.seconds_an_update
+        speed = self.valid_tokens_per_second
+        return tokens / speed if speed else self.seconds_per_update
 
 
 def number(stats: dict[str, Any], key: str) -> float | None:

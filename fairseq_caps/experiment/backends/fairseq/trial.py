@@ -51,12 +51,12 @@ def time_training(training: Training, job: Job, data: Prepared, scratch: Path) -
     averaging.average([short.checkpoints / LAST], short.model)
 
     max_update, max_epoch = (flags.count(training.flags, flag) for flag in LENGTH)
-    updates = min(filter(None, [max_update, max_epoch * speed.updates_an_epoch]))
+    updates = min(filter(None, [max_update, max_epoch * speed.updates_per_epoch]))
 
     def times(every_updates: str, every_epochs: str) -> float:
         by_update = updates // (flags.count(training.flags, every_updates) or math.inf)
         epochs = flags.count(training.flags, every_epochs) or 1
-        return 1 + by_update + updates // (speed.updates_an_epoch * epochs)
+        return 1 + by_update + updates // (speed.updates_per_epoch * epochs)
 
     saves = times("--save-interval-updates", "--save-interval")
     validations = max(saves, times("--validate-interval-updates", "--validate-interval"))
@@ -64,9 +64,9 @@ def time_training(training: Training, job: Job, data: Prepared, scratch: Path) -
     loading, translating = _time_translating(short, job, data)
     return Trial(
         updates=updates,
-        seconds_an_update=speed.seconds_an_update,
+        seconds_per_update=speed.seconds_per_update,
         starting_seconds=starting,
-        training_seconds=updates * speed.seconds_an_update + pauses,
+        training_seconds=updates * speed.seconds_per_update + pauses,
         loading_seconds=loading,
         translating_seconds=translating,
         scoring_seconds=validating / valid_tokens,
