@@ -23,14 +23,6 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"error: {message} (see {self.prog} --help)\n")
 
 
-class _Refusal(SystemExit, UsageError):
-    """Ends the command with one line. It is still the ValueError that it stands for."""
-
-    def __init__(self, error: UsageError) -> None:
-        super().__init__(str(error))
-        self.code = f"error: {error}"
-
-
 def main(argv: Sequence[str] | None = None) -> None:
     parser = _Parser(
         prog="fairseq-caps",
@@ -55,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     try:
         args.run(args)
     except UsageError as error:
-        raise _Refusal(error) from error
+        sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     except BrokenPipeError:

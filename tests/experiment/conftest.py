@@ -130,11 +130,11 @@ class Lab:
         return {path: path.read_bytes() for path in paths}
 
     def refused(self, *words):
-        with pytest.raises(UsageError) as error:
+        with pytest.raises(SystemExit) as error:
             self.run(*words)
         assert "\n" not in str(error.value)
         assert not self.commands
-        return str(error.value)
+        return str(error.value).removeprefix("error: ")
 
     def _fork(self, command, log, stage, tick):
         if command.argv[0] == "sh":  # a recipe's own

@@ -7,7 +7,6 @@ import pytest
 import sacrebleu
 
 from fairseq_caps.cli import main
-from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment import Translator
 
 pytestmark = pytest.mark.slow
@@ -70,7 +69,7 @@ def test_a_real_child_process_translates_all_sets_or_names_its_failure(
 
     (folder / "talks.txt").unlink()
     model.write_bytes(b"PK")
-    with pytest.raises(UsageError, match=r"translating talks with em .* cut short .*process\.out"):
+    with pytest.raises(SystemExit, match=r"translating talks with em .* cut short .*process\.out"):
         main(finished.argv())
 
 

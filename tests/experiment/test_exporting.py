@@ -46,7 +46,7 @@ def test_an_export_translates_alone_and_tells_nothing_private(finished, original
     )
     assert str(bleu.get_signature()) in card
     assert "English to German" in card
-    with pytest.raises(UsageError, match="not empty"):
+    with pytest.raises(SystemExit, match="not empty"):
         export(finished)
 
     shutil.rmtree(finished.out)

@@ -6,8 +6,6 @@ from pathlib import Path
 import pytest
 import sacrebleu
 
-from fairseq_caps.errors import UsageError
-
 pytestmark = pytest.mark.slow
 
 # Prints as comet-score does. Its score is how far a translation's length is from its reference's.
@@ -52,7 +50,7 @@ def test_the_documented_command_decides(lab, original, capsys):
     assert lab.summary("em")["updates"] == 94
     lab.edit("./comet-score", "./other")
     assert "[score] command was" in lab.refused()
-    with pytest.raises(UsageError, match="--trust-plugins"):
+    with pytest.raises(SystemExit, match="--trust-plugins"):
         lab.decode("--", "--beam", "1")
 
 
@@ -75,7 +73,7 @@ def test_a_mistake_costs_no_training(lab, keys, message):
 
 def test_a_command_that_fails_on_the_test_set_can_be_mended(lab, original):
     score_with(lab, """command = 'sed "s/.*/1/; 20q" "$SOURCE" > "$SCORES"'""")
-    with pytest.raises(UsageError, match="command on news of stock seed 1 failed"):
+    with pytest.raises(SystemExit, match="command on news of stock seed 1 failed"):
         lab.run("--reuse", str(original.out))
     lab.edit("s/.*/1/; 20q", "s/.*/2/")
     assert lab.run() == []

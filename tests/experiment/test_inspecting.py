@@ -7,7 +7,6 @@ import torch
 
 from fairseq_caps.cli import main
 from fairseq_caps.corpora import Prepared
-from fairseq_caps.errors import UsageError
 from fairseq_caps.models import CapsTransformerModel
 
 pytestmark = pytest.mark.slow
@@ -123,7 +122,7 @@ def test_bad_input_is_refused_in_a_line(finished, data_bin, words, cause):
         "LONG": "dog " * 200,
     }
     (finished.root / "text" / "ED1.png").write_text("mine")
-    with pytest.raises(UsageError) as error:
+    with pytest.raises(SystemExit) as error:
         inspect(*(places.get(word, word) for word in words.split()))
     assert cause in str(error.value)
     assert "\n" not in str(error.value)
@@ -135,7 +134,7 @@ def test_a_damaged_or_later_inspection_is_named(finished):
     folder.mkdir()
     for text, cause in (("{", "is damaged"), ('{"format_version": 2}', "upgrade fairseq-caps")):
         (folder / "inspection.json").write_text(text)
-        with pytest.raises(UsageError, match=cause):
+        with pytest.raises(SystemExit, match=cause):
             finished.report()
 
 
@@ -145,5 +144,5 @@ def test_a_multilingual_task_is_named(original, fairseq, tmp_path):
     model = "--arch caps_transformer_tiny --caps-backend eager"
     given = model, fairseq.small, fairseq.training, task, "--save-dir", tmp_path
     fairseq("train", data / "data-bin", *given)
-    with pytest.raises(UsageError, match="is of the task translation_multi_simple_epoch"):
+    with pytest.raises(SystemExit, match="is of the task translation_multi_simple_epoch"):
         inspect(tmp_path / "checkpoint_last.pt", "--data", data)

@@ -4,7 +4,6 @@ import shutil
 import pytest
 import sacrebleu
 
-from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment import Translator
 
 pytestmark = pytest.mark.slow
@@ -35,7 +34,7 @@ def test_other_flags_leave_the_verdict_and_its_files(finished, capsys):
     for suffix in ("html", "md", "tex"):
         assert "Decoded afterwards" in (finished.out / f"report.{suffix}").read_text()
     assert finished.decode("--", "--beam", "1") == finished.run() == []
-    with pytest.raises(UsageError, match="give another --name"):
+    with pytest.raises(SystemExit, match="give another --name"):
         finished.decode("--name", "beam-1", "--", "--beam", "3")
 
     finished.run("--", "--max-update", "95")  # what the shorter models wrote is theirs alone
@@ -62,7 +61,7 @@ def test_a_new_test_set_is_translated_as_a_prepared_one_is(finished):
 
     record = finished.out / "afterwards/fresh/decoding.json"
     record.write_text(json.dumps(json.loads(record.read_text()) | {"format_version": 2}))
-    with pytest.raises(UsageError, match="upgrade fairseq-caps"):
+    with pytest.raises(SystemExit, match="upgrade fairseq-caps"):
         finished.report()
 
 
@@ -103,6 +102,6 @@ def test_a_test_set_seen_afterwards_fixes_the_endpoint_and_goes_with_its_model(l
 )
 def test_bad_input_writes_nothing(finished, monkeypatch, words, message):
     monkeypatch.chdir(finished.root)
-    with pytest.raises(UsageError, match=message):
+    with pytest.raises(SystemExit, match=message):
         finished.decode(*words.split())
     assert not (finished.out / "afterwards").exists()

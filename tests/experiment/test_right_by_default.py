@@ -73,7 +73,7 @@ def test_a_diverged_seed_is_a_result_and_the_others_go_on(lab, registry):
 
 def test_a_run_in_which_all_diverge_fails_with_the_cure(lab):
     shorten(lab)
-    with pytest.raises(UsageError, match="every training diverged; try a lower --lr"):
+    with pytest.raises(SystemExit, match="every training diverged; try a lower --lr"):
         lab.run("--systems", "stock", "--", "--lr", "1e30")
     assert "diverged for stock seed 1" in lab.report()["verdict"]
 
@@ -181,7 +181,7 @@ def test_no_model_is_overwritten_or_deleted_unasked(finished, monkeypatch):
         "--out",
         str(finished.training("stock") / "model.pt"),
     ]
-    with pytest.raises(UsageError, match="exists; name another file, or add --overwrite"):
+    with pytest.raises(SystemExit, match="exists; name another file, or add --overwrite"):
         main(argv)
 
     def out_of_memory(*_, **__):

@@ -3,8 +3,6 @@ import shutil
 
 import pytest
 
-from fairseq_caps.errors import UsageError
-
 pytestmark = pytest.mark.slow
 
 
@@ -78,7 +76,7 @@ def test_a_flag_may_move_between_tables_if_no_training_gets_other_flags(finished
 
 
 def test_settings_are_free_until_a_result_depends_on_them(lab):
-    with pytest.raises(UsageError, match="training stock seed 1 failed"):
+    with pytest.raises(SystemExit, match="training stock seed 1 failed"):
         lab.run("--", "--max-tokens", "2")
     assert lab.commands == ["training stock seed 1"]
     assert json.loads((lab.out / "report.json").read_text())["verdict"].startswith("No verdict yet")

@@ -100,7 +100,7 @@ def test_what_is_ambiguous_is_refused(write, lines, message):
     ],
 )
 def test_flags_that_do_not_go_together(write, words, message):
-    with pytest.raises(UsageError, match=message):
+    with pytest.raises(SystemExit, match=message):
         main(["compare", write("a", [1]), *words.split()])
 
 

@@ -35,12 +35,14 @@ _TICK = 0.2  # seconds
 # The program of `call`. It imports this very copy of the package, and nothing from the current
 # folder, where a user's file could stand in for a module.
 _CALL = f"""
-import pathlib, pickle, sys
-root, exchange = {str(Path(__file__).parents[3])!r}, pathlib.Path(sys.argv[1])
+import sys
+root = {str(Path(__file__).parents[3])!r}
 sys.path = [place for place in sys.path if place]
 if root not in sys.path:
     sys.path.insert(0, root)
+import pathlib, pickle
 from fairseq_caps.errors import UsageError
+exchange = pathlib.Path(sys.argv[1])
 try:
     result = pickle.loads(exchange.read_bytes())()
 except UsageError as error:

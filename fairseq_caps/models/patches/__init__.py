@@ -1,4 +1,4 @@
-"""The changes that this package makes to fairseq's behaviour; docs/patches.md lists them.
+"""The changes that this package makes to fairseq's behaviour; docs/development.md lists them.
 
 They hold for stock architectures too, so that a baseline is run on the same terms.
 """

@@ -36,7 +36,7 @@ def end_when_memory_runs_out(
     max_tokens = trainer.cfg.dataset.max_tokens
     half = f"--max-tokens {max_tokens // 2}" if max_tokens else "half the --batch-size"
     raise UsageError(
-        f"{cause}; go on with {half}, and twice the --update-freq unless fairseq-caps run sets it"
+        f"{cause}; resume with {half}, and twice the --update-freq unless fairseq-caps run sets it"
     )
 
 

@@ -1,7 +1,6 @@
 """A limit on a translation's length that follows the source, and a warning when it is reached."""
 
 import logging
-import re
 from typing import Any
 
 from fairseq import options
@@ -15,8 +14,6 @@ logger = logging.getLogger(__name__)
 # A translation has at most a·source + b subwords. Ours leave room for every pair that `prepare`
 # keeps by default, and are never below fairseq's.
 _OURS, _FAIRSEQS = {"max_len_a": 2.0, "max_len_b": 200}, {"max_len_a": 0, "max_len_b": 200}
-_REACHED = "the search reached its limit of %d subwords in sentence(s) %s"
-_IN_LOG = re.compile(r"the search reached its limit of (\d+) subwords in sentence\(s\) ([\d, ]+);")
 
 
 @around(options, "parse_args_and_arch")
@@ -54,12 +51,10 @@ def mark_cut_translations(
             rows.append(row)
     if rows:
         ids = sample["id"][rows].tolist() if "id" in sample else rows
-        advice = "; --max-len-a and --max-len-b set it"
-        logger.warning(_REACHED + advice, limit, ", ".join(map(str, sorted(ids))))
+        logger.warning(
+            "the search reached its limit of %d subwords in sentence(s) %s; --max-len-a and "
+            "--max-len-b set it",
+            limit,
+            ", ".join(map(str, sorted(ids))),
+        )
     return beams
-
-
-def limits_reached(log: list[str]) -> dict[int, int]:
-    """From fairseq-generate's output, the limit of each sentence whose search reached it."""
-    found = filter(None, map(_IN_LOG.search, log))
-    return {int(sentence): int(one[1]) for one in found for sentence in one[2].split(",")}

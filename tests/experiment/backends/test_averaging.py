@@ -2,7 +2,6 @@ import pytest
 import torch
 
 from fairseq_caps.cli import main
-from fairseq_caps.errors import UsageError
 
 pytestmark = pytest.mark.slow
 
@@ -54,10 +53,10 @@ def test_what_cannot_be_averaged_is_refused_and_nothing_is_written(finished, fol
         ([folder], "--last N"),
         ([tmp_path, "--last", 2], "holds none of fairseq's checkpoints"),
     ]:
-        with pytest.raises(UsageError, match=cause):
+        with pytest.raises(SystemExit, match=cause):
             average(*words, "--out", out)
         assert not out.exists()
-    with pytest.raises(UsageError, match="is one of the checkpoints"):
+    with pytest.raises(SystemExit, match="is one of the checkpoints"):
         average(last, "--out", last, "--overwrite")
 
 
@@ -71,7 +70,7 @@ def test_other_seeds_are_refused_unless_they_began_from_one_model(folder, tmp_pa
             torch.save(state, path)
 
     save(None)
-    with pytest.raises(UsageError, match="began from different seeds"):
+    with pytest.raises(SystemExit, match="began from different seeds"):
         average(*paths, "--out", tmp_path / "mean.pt")
     save("start.pt")
     average(*paths, "--out", tmp_path / "mean.pt")

@@ -64,7 +64,7 @@ def test_a_damaged_checkpoint_is_neither_averaged_nor_loaded(folder, damage, tmp
     from fairseq import checkpoint_utils
 
     damage(last := folder / "checkpoint_last.pt")
-    with pytest.raises(UsageError, match=r"checkpoint_last\.pt is damaged"):
+    with pytest.raises(SystemExit, match=r"checkpoint_last\.pt is damaged"):
         main(["average", str(last), "--out", str(tmp_path / "mean.pt")])
     with pytest.raises(UsageError, match=r"checkpoint_last\.pt is damaged"):
         checkpoint_utils.load_checkpoint_to_cpu(str(last))

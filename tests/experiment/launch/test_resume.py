@@ -4,7 +4,6 @@ import shutil
 import pytest
 import torch
 
-from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment import Translator
 from fairseq_caps.experiment.backends.fairseq.logs import TrainingLog
 
@@ -72,7 +71,7 @@ def test_a_training_goes_on_in_smaller_steps_and_the_report_says_so(finished):
 
     fewer = finished.refused("--", "--max-tokens", "100", "--update-freq", "2")
     assert "tokens per update was 400, and is now 200" in fewer
-    with pytest.raises(UsageError, match="dataset is empty"):  # and so it leaves no mark
+    with pytest.raises(SystemExit, match="dataset is empty"):  # and so it leaves no mark
         finished.run("--", "--max-tokens", "2")
     finished.run("--", "--max-tokens", "100")
     assert "'update_freq': [4]" in (training / "train.log").read_text()
@@ -85,7 +84,7 @@ def test_a_training_goes_on_in_smaller_steps_and_the_report_says_so(finished):
 
 
 def test_what_fairseq_saves_in_a_crash_fixes_no_setting(lab):
-    with pytest.raises(UsageError, match="every training diverged"):
+    with pytest.raises(SystemExit, match="every training diverged"):
         lab.run("--systems", "stock", "--", "--lr", "1e30")
     assert [path.name for path in lab.training("stock").glob("checkpoints/*")] == ["crash.pt"]
     lab.run("--systems", "stock", "--", "--max-update", "2")

@@ -155,7 +155,7 @@ def test_translate_imports_the_copy_only_when_told_to(trained, monkeypatch, caps
     words = ["translate", str(trained.out), "--system", "halved"]
     source = (trained.root / "text" / "news.en").read_bytes()
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(source)))
-    with pytest.raises(ValueError, match=r"halved needs mine.py in .* --trust-plugins"):
+    with pytest.raises(SystemExit, match=r"halved needs mine.py in .* --trust-plugins"):
         main(words)
     assert "IMPORTED" not in os.environ
     main([*words, "--trust-plugins"])
@@ -179,7 +179,7 @@ def test_the_users_own_file_serves_only_if_it_is_the_same(trained, registry):
 
 @slow
 def test_inspect_takes_the_merger_with_couplings_and_names_the_rest(trained, capsys):
-    with pytest.raises(ValueError, match=r"weighted needs .* --trust-plugins"):
+    with pytest.raises(SystemExit, match=r"weighted needs .* --trust-plugins"):
         main(["inspect", str(trained.out)])
     assert "IMPORTED" not in os.environ
     main(["inspect", str(trained.out), "--trust-plugins", "--sentence", "The dog runs."])

@@ -3,7 +3,6 @@ import codecs
 import pytest
 
 from fairseq_caps.cli import main
-from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.store import recipe_files
 
 
@@ -32,5 +31,5 @@ def test_a_recipe_saved_on_windows_reads_the_same(lab, mark, encoding):
 
 
 def test_an_unknown_recipe_lists_the_known_ones():
-    with pytest.raises(UsageError, match="neither a file nor one of the recipes: demo, multi30k,"):
+    with pytest.raises(SystemExit, match="neither a file nor one of the recipes: demo, multi30k,"):
         main(["run", "wmt"])

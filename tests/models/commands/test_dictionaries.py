@@ -107,5 +107,5 @@ def test_fine_tuning_follows_the_symbols_and_resuming_is_refused(
 
     shutil.copy(trained / "checkpoint2.pt", tmp_path / "first.pt")
     both = [str(tmp_path / name) for name in ("first.pt", "new/checkpoint_last.pt")]
-    with pytest.raises(ValueError, match="trained with other dictionaries"):
+    with pytest.raises(SystemExit, match="trained with other dictionaries"):
         main(["average", *both, "--out", str(tmp_path / "mean.pt")])

@@ -109,7 +109,7 @@ FairseqTask.train_step = train_step
     done = train_two(*flags, env=env, check=False)
     assert done.returncode == 1
     assert "Traceback" not in done.stderr
-    said = "error: rank 1 ran out of memory in update 2; go on with --max-tokens 100, and twice"
+    said = "error: rank 1 ran out of memory in update 2; resume with --max-tokens 100, and twice"
     assert said in done.stderr
 
 
