@@ -160,6 +160,18 @@ class Lab:
         return json.loads((self.out / "report.json").read_text("utf-8"))
 
 
+@pytest.fixture(autouse=True)
+def _unrendered_plots(request, monkeypatch):
+    """A report's plots are built but not saved, which takes nine tenths of its time."""
+    if "rendered_plots" not in request.fixturenames:
+        monkeypatch.setattr("fairseq_caps.experiment.report.plots.render", lambda *_: b"")
+
+
+@pytest.fixture
+def rendered_plots():
+    """Ask for this to get the real files."""
+
+
 @pytest.fixture(scope="session")
 def new_lab():
     return lambda root: Lab(root).stock()

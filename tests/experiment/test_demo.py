@@ -7,6 +7,7 @@ from fairseq_caps.experiment.store import recipe_files
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("rendered_plots")
 def test_the_demo_learns_its_grammar_without_saturating(lab, capsys):
     lab.recipe = recipe_files.locate("demo")
     lab.run("--systems", "em", "--seeds", "1")

@@ -49,6 +49,7 @@ def as_earlier_release(lab):
     lab.edit("--beam 2 --max-len-b 8", "--beam 1")
 
 
+@pytest.mark.usefixtures("rendered_plots")
 def test_a_diverged_seed_is_a_result_and_the_others_go_on(lab, registry):
     (lab.root / "unlucky_criterion").mkdir()
     (lab.root / "unlucky_criterion/__init__.py").write_text(NAN)

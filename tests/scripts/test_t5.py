@@ -12,6 +12,8 @@ import tokenizers
 import torch
 import transformers
 
+from fairseq_caps.errors import UsageError
+
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:t5_small")  # of the tiny test set
 WORDS = [f"w{number}" for number in range(12)]
 
@@ -72,7 +74,7 @@ def test_a_lost_training_is_made_again_alike_but_not_with_other_settings(scripts
     scripts[0].main(argv)
     assert lost.read_bytes() == before != other.read_bytes()
     assert capsys.readouterr().out == printed
-    with pytest.raises(SystemExit, match="made with another beam"):
+    with pytest.raises(UsageError, match="made with another beam"):
         scripts[0].main([*argv, "--beam", "2"])
 
 

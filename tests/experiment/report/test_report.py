@@ -180,6 +180,7 @@ def test_published_figures_stand_only_beside_the_same_protocol(staged, protocol,
     assert ("another protocol" in text) != shown
 
 
+@pytest.mark.usefixtures("rendered_plots")
 def test_the_page_is_self_contained_and_text_stays_text(staged):
     run = staged({"stock": 0.0, "em": 0.0}, seeds=[1], notes=[HOSTILE])
     output = run.training("em") / "translations/news.txt"
@@ -200,6 +201,7 @@ def test_the_page_is_self_contained_and_text_stays_text(staged):
         assert "em" in {text.strip() for text in ET.fromstring(svg).itertext()}
 
 
+@pytest.mark.usefixtures("rendered_plots")
 def test_every_format_names_the_data_and_the_plots_are_files_too(staged, capsys):
     run = staged({"stock": 0.5, "em": 0.0}, seeds=[1], notes=["# no heading", "1. no list"])
     (run.out / "figures/notes.txt").touch()
