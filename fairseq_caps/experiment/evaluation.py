@@ -101,7 +101,8 @@ def _translate(model: Model, training: Training, data: Prepared, eval_set: EvalS
     numbered = list(enumerate(predictions, 1))
     record.in_pieces = [line for line, prediction in numbered if prediction.in_pieces]
     record.cut = [line for line, prediction in numbered if prediction.hypotheses[0].is_cut]
-    record.sentences_per_second = round(len(sources) / model.search_seconds, 2)
+    if model.search_seconds:  # or every line was empty
+        record.sentences_per_second = round(len(sources) / model.search_seconds, 2)
     _store(training, eval_set, record, _best_texts(predictions))
 
 

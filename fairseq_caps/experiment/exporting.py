@@ -34,7 +34,7 @@ def export(run: Run, out: Path, system: str | None, seed: int | None) -> str:
     if out.exists() and any(out.iterdir()):
         raise OptionError("--out", out, "this folder is not empty; name a new one")
     training, data = run.best_model(system, seed), run.open_data()
-    search = training.decode_flags(data.valid.name)
+    search = training.tuned_decode_flags(data.valid.name)
     if private := search.keys() - privacy.public(search):
         raise UsageError(f"[decode] {min(private)} names a file, which an export would not hold")
     used, choices = training.launch().plugins, len(run.find_trained(system, seed))

@@ -32,15 +32,15 @@ def execute(request: RunRequest) -> str:
         if stored:
             validity.drop_outdated_scores(stored, run)
         run, data = _prepare(run, request)
+        if is_extended:
+            report.write(run)  # or the old verdict would stand until the end
         # An extension applies to every training, whichever systems and seeds are asked for.
         asked = run if is_extended else _narrowed(run, request)
         # In a scan, the test sets wait for the winner.
         sets = list(dict.fromkeys([data.valid, *([] if run.recipe.scan else run.test_sets(data))]))
         for other in request.reuse:
             reuse.take(run, other, asked.starts_and_trainings, [eval_set.name for eval_set in sets])
-        if is_extended:
-            report.write(run)  # or the old verdict would stand until the end
-        else:
+        if not is_extended:
             will_train = not all(training.trained for training in asked.trainings)
             _check_with_data(request, asked, data, will_train=will_train)
         try:
@@ -133,17 +133,27 @@ def _train_and_evaluate(
             f"{waiting} of {len(run.starts_and_trainings)} trainings to do, "
             f"{request.describe_slots()}; logs are under {run.root / 'systems'}"
         )
+    _complete(request, run, run.starts, data, [])  # a graft needs its start to be finished
+    _complete(request, run, run.trainings, data, sets)
+
+
+def _complete(
+    request: RunRequest,
+    run: Run,
+    trainings: list[Training],
+    data: Prepared,
+    sets: Sequence[EvalSet],
+) -> None:
+    """Bring these trainings to their end and evaluate them, skipping whatever is done."""
     metric = ExternalMetric.of(run)
 
     def complete(training: Training, job: Job) -> None:
         if not training.trained:
             _train(training, job, request.keep)
         _remove_spare_files(training, request.keep)
-        if not training.is_start:
-            evaluate(training, job, data=data, sets=sets, metric=metric)
+        evaluate(training, job, data=data, sets=sets, metric=metric)
 
-    for trainings in (run.starts, run.trainings):  # a graft needs its start to be finished
-        side_by_side(complete, trainings, request.slots, request.world)
+    side_by_side(complete, trainings, request.slots, request.world)
 
 
 def _train(training: Training, job: Job, keep: Keep) -> None:
@@ -179,7 +189,5 @@ def _remove_spare_files(training: Training, keep: Keep) -> None:
 def _test_scan_winner(request: RunRequest, run: Run, data: Prepared) -> None:
     if winner := scores.scan_winner(run, scores.on_validation_set(run, data)):
         say(f"{winner} is best on {run.valid}, so it and the baseline translate the test sets")
-        tested = [pair for pair in run.systems_and_seeds if run.recipe.is_tested(pair[0], winner)]
-        _train_and_evaluate(
-            request, dataclasses.replace(run, systems_and_seeds=tested), data, data.tests
-        )
+        tested = [t for t in run.trainings if run.recipe.is_tested(t.system, winner)]
+        _complete(request, run, tested, data, data.tests)

@@ -9,7 +9,6 @@ from pathlib import Path
 from fairseq_caps.corpora.prepared import settings_of
 from fairseq_caps.errors import OptionError, UsageError
 from fairseq_caps.experiment.spec import flags
-from fairseq_caps.experiment.spec.flags import Flags
 from fairseq_caps.experiment.store import exported
 from fairseq_caps.experiment.store.run import RECORD, Run
 
@@ -40,7 +39,11 @@ class Translator:
         from fairseq_caps.experiment.backends.base import SavedModel
         from fairseq_caps.experiment.store import plugins
 
-        root, overrides = Path(folder).expanduser().absolute(), _search_flags(beam, lenpen)
+        if beam is not None and not (isinstance(beam, numbers.Integral) and beam >= 1):
+            raise OptionError("--beam", beam, "give a whole number of 1 or more")
+        if lenpen is not None and not (isinstance(lenpen, numbers.Real) and abs(lenpen) <= 10):
+            raise OptionError("--lenpen", lenpen, "give a number from -10 to 10")
+        root = Path(folder).expanduser().absolute()
         if (root / exported.RECORD).is_file():
             record, preprocessing = exported.read(root)
             self.system, self.seed = record.system, record.seed
@@ -58,14 +61,16 @@ class Translator:
             training, data = run.best_model(system, seed), run.open_data()
             self.system, self.seed = training.system, training.seed
             saved = SavedModel(training.model, data.folder, settings_of(data))
-            search = training.decode_flags(data.valid.name)
+            search = training.tuned_decode_flags(data.valid.name)
             plugins.import_for(training, trusted=trust_plugins)
         else:
             raise UsageError(
                 f"{root} is not a folder of fairseq-caps run or export: it has no {RECORD} or "
                 f"{exported.RECORD}"
             )
-        self._model = get_backend().load(saved, search | overrides, cpu=cpu)
+        if beam is not None:
+            search = {**search, "--beam": (str(beam),)}
+        self._model, self._lenpen = get_backend().load(saved, search, cpu=cpu), lenpen
 
     def translate(self, lines: Iterable[str]) -> list[str]:
         """Give one translation for each line.
@@ -86,7 +91,7 @@ class Translator:
         if isinstance(lines, str | bytes):
             raise TypeError("translate takes a list of lines; for one, pass [line]")
         lines = list(lines)
-        predictions = self._model.predict(lines, nbest=count)
+        predictions = self._model.predict(lines, nbest=count, length_penalty=self._lenpen)
         for line, prediction in zip(lines, predictions, strict=True):
             if prediction.in_pieces:
                 warnings.warn(
@@ -101,12 +106,3 @@ class Translator:
                     stacklevel=3,
                 )
         return [[hypothesis.text for hypothesis in nbest] for nbest, _ in predictions]
-
-
-def _search_flags(beam: int | None, lenpen: float | None) -> Flags:
-    if beam is not None and not (isinstance(beam, numbers.Integral) and beam >= 1):
-        raise OptionError("--beam", beam, "give a whole number of 1 or more")
-    if lenpen is not None and not (isinstance(lenpen, numbers.Real) and abs(lenpen) <= 10):
-        raise OptionError("--lenpen", lenpen, "give a number from -10 to 10")
-    values = {"--beam": beam, "--lenpen": lenpen}
-    return {flag: (str(value),) for flag, value in values.items() if value is not None}

@@ -46,6 +46,15 @@ def test_every_system_goes_on_from_one_baseline_for_as_long(lab):
     assert "seed1 is gone, and stock seed 1 started from it" in lab.refused()
 
 
+def test_a_flag_of_the_start_cannot_be_added_to_a_grafted_system_later(lab):
+    lab.graft()
+    lab.edit("--max-update 94", "--max-update 2")
+    lab.edit("--caps-positions none", "--caps-positions none --clip-norm 1")
+    lab.run("--systems", "em")
+    lab.edit("--caps-routing em", "--caps-routing em --clip-norm 1")
+    assert "[graft] --clip-norm was left out" in lab.refused()
+
+
 def test_a_finished_run_cannot_turn_into_a_graft(finished):
     finished.graft()
     assert "[graft] was not given, and is now given" in finished.refused()

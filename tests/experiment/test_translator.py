@@ -53,5 +53,6 @@ def test_wrong_requests_say_what_there_is(finished):
         Translator(finished.out, seed=2)
     with pytest.raises(ValueError, match="is not a folder of fairseq-caps run"):
         Translator(finished.root)
+    assert Translator(finished.out, lenpen=-1e-5).translate([""]) == [""]
     with pytest.raises(TypeError, match="a list of lines"):
         Translator(finished.out).translate("The dog.")

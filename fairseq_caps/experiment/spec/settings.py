@@ -51,7 +51,7 @@ def of_training(
     if config.recipe.graft and not start:  # its start's flags, and then how its own differ
         before = _by_flag(config.flags_of(config.recipe.baseline, start=True))
         settings = before | {
-            f"[graft] {name}": settings.get(name, _ABSENT)
+            f"[graft] {name}": settings.get(name, "left out")
             for name in _differing(before, settings)
             if name not in LENGTH
         }

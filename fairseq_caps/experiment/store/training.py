@@ -214,7 +214,7 @@ class Training:
             raise UsageError(f"{self} has no length penalty yet; let the run translate {valid}")
         return self.decoding(valid).length_penalty
 
-    def decode_flags(self, valid: str) -> Flags:
+    def tuned_decode_flags(self, valid: str) -> Flags:
         """Give the recipe's decoding flags, with this training's length penalty."""
         search, penalty = self.config.recipe.decode.flags, self.length_penalty(valid)
         return search if penalty is None else {**search, "--lenpen": (str(penalty),)}

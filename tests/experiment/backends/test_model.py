@@ -140,9 +140,21 @@ def test_a_task_that_builds_its_own_pairs_gets_no_wrong_loss(load, news):
         model.loss(list(zip(*news, strict=True)))
 
 
+def test_a_task_that_would_change_only_prepared_sources_is_refused(monkeypatch):
+    backend = get_backend()
+    from fairseq.tasks import TASK_REGISTRY
+
+    backend.check_decoding({"--task": ("fast_translation",)}, "here")
+    monkeypatch.setattr(TASK_REGISTRY["fast_translation"], "load_dataset", lambda *_: None)
+    with pytest.raises(ValueError, match="give it a build_dataset_for_inference"):
+        backend.check_decoding({"--task": ("fast_translation",)}, "here")
+
+
 def test_the_log_has_one_translation_for_each_line_even_an_empty_or_long_one(load, data, tmp_path):
     lines = ["The dog sees the cat.", "", "The dog sees. " * 40]
-    predictions = load("--beam 2 --max-len-b 8").predict(lines, log=SearchLog(tmp_path / "log", []))
+    predictions = load("--beam 2 --nbest 5 --max-len-b 8").predict(
+        lines, log=SearchLog(tmp_path / "log", [])
+    )
     assert [prediction.in_pieces for prediction in predictions] == [False, False, True]
     logged = parse_hypotheses(read_lines(tmp_path / "log"), "log", expected=3)
     assert list(map(data.decode, logged)) == [nbest[0].text for nbest, _ in predictions]

@@ -46,7 +46,7 @@ def join(pieces: list[Beam], nbest: int) -> Beam:
             [score for beam in pieces for score in beam[rank].token_scores],
             any(beam[rank].is_cut for beam in pieces),
         )
-        for rank in range(nbest)
+        for rank in range(min([nbest, *map(len, pieces)]))
     ]
 
 

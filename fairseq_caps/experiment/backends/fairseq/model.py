@@ -14,6 +14,7 @@ from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.sequence_scorer import SequenceScorer
 from fairseq.tasks.translation import TranslationTask
 
+from fairseq_caps.corpora.steps.binary import EOS, UNK
 from fairseq_caps.corpora.steps.codecs import Codec
 from fairseq_caps.errors import OptionError
 from fairseq_caps.experiment.backends.base import (
@@ -32,7 +33,7 @@ from fairseq_caps.experiment.spec.flags import Flags
 from fairseq_caps.models.parsing import check_search, parse, quietly, read_overrides
 from fairseq_caps.models.patches import search as search_patch
 
-_BATCH_TOKENS = 12_000  # fairseq-generate's, when no flag sizes the batch
+_BATCH_TOKENS = 12_000  # fairseq-generate's default
 
 # A cut translation is reported through `is_cut`. With no handler, Python would print it too.
 search_patch.logger.addHandler(logging.NullHandler())
@@ -119,15 +120,13 @@ class FairseqModel(Model):
         """Give each line a beam for each of its pieces: one as a rule, and none if it is empty."""
         task, sources = self._task, [self._source.encode(line) for line in lines]
         pieces = [cut_to_fit(source.split(), self.max_source_length) for source in sources]
-        inputs = [_ids(task.source_dictionary, " ".join(p)) for line in pieces for p in line]
+        inputs = [_ids(self._source, piece) for line in pieces for piece in line]
         dataset = task.build_dataset_for_inference(inputs, [len(ids) for ids in inputs])
         self._generator.len_penalty = penalty
-        began = time.perf_counter()
         by_index = {
             index: [Candidate.from_fairseq(entry, task.target_dictionary) for entry in beam]
             for index, beam in self._run(self._generator, dataset)
         }
-        self.search_seconds = time.perf_counter() - began
         in_order = (by_index[index] for index in range(len(inputs)))
         by_line = [[next(in_order) for _ in line] for line in pieces]
         if log:
@@ -141,8 +140,8 @@ class FairseqModel(Model):
         task, limits = self._task, self._network.max_positions()
         if type(task).load_dataset is not TranslationTask.load_dataset:
             raise NoLossError("the --task under [decode] builds its pairs in a way of its own")
-        sources = [_ids(task.source_dictionary, self._source.encode(line)) for line, _ in pairs]
-        targets = [_ids(task.target_dictionary, self._target.encode(line)) for _, line in pairs]
+        sources = [_ids(self._source, self._source.encode(line).split()) for line, _ in pairs]
+        targets = [_ids(self._target, self._target.encode(line).split()) for _, line in pairs]
         fitting = [
             row
             for row in range(len(pairs))
@@ -163,26 +162,29 @@ class FairseqModel(Model):
 
     def _run(self, generator: Any, dataset: Any) -> Iterator[tuple[int, list[dict[str, Any]]]]:
         """Yield the index of each sentence, with what `generator` makes of it."""
+        self.search_seconds = 0.0
         if not len(dataset):
             return
         sizes, on_gpu = self._cfg.dataset, not self._cfg.common.cpu
-        max_tokens = sizes.max_tokens or (None if sizes.batch_size else _BATCH_TOKENS)
         longest = max(map(dataset.num_tokens, range(len(dataset))))
         batches = self._task.get_batch_iterator(
             dataset,
-            max_tokens=max_tokens and max(max_tokens, int(longest)),
+            max_tokens=max(sizes.max_tokens or _BATCH_TOKENS, int(longest)),
             max_sentences=sizes.batch_size,
             required_batch_size_multiple=sizes.required_batch_size_multiple,
             disable_iterator_cache=True,
         )
         for batch in batches.next_epoch_itr(shuffle=False):
             sample = utils.move_to_cuda(batch) if on_gpu else batch
+            began = time.perf_counter()
             results = self._task.inference_step(generator, [self._network], sample)
             if on_gpu:  # all at once: on a shared GPU, each single read would wait for its turn
                 results = utils.apply_to_sample(lambda x: x.to("cpu", non_blocking=True), results)
                 torch.cuda.synchronize()
+            self.search_seconds += time.perf_counter() - began
             yield from zip(batch["id"].tolist(), results, strict=True)
 
 
-def _ids(dictionary: Any, subwords: str) -> torch.Tensor:
-    return dictionary.encode_line(subwords, add_if_not_exist=False).long()
+def _ids(codec: Codec, subwords: list[str]) -> torch.Tensor:
+    """Number subwords as `prepare` does. fairseq would take one spelled </s> for the real mark."""
+    return torch.tensor([*(codec.dictionary.ids.get(subword, UNK) for subword in subwords), EOS])

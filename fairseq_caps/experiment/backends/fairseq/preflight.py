@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 
 import torch
-from fairseq import optim, options
+from fairseq import optim, options, tasks
 from fairseq.data import Dictionary
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.optim import lr_scheduler
@@ -37,6 +37,7 @@ _SHAPE = [
         for name in ("layers", "embed_dim", "ffn_embed_dim", "attention_heads", "normalize_before")
     ),
 ]
+_PLAIN_INFERENCE = TranslationTask.build_dataset_for_inference
 
 
 def check(run: Run, slot: Slot, earlier: Sequence[Run]) -> None:
@@ -111,6 +112,13 @@ def check_decoding(search: Flags, where: str) -> None:
     except (AssertionError, ValueError) as error:
         raise UsageError(f"{where}: {error}") from None
     read_overrides(args.model_overrides)
+    kind = tasks.get_task(args.task)
+    reads_differently = kind.load_dataset is not TranslationTask.load_dataset
+    if reads_differently and kind.build_dataset_for_inference is _PLAIN_INFERENCE:
+        raise UsageError(
+            f"{where}: --task {args.task} has its own load_dataset, which a run does not call; "
+            "give it a build_dataset_for_inference that treats a source in the same way"
+        )
 
 
 def _check_flags_are_used(training: Training, args: Namespace) -> None:
