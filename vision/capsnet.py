@@ -129,7 +129,7 @@ class CapsNet(nn.Module):
             maps = convolution.fourier_conv2d(features, weight, STRIDE) + bias[:, None, None]
         else:
             maps = self.primary(features)
-        # As in the authors' code, where each type's share of the input is one in `types`.
+        # Divided by the number of primary types, as in the authors' code.
         capsules = maps.permute(0, 2, 3, 1).unflatten(3, (self._types, -1)) / self._types
         return squash(capsules).flatten(1, 3).mT
 

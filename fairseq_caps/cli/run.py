@@ -58,7 +58,11 @@ def configure(parser: ArgumentParser) -> None:
         help="time a few updates, and print the hours, disk and memory that the recipe needs",
     )
     add = parser.add_mutually_exclusive_group().add_argument
-    add("--keep-checkpoints", action="store_true", help="keep them after they are averaged")
+    add(
+        "--keep-checkpoints",
+        action="store_true",
+        help="keep all of a finished training's checkpoints",
+    )
     add(
         "--drop-checkpoints",
         action="store_true",

@@ -56,7 +56,7 @@ def prepare_folder(job: PrepareJob, out: Path) -> Prepared:
             job = as_made
     # Asked first without the lock, so that a finished folder may be shared, or read-only.
     if not _is_finished(out, corpus, job):
-        if not job.is_new:  # the corpus reads by the job that located it
+        if not job.is_new:  # a Corpus keeps its job's settings
             corpus = _locate(job)
         _check_inputs_are_outside(out, corpus)
         sets = {name: corpus.read_set(name) for name in corpus.set_inputs}

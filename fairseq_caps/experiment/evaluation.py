@@ -38,17 +38,18 @@ def evaluate(
 ) -> None:
     """Make whichever results are missing for these sets. The validation set must come first."""
     untranslated = [eval_set for eval_set in sets if not training.has_translated(eval_set.name)]
-    unscored = [eval_set for eval_set in sets if _lacks_loss(training, eval_set, data)]
+    without_loss = [eval_set for eval_set in sets if _lacks_loss(training, eval_set, data)]
     if training.diverged:
         for eval_set in untranslated:
             record = records.Decoding(sentences_per_second=None)
             _store(training, eval_set, record, [""] * eval_set.segments)
-    elif untranslated or unscored:
+    elif untranslated or without_loss:
         if not training.model.is_file():
             raise UsageError(f"{training.model} is missing")
-        names = ", ".join(eval_set.name for eval_set in untranslated or unscored)
-        stage = f"{'translating' if untranslated else 'scoring'} {names} with {training}"
-        work = functools.partial(_use_model, training, data.folder, untranslated, unscored)
+        names = ", ".join(eval_set.name for eval_set in untranslated or without_loss)
+        doing = "translating" if untranslated else "measuring the loss on"
+        stage = f"{doing} {names} with {training}"
+        work = functools.partial(_use_model, training, data.folder, untranslated, without_loss)
         for warning in jobs.call_in_child(work, training, job, stage):
             say(f"warning: {warning}")
     for eval_set in sets:
@@ -65,7 +66,7 @@ def _lacks_loss(training: Training, eval_set: EvalSet, data: Prepared) -> bool:
 
 
 def _use_model(
-    training: Training, folder: Path, to_translate: list[EvalSet], to_score: list[EvalSet]
+    training: Training, folder: Path, to_translate: list[EvalSet], without_loss: list[EvalSet]
 ) -> list[str]:
     """Load the model once for all its sets, in a child process. Give the warnings for the user."""
     data = Prepared(folder)
@@ -74,9 +75,9 @@ def _use_model(
     for eval_set in to_translate:
         _translate(model, training, data, eval_set)
     warnings = []
-    for eval_set in to_score:
+    for eval_set in without_loss:
         try:
-            _score_references(model, training, eval_set)
+            _store_losses(model, training, eval_set)
         except NoLossError as error:
             warnings.append(f"{training} has no loss on {eval_set.name}: {error}")
     return warnings
@@ -130,7 +131,7 @@ def _store(
     files.write_text(training.output(eval_set.name), "".join(f"{line}\n" for line in lines))
 
 
-def _score_references(model: Model, training: Training, eval_set: EvalSet) -> None:
+def _store_losses(model: Model, training: Training, eval_set: EvalSet) -> None:
     sides = map(read_lines, (eval_set.source, eval_set.references[0]))
     losses = model.loss(list(zip(*sides, strict=True)))
     if not any(tokens for _, tokens in losses):

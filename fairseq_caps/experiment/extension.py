@@ -54,7 +54,9 @@ def _to_resume(run: Run) -> list[Training]:
 def check(stored: Run, config: ResolvedConfig) -> None:
     """Refuse the extension unless every training can take part in it."""
     if reason := _why_not_extendable(stored, config):
-        raise UsageError(f"{stored.root} cannot be trained longer: {reason}. Or give another --out")
+        raise UsageError(
+            f"{stored.root} cannot be trained longer: {reason}. To start anew, give another --out"
+        )
 
 
 def _why_not_extendable(stored: Run, config: ResolvedConfig) -> str | None:

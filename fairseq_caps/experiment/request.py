@@ -63,12 +63,12 @@ def make_request(
         raise OptionError("--out", out, "fairseq splits paths at colons; choose another folder")
     others = [Run.open(path.absolute()) for path in reuse]
     # A run keeps the recipe and the defaults of the release that started it.
-    if started := Run.open_if_started(out):
-        if recipe_files.has_changed_since(started, recipe_name):
-            say(f"note: {recipe_name} has changed since {out} was started, which keeps its version")
-            recipe, recipe_file = started.recipe, out / "recipe.toml"
-        recipe = recipe.with_defaults_of(started.recipe)
-    elif others:  # their data must come out again
+    if stored := Run.open_if_started(out):
+        if recipe_files.has_changed_since(stored, recipe_name):
+            say(f"note: {recipe_name} has changed since {out} was started; the run keeps its own")
+            recipe, recipe_file = stored.recipe, out / "recipe.toml"
+        recipe = recipe.with_defaults_of(stored.recipe)
+    elif others:  # --reuse needs identical data, so take that run's choice of Moses
         recipe = recipe.with_defaults(moses=others[0].recipe.uses_moses, paired_seeds=True)
     selected = recipe.select(systems, seeds)
     extra_flags = flags.parse(train_flags, "after --", flags.NOT_FOR_TRAINING)
@@ -80,7 +80,7 @@ def make_request(
     else:
         devices = used = hardware.choose_gpus(gpus, pretend=dry_run)
         if devices and not jobs:
-            jobs, ranks = _default_jobs_on_gpus(recipe, base, extra_flags, devices, started)
+            jobs, ranks = _default_jobs_on_gpus(recipe, base, extra_flags, devices, stored)
             used = devices[: ranks * min(jobs, len(selected))]
         jobs = jobs or min(recipe.jobs, hardware.cores())
         slots = hardware.share_out(used, min(jobs, len(selected)))
@@ -91,21 +91,21 @@ def make_request(
     batch, batch_notes = fit_batch(recipe.train, extra_flags, slots[0].ranks, on_gpus=on_gpus)
     if not on_gpus:  # one run has one precision, on whichever processor it is resumed
         native = "bf16" if cpu_has_bf16() else "fp32"
-        precision = started.config.batch.cpu_precision if started else native
+        precision = stored.config.batch.cpu_precision if stored else native
         batch = dataclasses.replace(batch, cpu_precision=precision)
     checksums = {name: plugins.checksum(path) for name, path in plugin_files.items()}
-    defaults = started.config.defaults if started else DEFAULTS
+    defaults = stored.config.defaults if stored else DEFAULTS
     config = ResolvedConfig(recipe, extra_flags, batch, checksums, defaults)
     config.check()
     if config.shared_flags().get(flags.CPU_PRECISION) == ("bf16",) and not cpu_has_bf16():
-        notes.append("the run's products are in bf16, which this processor only emulates, slowly")
+        notes.append("the run multiplies matrices in bf16, which this processor emulates slowly")
     notes += [*config.notes_on_extra_flags({system for system, _ in selected}), *batch_notes]
     run, source = Run(out, config, selected), data.source_of(config, base, out, data_dir)
     return RunRequest(run, recipe_file, source, plugin_files, others, keep, slots, world, notes)
 
 
 def _default_jobs_on_gpus(
-    recipe: Recipe, base: Path, extra_flags: Flags, gpus: list[str], started: Run | None
+    recipe: Recipe, base: Path, extra_flags: Flags, gpus: list[str], stored: Run | None
 ) -> tuple[int, int]:
     """Choose the number of jobs, and the GPUs of each. Only small models train side by side."""
     vocabulary = data.vocabulary_size(recipe.data, base)
@@ -118,7 +118,7 @@ def _default_jobs_on_gpus(
     if None in needs:
         return 1, len(gpus)
     # On another number of GPUs, a training would get other batches than the rest of its seed.
-    ranks = max(training.launch().ranks for training in started.started()) if started else 1
+    ranks = max(training.launch().ranks for training in stored.started()) if stored else 1
     if ranks > 1:
         return max(1, len(gpus) // ranks), ranks
     return hardware.jobs_that_fit(gpus, max(filter(None, needs))), 1

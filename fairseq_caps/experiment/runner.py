@@ -24,6 +24,7 @@ from fairseq_caps.experiment.store.training import Training, remove_checkpoints
 def execute(request: RunRequest) -> str:
     """Do what neither this run nor a reused one has done, and return the results as text."""
     with _hold_folder(request) as (stored, run):
+        # `stored` is the folder's run so far, `run` adds the request, and `asked` is to do now.
         is_extended = stored is not None and extension.is_longer(stored, run.config)
         if stored and is_extended:
             # Everything that could refuse the extension comes before results are set aside.
@@ -36,7 +37,7 @@ def execute(request: RunRequest) -> str:
             report.write(run)  # or the old verdict would stand until the end
         # An extension applies to every training, whichever systems and seeds are asked for.
         asked = run if is_extended else _narrowed(run, request)
-        # In a scan, the test sets wait for the winner.
+        # Validation comes first, to choose the length penalty. A scan's tests wait for its winner.
         sets = list(dict.fromkeys([data.valid, *([] if run.recipe.scan else run.test_sets(data))]))
         for other in request.reuse:
             reuse.take(run, other, asked.starts_and_trainings, [eval_set.name for eval_set in sets])
@@ -80,7 +81,7 @@ def estimate_cost(request: RunRequest) -> str:
 
 @contextlib.contextmanager
 def _hold_folder(request: RunRequest) -> Iterator[tuple[Run | None, Run]]:
-    """Lock the run folder. Yield the run that it has, if any, and that with the request added."""
+    """Lock the folder. Yield its stored run, or None, and that run merged with the request."""
     root = request.run.root
     check_is_run_folder_or_empty(root)
     root.mkdir(parents=True, exist_ok=True)
@@ -101,7 +102,7 @@ def _narrowed(run: Run, request: RunRequest) -> Run:
 
 def _prepare(run: Run, request: RunRequest) -> tuple[Run, Prepared]:
     """Store the run with its recipe, plugins and data."""
-    if request.reuse and run.fingerprint is None:  # their data must come out again
+    if request.reuse and run.fingerprint is None:  # --reuse needs identical data
         run = dataclasses.replace(run, preprocessing_version=request.reuse[0].preprocessing_version)
     run.save()
     if request.recipe_file.resolve() != (run.root / "recipe.toml").resolve():

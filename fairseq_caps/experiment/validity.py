@@ -41,7 +41,10 @@ def translation_differences(existing: Training, set_name: str, config: ResolvedC
 
 
 def merge(stored: Run, asked: Run, ranks: int) -> Run:
-    """Add what is asked to the folder's run, or refuse it. It is to train on so many ranks."""
+    """Add `asked` to the folder's run, or refuse it. Each training would get `ranks` devices.
+
+    If all trainings diverged before any checkpoint, changed settings clear them instead.
+    """
     if not (started := stored.started()):
         return asked
     # A system that was trained stays in the report, even if the recipe no longer has it.

@@ -89,10 +89,10 @@ def test_a_run_without_losses_gets_them_if_it_still_has_its_models(finished):
     for path in finished.out.glob("systems/*/*/translations/*.loss.json"):
         path.unlink()
     model = (finished.training("stock") / "model.pt").rename(finished.root / "model.pt")
-    assert finished.run() == ["scoring dev, news with em seed 1"]
+    assert finished.run() == ["measuring the loss on dev, news with em seed 1"]
     assert finished.report()["losses"] == []
     model.rename(finished.training("stock") / "model.pt")
-    assert finished.run() == ["scoring dev, news with stock seed 1"]
+    assert finished.run() == ["measuring the loss on dev, news with stock seed 1"]
     assert len(finished.report()["losses"]) == 2
 
 

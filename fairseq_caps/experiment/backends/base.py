@@ -1,7 +1,8 @@
 """The seam between the runner and a toolkit that trains and translates.
 
-A back end checks a configuration, trains resumably, and loads a model. Only raw text and the run
-folder's records cross the seam: subwords, commands, logs and checkpoints stay on the far side.
+A back end checks a configuration, trains resumably, and loads a model. It alone builds the
+toolkit's commands and reads its logs and checkpoints. docs/development.md lists what the run folder
+and the recipe still assume of it.
 """
 
 import abc
@@ -79,7 +80,10 @@ class Model(abc.ABC):
 
     @abc.abstractmethod
     def loss(self, pairs: Sequence[tuple[str, str]]) -> list[tuple[float, int]]:
-        """Give the bits and tokens of each target. Both are 0 for a pair that is too long."""
+        """Give the bits and tokens of each target. Both are 0 for a pair that is too long.
+
+        A model that can give no loss raises `NoLossError`.
+        """
 
     @abc.abstractmethod
     def reseed(self) -> None:
@@ -123,7 +127,9 @@ class Backend(abc.ABC):
     def train(self, training: Training, job: Job) -> Summary:
         """Train from the last intact checkpoint to the end, and write `training.model`.
 
-        It calls `jobs.record_launch` whenever it starts to make updates.
+        It must call `jobs.record_launch` before its first update, also on resuming, and keep its
+        checkpoints in `training.checkpoints` under names that `list_checkpoints` knows. Divergence
+        is no error: it sets `diverged`. The runner stores the summary.
         """
 
     @abc.abstractmethod
@@ -132,7 +138,7 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def can_stop_sooner(self, training: Training, shorter: ResolvedConfig) -> bool:
-        """Tell whether an unfinished training is still on its way to the end of `shorter`."""
+        """Tell whether an unfinished training can still end as one started under `shorter`."""
 
     @abc.abstractmethod
     def prepare_extension(self, training: Training) -> None:
@@ -154,7 +160,7 @@ class Backend(abc.ABC):
     def shell_commands(
         self, training: Training, job: Job, port: int, splits: dict[str, str]
     ) -> Iterator[str]:
-        """Give lines for a shell that train and translate. `splits` has each set's, by name."""
+        """Give the lines of --dry-run. `splits` maps set names to splits, validation first."""
 
     @abc.abstractmethod
     def time_training(self, training: Training, job: Job, data: Prepared, scratch: Path) -> Trial:

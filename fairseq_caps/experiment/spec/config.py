@@ -11,9 +11,10 @@ from fairseq_caps.experiment.spec.recipe import Recipe
 
 Plugins = dict[str, str]  # the SHA-256 of each, by name
 
-# Counts the releases that changed a default on which trainings depend, or a shipped recipe.
+# The version of our defaults, stored in run.json. Raise it when a shipped recipe changes, or a
+# default on which trainings depend. Version 1 had EM's former temperature.
 DEFAULTS = 3
-# Runs started before this count keep Moses, unpaired seeds and a limit of 200 subwords.
+# Runs with a lower version keep Moses, unpaired seeds and a limit of 200 subwords.
 RAW_TEXT_DEFAULTS = 3
 
 

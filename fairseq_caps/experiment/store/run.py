@@ -26,18 +26,19 @@ Groups = dict[str, list[Training]]  # by system
 
 @dataclass(frozen=True)
 class Run:
+    """A view of a run folder: a configuration and some trainings. Only `save` stores it."""
+
     root: Path
     config: ResolvedConfig
     # Those last asked for and, once the run is stored, all that were ever started.
     systems_and_seeds: list[tuple[str, int]]
     fingerprint: str | None = None  # of the prepared data; None until there is some
     valid: str | None = None  # the validation set's name
-    preprocessing_version: int = (
-        PREPROCESSING_VERSION  # by which its data is prepared again, should it be lost
-    )
+    # Lost data is prepared again by this. It is `text_rules` in run.json, `rules` in the manifest.
+    preprocessing_version: int = PREPROCESSING_VERSION
     extensions: tuple[records.Extension, ...] = ()
     command_folder: Path | None = None  # where [score] command starts
-    evaluation: str | None = None  # names an extra evaluation, if its translations are meant
+    evaluation: str | None = None  # the NAME of a `decode`, to use afterwards/NAME's translations
 
     @classmethod
     def open(cls, root: Path) -> "Run":

@@ -50,7 +50,7 @@ class Training:
     system: str
     seed: int
     is_start: bool = False  # the baseline's first training, onto which a recipe grafts
-    evaluation: str | None = None  # names an extra evaluation, if its translations are meant
+    evaluation: str | None = None  # the NAME of a `decode`, to use afterwards/NAME's translations
 
     def __str__(self) -> str:
         name = f"{self.system} seed {self.seed}"
@@ -135,6 +135,7 @@ class Training:
 
     @property
     def started(self) -> bool:
+        """It has finished, or saved a checkpoint. This has nothing to do with a graft's `start`."""
         return self.trained or bool(list_checkpoints(self.checkpoints))
 
     @property

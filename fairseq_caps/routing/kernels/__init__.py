@@ -19,7 +19,8 @@ Each kernel's equations are for one token, in these letters and those of `routin
                               κ_j   the cost of a unit of mass; βa_j, βu_j  the learned costs
                               a_j   the activation, and z_j its logit;  T  the temperature
 
-Other products, quotients and squares of vectors are taken number by number.
+A round is one of the iterations. Other products, quotients and squares of vectors are taken
+number by number.
 """
 
 import os

@@ -71,16 +71,16 @@ def test_lost_data_of_an_older_run_is_made_again_by_its_rules(finished):
     assert Prepared(finished.out / "data").fingerprint == record["data_fingerprint"]
 
 
-def test_a_run_with_the_former_form_of_encoding_opens_and_takes_the_new_one(finished):
-    source = finished.root / "text/train.de"
+def test_a_run_with_the_former_form_of_encoding_opens_and_takes_the_new_one(lab, original):
+    source = lab.root / "text/train.de"
     source.write_bytes(source.read_text("utf-8").encode("cp1252"))
-    record = json.loads((finished.out / "run.json").read_text())
-    record["recipe"]["data"]["encoding"] = "cp1252"
-    (finished.out / "run.json").write_text(json.dumps(record))
-    finished.edit("[data]", '[data]\nencoding = "cp1252"')
-    assert finished.run() == []
-    shutil.rmtree(finished.out / "data")
-    assert "LANG=cp1252" in finished.refused()
-    finished.edit('"cp1252"', '"train.de=cp1252"')
-    assert finished.run() == []
-    assert Prepared(finished.out / "data").fingerprint == record["data_fingerprint"]
+    lab.edit("[data]", '[data]\nencoding = "train.de=cp1252"')
+    lab.run("--reuse", str(original.out))
+    for path in (lab.recipe, lab.out / "run.json", lab.out / "data/manifest.json"):
+        path.write_text(path.read_text("utf-8").replace("train.de=cp1252", "cp1252"), "utf-8")
+    assert lab.run() == []
+    shutil.rmtree(lab.out / "data")
+    assert "LANG=cp1252" in lab.refused()
+    lab.edit('"cp1252"', '"train.de=cp1252"')
+    assert lab.run() == []
+    assert Prepared(lab.out / "data").fingerprint == Prepared(original.out / "data").fingerprint

@@ -26,7 +26,7 @@ def test_it_reports_translates_and_takes_another_seed(lab):
 
     lab.recipe = lab.out / "recipe.toml"
     assert lab.run("--systems", "em", "--seeds", "1", "2")[:2] == [
-        "scoring dev, news with em seed 1",
+        "measuring the loss on dev, news with em seed 1",
         "training em seed 2",
     ]
     assert [system["tested_seeds"] for system in lab.report()["systems"]] == [[1], [1, 2]]
