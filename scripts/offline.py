@@ -25,17 +25,18 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 PROJECT = "fairseq-caps"
-SOURCE = ("pyproject.toml", "setup.py", "README.md", "LICENSE", "fairseq_caps", "vision")
-USUAL = ("torch", "numpy", "scipy", "scikit-learn", "matplotlib", "pillow")  # too large to pack
+SOURCE_FILES = ("pyproject.toml", "setup.py", "README.md", "LICENSE")
+SOURCE_FOLDERS = ("fairseq_caps", "hydra_plugins", "vision")
+TOO_LARGE = ("torch", "numpy", "scipy", "scikit-learn", "matplotlib", "pillow")  # to pack
 UNUSED = "torchaudio"  # fairseq asks for it, and imports it only for speech
-TOOLS = ("pip", "packaging")  # with which `install` works, straight from their wheels
+TOOLS = ("pip", "packaging")  # `install` runs these straight from their wheels
 PYTHON = "{}.{}".format(*sys.version_info)
 
 Present = dict[str, str | None]  # versions by name; None if it is not known
 
 
 class Refusal(Exception):
-    pass
+    """An error that ends the script with one line."""
 
 
 def canonical(name: str) -> str:
@@ -43,28 +44,29 @@ def canonical(name: str) -> str:
 
 
 def wheel_of(name: str, folder: Path) -> Path | None:
-    found = (path for path in folder.glob("*.whl") if canonical(path.name.split("-")[0]) == name)
-    return next(found, None)
+    wheels = (path for path in folder.glob("*.whl") if canonical(path.name.split("-")[0]) == name)
+    return next(wheels, None)
 
 
-def about(wheel: Path) -> email.message.Message:
+def wheel_metadata(wheel: Path) -> email.message.Message:
     with zipfile.ZipFile(wheel) as archive:
         (name,) = (n for n in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", n))
         return email.message_from_bytes(archive.read(name))
 
 
-def lacking(
-    present: Present, markers: dict[str, str], get: Callable[[str, str], Path | None]
+def missing_wheels(
+    present: Present, markers: dict[str, str], get_wheel: Callable[[str, str], Path | None]
 ) -> list[Path]:
-    """The wheels that the project needs beside `present`. `get` takes a name and its limits.
+    """Return the wheels that the project needs beside the packages that are `present`.
 
-    Not pip's resolver, which would fetch a torch, and judge all that the machine has installed.
+    `get_wheel` takes a package's name and version limits. pip's own resolver would not do: it
+    would fetch a torch, and check everything else that the machine has installed.
     """
     from packaging.requirements import Requirement
 
     wheels: dict[str, Path] = {}
-    asked, seen, missing = [Requirement(PROJECT)], set(), []
-    for wanted in asked:
+    queue, seen, unavailable = [Requirement(PROJECT)], set(), []
+    for wanted in queue:
         name, limits = canonical(wanted.name), wanted.specifier
         if name == UNUSED or wanted in seen:
             continue
@@ -75,17 +77,20 @@ def lacking(
             raise Refusal(f"torch{limits} must be there already, but found {version or 'none'}")
         if fits and not wanted.extras and name != PROJECT:
             continue
-        wheel = wheels.get(name) or get(name, str(limits))
-        if not wheel or not limits.contains(about(wheel)["Version"], prereleases=True):
-            missing.append(f"{name}{limits}")
+        wheel = wheels.get(name) or get_wheel(name, str(limits))
+        if not wheel or not limits.contains(wheel_metadata(wheel)["Version"], prereleases=True):
+            unavailable.append(f"{name}{limits}")
             continue
         wheels[name] = wheel
-        for need in map(Requirement, about(wheel).get_all("Requires-Dist", [])):
+        for need in map(Requirement, wheel_metadata(wheel).get_all("Requires-Dist", [])):
             cases = ({**markers, "extra": extra} for extra in ("", *wanted.extras))
             if not need.marker or any(map(need.marker.evaluate, cases)):
-                asked.append(need)
-    if missing:
-        raise Refusal(f"no wheel fits {', '.join(missing)}; see --have and --python of `pack`")
+                queue.append(need)
+    if unavailable:
+        raise Refusal(
+            f"no wheel fits {', '.join(unavailable)}; "
+            "pack again with the --have and --python that describe the offline machine"
+        )
     return list(wheels.values())
 
 
@@ -110,6 +115,7 @@ def read_present(listing: Path) -> Present:
 
 
 def fetch(wanted: str, folder: Path, args: argparse.Namespace) -> None:
+    """Download a wheel for the offline machine, or build one if none is published."""
     common = [wanted, "--constraint", ROOT / "constraints.txt"]
     # pip takes no wheel for an older glibc unless that is named too.
     tags = [*(f"_2_{minor}" for minor in range(int(args.glibc[2:]), 4, -1)), "2014", "2010", "1"]
@@ -122,8 +128,8 @@ def fetch(wanted: str, folder: Path, args: argparse.Namespace) -> None:
             # In isolation, fairseq's build would download a torch.
             pip("wheel", *common, "--no-build-isolation", "--wheel-dir", scratch)
             (built,) = Path(scratch).iterdir()
-            is_alike = (args.python, args.machine) == (PYTHON, platform.machine())
-            if not (is_alike or built.name.endswith("-none-any.whl")):
+            is_same_platform = (args.python, args.machine) == (PYTHON, platform.machine())
+            if not (is_same_platform or built.name.endswith("-none-any.whl")):
                 raise Refusal(
                     f"{wanted} must be compiled; pack with Python {args.python} on {args.machine}"
                 ) from unavailable
@@ -132,33 +138,33 @@ def fetch(wanted: str, folder: Path, args: argparse.Namespace) -> None:
 
 def build_project(folder: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:  # a checkout's build/ may hold stale files
-        for name in SOURCE:
-            (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(
-                ROOT / name, Path(scratch, name)
-            )
+        for name in SOURCE_FILES:
+            shutil.copy(ROOT / name, scratch)
+        for name in SOURCE_FOLDERS:
+            shutil.copytree(ROOT / name, Path(scratch, name))
         pip("wheel", scratch, "--no-build-isolation", "--wheel-dir", folder)
 
 
 def pack(args: argparse.Namespace) -> None:
     if not (ROOT / "constraints.txt").is_file():
-        raise Refusal("pack with the scripts/offline.py of a checkout")
-    present = read_present(args.have) if args.have else dict.fromkeys(USUAL)
+        raise Refusal("`pack` needs the project's source; run scripts/offline.py in a clone")
+    present = read_present(args.have) if args.have else dict.fromkeys(TOO_LARGE)
     markers = {"python_version": args.python, "python_full_version": f"{args.python}.0"}
     markers |= {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix"}
     markers |= {"platform_machine": args.machine}
     with tempfile.TemporaryDirectory(dir=args.folder.parent, prefix=".wheels") as scratch:
         (folder := Path(scratch, "wheels")).mkdir()
 
-        def get(name: str, limits: str) -> Path | None:
+        def get_wheel(name: str, limits: str) -> Path | None:
             if not wheel_of(name, folder):
                 print(f"packing {name}", file=sys.stderr)
                 fetch(name + limits, folder, args)
             return wheel_of(name, folder)
 
         build_project(folder)
-        lacking(present, markers, get)
+        missing_wheels(present, markers, get_wheel)
         for name in TOOLS:
-            get(name, "")
+            get_wheel(name, "")
         shutil.copy(__file__, folder)
         folder.rename(args.folder)
     sizes = [path.stat().st_size for path in args.folder.glob("*.whl")]
@@ -169,17 +175,21 @@ def install(args: argparse.Namespace) -> None:
     folder = Path(__file__).resolve().parent
     installer, packaging = (wheel_of(name, folder) for name in TOOLS)
     if not (installer and packaging):
-        raise Refusal("install with the offline.py in the folder that `pack` made")
+        raise Refusal(
+            "found no wheels beside this script; run its copy in the folder that `pack` made"
+        )
     sys.path.insert(0, str(packaging))
-    places = [*[site.getusersitepackages()] * bool(site.ENABLE_USER_SITE), *site.getsitepackages()]
-    places = [place for place in places if os.path.isdir(place)]
-    found = [one for one in metadata.distributions(path=places) if "Name" in one.metadata]
-    present: Present = {canonical(one.metadata["Name"]): one.version for one in reversed(found)}
-    wheels = lacking(present, {}, lambda name, _: wheel_of(name, folder))
+    user_site = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+    sites = [path for path in (*user_site, *site.getsitepackages()) if os.path.isdir(path)]
+    present: Present = {}
+    for package in metadata.distributions(path=sites):
+        if "Name" in package.metadata:  # of two copies, Python imports the first
+            present.setdefault(canonical(package.metadata["Name"]), package.version)
+    wheels = missing_wheels(present, {}, lambda name, _: wheel_of(name, folder))
     try:
         venv.create(args.folder, symlinks=True)
         # Not --system-site-packages, which would miss those of a virtual environment.
-        lines = [f"import site; site.addsitedir({place!a})\n" for place in places]
+        lines = [f"import site; site.addsitedir({path!a})\n" for path in sites]
         (args.folder / f"lib/python{PYTHON}/site-packages/host.pth").write_text("".join(lines))
         program = (args.folder.absolute() / "bin/python", installer / "pip")
         flags = ("--isolated", "--no-index", "--ignore-installed", "--no-compile")
@@ -188,7 +198,8 @@ def install(args: argparse.Namespace) -> None:
         shutil.rmtree(args.folder, ignore_errors=True)
         raise
     print(
-        f"{len(wheels)} packages beside torch {present['torch']}; now: . {args.folder}/bin/activate"
+        f"installed {len(wheels)} packages beside torch {present['torch']}; "
+        f"to use them, run: . {args.folder}/bin/activate"
     )
 
 
@@ -203,8 +214,8 @@ def main() -> None:
     installing.add_argument("folder", type=Path, metavar="ENV", help="a new folder")
     add = packing.add_argument
     add("folder", type=Path, help="a new folder")
-    usual = ", ".join(USUAL)
-    add("--have", type=Path, help=f"that machine's `pip list --format freeze` (default: {usual})")
+    large = ", ".join(TOO_LARGE)
+    add("--have", type=Path, help=f"that machine's `pip list --format freeze` (default: {large})")
     add("--python", default="3.12", choices=("3.11", "3.12"), help="its Python (default: 3.12)")
     add("--machine", default="x86_64", help="its `uname -m` (default: x86_64)")
     glibcs = [f"2.{minor}" for minor in range(17, 60)]

@@ -1,5 +1,6 @@
 """scripts/offline.py, in a checkout of a stand-in project with stand-in dependencies."""
 
+import runpy
 import shutil
 import sys
 import venv
@@ -12,6 +13,7 @@ import pytest
 
 pytestmark = pytest.mark.slow
 
+SCRIPT = Path(__file__).parents[2] / "scripts/offline.py"
 PROJECT = """
 [project]
 name = "fairseq-caps"
@@ -39,14 +41,14 @@ def pack(wheel, index, run, tmp_path):
                     archive.write(path, path.relative_to(folder.parent))
 
     checkout = tmp_path / "checkout"
-    for name in ("scripts", "fairseq_caps", "vision"):
+    for name in ("scripts", "fairseq_caps", "hydra_plugins", "vision"):
         (checkout / name).mkdir(parents=True)
     for name in ("README.md", "LICENSE", "fairseq_caps/__init__.py"):
         (checkout / name).touch()
     (checkout / "setup.py").write_text("import setuptools; setuptools.setup()")
     (checkout / "pyproject.toml").write_text(PROJECT)
     (checkout / "constraints.txt").write_text("config==2\n")
-    script = shutil.copy(Path(__file__).parents[2] / "scripts/offline.py", checkout / "scripts")
+    script = shutil.copy(SCRIPT, checkout / "scripts")
 
     def pack(*have, status=0):
         (tmp_path / "have").write_text("\n".join(have))
@@ -54,6 +56,14 @@ def pack(wheel, index, run, tmp_path):
         return run(sys.executable, script, "pack", tmp_path / "wheels", *words, status=status)
 
     return pack
+
+
+def test_the_real_project_builds_from_what_is_copied(tmp_path):
+    runpy.run_path(str(SCRIPT))["build_project"](tmp_path)
+    (wheel,) = tmp_path.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        folders = {name.rpartition("/")[0] for name in archive.namelist()}
+    assert {"fairseq_caps", "fairseq_caps/vision", "hydra_plugins"} <= folders
 
 
 def packed(folder):
