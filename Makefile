@@ -1,6 +1,9 @@
 # Python 3.11 or 3.12.
 PYTHON ?= python3
 BIN := .venv/bin
+# A worker that runs out of tests takes over half of another's, so that all end together.
+PYTEST := OMP_NUM_THREADS=1 PYTHONPATH='$(CURDIR)/tests/startup' \
+  $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 .PHONY: install demo test test-fast lint
 
@@ -14,10 +17,10 @@ demo: install
 	$(BIN)/fairseq-caps run demo --gpus 0
 
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(PYTEST) --durations 40
 
 test-fast: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m "not slow"
+	$(PYTEST) -m "not slow"
 
 lint: install
 	$(BIN)/ruff check .
