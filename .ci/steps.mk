@@ -21,6 +21,9 @@ fairseq-0.12.2: conda-env
 install-3.12:
 	$(STEP) .ci/check-install "$(SCRATCH)" 3.12
 
+# These two need no conda-env, but would start before the long steps that wait for it.
+install-3.11 lint: conda-env
+
 # `make install` leaves the fairseq that it compiled in pip's cache.
 install-3.11: venv
 	$(STEP) .ci/check-install "$(SCRATCH)" 3.11
