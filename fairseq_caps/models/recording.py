@@ -1,14 +1,13 @@
 """A model's mergers by position, and the tokens that go into them."""
 
 import contextlib
-import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from torch import Tensor, nn
 
 from fairseq_caps.routing import Merger
-from fairseq_caps.routing.attach import Inputs
+from fairseq_caps.routing.attach import Inputs, watching
 from fairseq_caps.routing.positions import Position
 
 
@@ -47,13 +46,7 @@ def record_tokens(
     may stand for a merger.
     """
     inputs: dict[Position, Inputs] = {}
-
-    def keep(position: Position, _: object, args: tuple[Tensor, ...]) -> None:
-        inputs[position] = Inputs(*args)
-
-    with contextlib.ExitStack() as hooks:
-        for position, merger in mergers.items():
-            hooks.enter_context(merger.register_forward_pre_hook(functools.partial(keep, position)))
+    with watching(mergers, inputs.__setitem__):
         yield inputs
     for position, (heads, query) in inputs.items():
         tokens = source if position.kind == "Enc" else previous

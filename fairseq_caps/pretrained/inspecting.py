@@ -1,10 +1,9 @@
 """Recording a model's couplings, and drawing them as `fairseq-caps inspect` does."""
 
 import contextlib
-import functools
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +16,8 @@ from fairseq_caps.inspection import stored
 from fairseq_caps.inspection.statistics import Measurements, sentence_couplings
 from fairseq_caps.pretrained import hooks
 from fairseq_caps.pretrained.attaching import require_attentions
-from fairseq_caps.routing.attach import Inputs
-from fairseq_caps.routing.merger import Merger
+from fairseq_caps.routing.attach import Inputs, watching
+from fairseq_caps.routing.merger import Merger, evaluating
 from fairseq_caps.routing.positions import Position
 
 Batch = Mapping[str, Any]
@@ -37,7 +36,7 @@ def record_couplings(model: nn.Module) -> Iterator[dict[str, Tensor]]:
         flat = mergers[position].trace(*(part.flatten(0, -2) for part in inputs)).couplings[-1]
         couplings[str(position)] = flat.unflatten(0, inputs.heads.shape[:-1])
 
-    with _watching(mergers, keep):
+    with watching(mergers, keep):
         yield couplings
 
 
@@ -60,7 +59,7 @@ def inspect(
         stored.refuse_foreign_figures(Path(out))
     measurements, count, example = Measurements(mergers), 0, None
     device = next(model.parameters()).device
-    with _evaluating(model):
+    with evaluating(model):
         for batch in batches:
             batch = {k: v.to(device) if isinstance(v, Tensor) else v for k, v in batch.items()}
             if tokenizer is not None and example is None:
@@ -85,32 +84,6 @@ def _mergers_with_couplings(model: nn.Module) -> dict[Position, Merger]:
     return mergers
 
 
-@contextlib.contextmanager
-def _watching(
-    mergers: Mapping[Position, Merger], watch: Callable[[Position, Inputs], None]
-) -> Iterator[None]:
-    """Call `watch` with each merger's inputs, inside the pass, where it has its projection."""
-
-    def hook(position: Position, _: object, args: tuple[Tensor, ...]) -> None:
-        watch(position, Inputs(*args))
-
-    with contextlib.ExitStack() as stack:
-        for position, merger in mergers.items():
-            stack.enter_context(merger.register_forward_pre_hook(functools.partial(hook, position)))
-        yield
-
-
-@contextlib.contextmanager
-def _evaluating(model: nn.Module) -> Iterator[None]:
-    modes = {module: module.training for module in model.modules()}
-    model.eval()
-    try:
-        yield
-    finally:
-        for module, training in modes.items():
-            module.training = training
-
-
 def _measure_batch(
     measurements: Measurements, model: Any, mergers: Mapping[Position, Merger], batch: Batch
 ) -> int:
@@ -122,7 +95,7 @@ def _measure_batch(
         measurements.add_tokens(position, Inputs(*(part[real] for part in inputs)))
         sizes.append(len(real))
 
-    with _watching(mergers, tally):
+    with watching(mergers, tally):
         output = model(**batch)
     if batch.get("labels") is not None:
         bits, lengths = _bits(model, batch, output)
@@ -184,7 +157,7 @@ def _example(
     def tokens_of(ids: Tensor) -> list[str]:
         return [tokenizer.convert_ids_to_tokens(i) if i >= 0 else "" for i in ids.tolist()]
 
-    with _watching(mergers, keep):
+    with watching(mergers, keep):
         model(**batch)
     sentence["text"] = tokenizer.decode(batch["input_ids"][0], skip_special_tokens=True)
     return sentence

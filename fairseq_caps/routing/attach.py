@@ -1,7 +1,9 @@
 """A merger's settings and inputs, and putting it on an attention module."""
 
+import contextlib
+import functools
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
@@ -9,6 +11,7 @@ from torch import Tensor, nn
 
 from fairseq_caps.errors import OptionError, UsageError
 from fairseq_caps.routing.merger import Merger, resolve_options
+from fairseq_caps.routing.positions import Position
 
 _current = threading.local()  # the input of the attention that this thread is in
 
@@ -74,3 +77,18 @@ def _add_query(_: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 class Inputs(NamedTuple):
     heads: Tensor
     query: Any = None  # None for a merger that does not read it
+
+
+@contextlib.contextmanager
+def watching(
+    mergers: Mapping[Position, nn.Module], watch: Callable[[Position, Inputs], None]
+) -> Iterator[None]:
+    """Call `watch` with each merger's inputs, inside the pass, where it has its projection."""
+
+    def hook(position: Position, _: object, args: tuple[Tensor, ...]) -> None:
+        watch(position, Inputs(*args))
+
+    with contextlib.ExitStack() as stack:
+        for position, merger in mergers.items():
+            stack.enter_context(merger.register_forward_pre_hook(functools.partial(hook, position)))
+        yield

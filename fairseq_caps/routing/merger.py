@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from types import SimpleNamespace
 from typing import Any, ClassVar, NamedTuple
+from unittest import mock
 
 import torch
 from torch import Tensor, nn
@@ -110,12 +111,8 @@ class Merger(nn.Module):
     @torch.no_grad()
     def trace(self, heads: Tensor, query: Tensor) -> Trace:
         """Route the tokens `(n, d)` again, with no dropout to use up random numbers."""
-        modes = {module: module.training for module in self.modules()}
-        try:
-            couplings = widen(self.eval().couplings(heads, query))
-        finally:
-            for module, training in modes.items():
-                module.training = training
+        with evaluating(self):
+            couplings = widen(self.couplings(heads, query))
         return Trace(heads.unflatten(1, (self.num_heads, -1)), couplings[None])
 
     @contextlib.contextmanager
@@ -129,11 +126,8 @@ class Merger(nn.Module):
             couplings = original(*args, **kwargs)
             return torch.full_like(couplings, 1 / couplings.shape[-1])
 
-        vars(self)["couplings"] = uniform
-        try:
+        with mock.patch.object(self, "couplings", uniform):
             yield
-        finally:
-            del vars(self)["couplings"]
         if not was_called:  # the couplings would wrongly seem to make no difference
             raise UsageError(
                 f"the forward of {self.name} must get its couplings from self.couplings"
@@ -154,11 +148,20 @@ class IteratedMerger(Merger):
 
     @contextlib.contextmanager
     def uniform_couplings(self) -> Iterator[None]:
-        iterations, self.iterations = self.iterations, 1
-        try:
+        with mock.patch.object(self, "iterations", 1):
             yield
-        finally:
-            self.iterations = iterations
+
+
+@contextlib.contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Put the model in evaluation mode for the block, then give each module its mode back."""
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
+    try:
+        yield
+    finally:
+        for module, training in modes.items():
+            module.training = training
 
 
 def resolve_options(kind: Any, embed_dim: int, num_heads: int, values: Mapping[str, Any]) -> Any:
