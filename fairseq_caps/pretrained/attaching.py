@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
-from unittest import mock
 
 import torch
 from torch import nn
@@ -110,10 +109,15 @@ def _device_of(place: Place, position: Position) -> torch.device:
 @contextlib.contextmanager
 def switched_off(model: nn.Module) -> Iterator[None]:
     """Make the model compute without its mergers, within the `with` block."""
-    with contextlib.ExitStack() as switches:
-        for attention in require_attentions(model).values():
-            switches.enter_context(mock.patch.object(hooks.site_of(attention), "is_on", False))
+    sites = [hooks.site_of(attention) for attention in require_attentions(model).values()]
+    before = [site.is_on for site in sites]
+    for site in sites:
+        site.is_on = False
+    try:
         yield
+    finally:
+        for site, was_on in zip(sites, before, strict=True):
+            site.is_on = was_on
 
 
 def spec_at(place: Place, kind: type[Merger], options: Mapping[str, Any]) -> MergerSpec:

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from types import SimpleNamespace
 from typing import Any, ClassVar, NamedTuple
-from unittest import mock
 
 import torch
 from torch import Tensor, nn
@@ -126,8 +125,11 @@ class Merger(nn.Module):
             couplings = original(*args, **kwargs)
             return torch.full_like(couplings, 1 / couplings.shape[-1])
 
-        with mock.patch.object(self, "couplings", uniform):
+        vars(self)["couplings"] = uniform
+        try:
             yield
+        finally:
+            del vars(self)["couplings"]
         if not was_called:  # the couplings would wrongly seem to make no difference
             raise UsageError(
                 f"the forward of {self.name} must get its couplings from self.couplings"
@@ -148,8 +150,11 @@ class IteratedMerger(Merger):
 
     @contextlib.contextmanager
     def uniform_couplings(self) -> Iterator[None]:
-        with mock.patch.object(self, "iterations", 1):
+        iterations, self.iterations = self.iterations, 1
+        try:
             yield
+        finally:
+            self.iterations = iterations
 
 
 @contextlib.contextmanager

@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Iterator
 from typing import ClassVar
-from unittest import mock
 
 import torch
 from torch import Tensor, nn
@@ -26,6 +25,7 @@ class Gate(Merger):
     starts_as_stock = True
     control: ClassVar[str | None] = "gate-control"
     output_names = ("passed", "stopped")
+    _is_uniform = False
 
     def build(self) -> None:
         self.from_query = zero_matrix(self.embed_dim)
@@ -38,6 +38,8 @@ class Gate(Merger):
         return self.projection(heads * (2 * logits.sigmoid()))
 
     def forward(self, heads: Tensor, query: Tensor) -> Tensor:
+        if self._is_uniform:
+            return self.projection(heads)
         return self.gated(heads, self.logits(heads, query)[-1])
 
     def couplings(self, heads: Tensor, query: Tensor) -> Tensor:
@@ -52,12 +54,15 @@ class Gate(Merger):
     @contextlib.contextmanager
     def uniform_couplings(self) -> Iterator[None]:
         """Hold every dimension half open, which is the same as having no gate."""
-        with mock.patch.object(self, "logits", lambda heads, query: [torch.zeros_like(heads)]):
+        self._is_uniform = True
+        try:
             yield
+        finally:
+            self._is_uniform = False
 
     def _shares(self, logits: Tensor) -> Tensor:
         """Return how much of each dimension passes, and how much does not: `(..., d, 2)`."""
-        passed = logits.sigmoid()
+        passed = torch.full_like(logits, 0.5) if self._is_uniform else logits.sigmoid()
         return torch.stack([passed, 1 - passed], -1)
 
     def _by_head(self, shares: Tensor) -> Tensor:
