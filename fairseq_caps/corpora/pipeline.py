@@ -159,7 +159,7 @@ def _build(out: Path, corpus: Corpus, sets: dict[str, Segments], job: PrepareJob
         for name in (f"dict.{lang}.txt" for lang in settings.langs):
             shutil.copyfile(text.segmented / name, built / "data-bin" / name)
         binary.binarize_training(text.segmented, built / "data-bin", text.counts["kept"], job)
-        codecs = {lang: Codec.of(built, lang, settings) for lang in settings.langs}
+        codecs = {lang: Codec(built, lang, settings) for lang in settings.langs}
         entries = eval_sets.write_sets(sets, codecs, text.cleaned, built, job)
         if stale := folder.foreign_splits(out, built):
             job.warn(

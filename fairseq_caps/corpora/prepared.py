@@ -86,9 +86,7 @@ class Prepared:
         self._settings = settings = Settings.taken_from(self.manifest["settings"])
         self.source_lang, self.target_lang = settings.langs
         self.lowercase, self.joint = settings.lowercase, settings.joint
-        self._source, self._target = (
-            Codec.of(self.folder, lang, settings) for lang in settings.langs
-        )
+        self._source, self._target = (Codec(self.folder, lang, settings) for lang in settings.langs)
         sets = [
             EvalSet(
                 name=entry["name"],
