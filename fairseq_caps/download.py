@@ -94,10 +94,12 @@ def find(names: str | Sequence[str], subfolder: str, *, data_dir: Folder = None)
     return next((path for path in paths if path.is_file()), None)
 
 
-def fetch(remote: Remote, subfolder: str, *, data_dir: Folder = None) -> Path:
+def fetch(
+    remote: Remote, subfolder: str, *, data_dir: Folder = None, wanted: Collection[str] = ()
+) -> Path:
     """Return the checked copy of a file in the cache, and download it first if need be.
 
-    A failure says to put it in `data_dir`.
+    A failure says to put it in `data_dir`, and lists the other files that are `wanted` there.
     """
     cached = cache_folder(subfolder) / remote.name
     if remote.matches(cached):
@@ -108,10 +110,14 @@ def fetch(remote: Remote, subfolder: str, *, data_dir: Folder = None) -> Path:
         if remote.matches(cached) or not (cause := _try_mirrors(remote, cached)):
             return cached
     where = data_folder(data_dir) or f"a folder named by --data-dir or {DATA_VARIABLE}"
-    raise UsageError(
+    message = (
         f"could not download {remote.urls[0]} ({cause}); "
         f"get it another way and put it, as {remote.name}, in {where}"
     )
+    lacking = [name for name in wanted if not cached.with_name(name).is_file()]
+    if others := [name for name in lacking if name != remote.name]:
+        message += f"; also needed there: {', '.join(others)}"
+    raise UsageError(message)
 
 
 def _try_mirrors(remote: Remote, path: Path) -> str | None:

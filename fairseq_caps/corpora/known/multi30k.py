@@ -49,6 +49,7 @@ def locate(job: PrepareJob) -> Corpus:
         name: download.find([f"{name}.gz", name], job.corpus, data_dir=job.data_dir)
         for name in GZIP_SHA256
     }
+    wanted = [f"{name}.gz" for name, path in local.items() if not path]
 
     def describe(name: str) -> Input:
         packed, plain = f"sha256:{GZIP_SHA256[name]}", f"sha256:{TEXT_SHA256[name]}"
@@ -61,7 +62,9 @@ def locate(job: PrepareJob) -> Corpus:
 
     def fetch(name: str) -> Path:
         remote = download.Remote(f"{name}.gz", (f"{ADDRESS}{name}.gz",), sha256=GZIP_SHA256[name])
-        return local[name] or download.fetch(remote, job.corpus, data_dir=job.data_dir)
+        return local[name] or download.fetch(
+            remote, job.corpus, data_dir=job.data_dir, wanted=wanted
+        )
 
     sets = {name: (f"{stem}.en", f"{stem}.de") for name, stem in STEMS.items()}
     return Corpus(

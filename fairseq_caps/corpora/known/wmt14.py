@@ -61,53 +61,62 @@ SETS = {
 }
 
 
-def _find_local(archive: Archive, job: PrepareJob, set_name: str = "") -> list[Path]:
-    """Return the user's copy of an archive, or its two files unpacked, or nothing."""
-    if packed := download.find(archive.name, job.corpus, data_dir=job.data_dir):
-        return [packed]
-    layouts = [archive.members, [member.rpartition("/")[2] for member in archive.members]]
-    if set_name:
-        layouts.append([f"{set_name}.en", f"{set_name}.de"])
-    for names in layouts:
-        paths = [download.find([n, f"{n}.gz"], job.corpus, data_dir=job.data_dir) for n in names]
-        if all(paths):
-            return list(filter(None, paths))
-    return []
-
-
 class _ArchiveFiles:
     """An archive's two files, wherever they are to come from."""
 
-    def __init__(self, archive: Archive, job: PrepareJob, set_name: str = "") -> None:
-        self._archive, self._job = archive, job
-        self._local = _find_local(archive, job, set_name)
-        algorithm = archive.checksum.partition(":")[0] if len(self._local) == 1 else "sha256"
-        remote = Input(HOSTS[0] + archive.path, archive.checksum)
-        self.inputs = [Input.of(path, algorithm) for path in self._local] or [remote]
+    def __init__(self, archive: Archive, job: PrepareJob, plain: str = "") -> None:
+        self.archive, self._job = archive, job
+        self._packed = self._find(archive.name)
+        self._unpacked = [] if self._packed else self._find_unpacked(plain)
+        if self._packed:
+            self.inputs = [Input.of(self._packed, archive.checksum.partition(":")[0])]
+        elif self._unpacked:
+            self.inputs = [Input.of(path) for path in self._unpacked]
+        else:
+            self.inputs = [Input(HOSTS[0] + archive.path, archive.checksum)]
+        self.is_absent = not self._packed and not self._unpacked
         self.published = self.inputs[0].checksum == archive.checksum
 
+    def _find(self, *names: str) -> Path | None:
+        return download.find(names, self._job.corpus, data_dir=self._job.data_dir)
+
+    def _find_unpacked(self, plain: str) -> list[Path]:
+        members = self.archive.members
+        layouts = [members, tuple(member.rpartition("/")[2] for member in members)]
+        for names in layouts + ([(f"{plain}.en", f"{plain}.de")] if plain else []):
+            if all(paths := [self._find(name, f"{name}.gz") for name in names]):
+                return [path for path in paths if path]
+        return []
+
+    def fetch(self, wanted: list[str]) -> None:
+        if self.is_absent:
+            archive, job = self.archive, self._job
+            algorithm, digest = archive.checksum.split(":")
+            urls = tuple(host + archive.path for host in HOSTS)
+            remote = download.Remote(archive.name, urls, **{algorithm: digest})
+            self._packed = download.fetch(remote, job.corpus, data_dir=job.data_dir, wanted=wanted)
+
     def paths(self, scratch: Path) -> list[Path]:
-        """Return the two files. If need be, download them and unpack them into `scratch`."""
-        archive, job = self._archive, self._job
-        if len(self._local) == 2:
-            return self._local
-        algorithm, digest = archive.checksum.split(":")
-        urls = tuple(host + archive.path for host in HOSTS)
-        remote = download.Remote(archive.name, urls, **{algorithm: digest})
-        (packed,) = self._local or [download.fetch(remote, job.corpus, data_dir=job.data_dir)]
-        job.say(f"unpacking {packed.name}")
-        targets = {name: scratch / name.rpartition("/")[2] for name in archive.members}
-        download.extract(packed, targets)
+        if not self._packed:
+            return self._unpacked
+        self._job.say(f"unpacking {self._packed.name}")
+        targets = {name: scratch / name.rpartition("/")[2] for name in self.archive.members}
+        download.extract(self._packed, targets)
         if not self.published:
-            job.warn(f"{packed.name} unpacks, but its checksum is not the published archive's")
+            self._job.warn(
+                f"{self._packed.name} unpacks, but its checksum is not the published archive's"
+            )
         return list(targets.values())
 
 
 def locate(job: PrepareJob) -> Corpus:
     parts = [_ArchiveFiles(archive, job) for archive in TRAINING]
-    sets = {name: _ArchiveFiles(archive, job, name) for name, archive in SETS.items()}
+    sets = {name: _ArchiveFiles(archive, job, plain=name) for name, archive in SETS.items()}
+    wanted = [part.archive.name for part in (*parts, *sets.values()) if part.is_absent]
 
     def read_train(scratch: Path) -> list[Bitext]:
+        for part in parts:
+            part.fetch(wanted)
         bitexts = [read_bitext(part.paths(scratch), job) for part in parts]
         count = sum(bitext.count for bitext in bitexts)
         if count != TRAINING_PAIRS and not all(part.published for part in parts):
@@ -116,6 +125,7 @@ def locate(job: PrepareJob) -> Corpus:
 
     def read_set(name: str) -> Segments:
         part = sets[name]
+        part.fetch(wanted)
         with tempfile.TemporaryDirectory() as scratch:
             segments = read_segments(part.paths(Path(scratch)), job)
         count, origin = len(segments.source), part.inputs[0].origin

@@ -18,10 +18,6 @@ class Codec:
         self._model = folder / "subwords" / subwords.model_name(settings, lang)
         self._dictionary = folder / "data-bin" / f"dict.{lang}.txt"
 
-    @staticmethod
-    def of(folder: Path, lang: str, settings: Settings) -> "Codec":
-        return Codec(folder, lang, settings)
-
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the subword model, which cannot be pickled. A copy loads its own."""
         return {k: v for k, v in vars(self).items() if k not in ("_pieces", "_splitter")}

@@ -12,7 +12,6 @@ Change = Callable[[str], str]
 
 # To Moses a letter, and in neither case, like those of most scripts. jieba joins ASCII alone.
 _FOR_MOSES, _FOR_JIEBA = "\u01c0", "q"
-_NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 _JOINERS = "\u200c\u200d"
 _LETTER = r"[^\W_]"
 _WITHIN_A_WORD = re.compile(rf"(?<={_LETTER})[\xb7\u2010\u2011](?={_LETTER})")
@@ -24,6 +23,18 @@ _OUTER_APOSTROPHE = re.compile(rf"""((?<![^\s(\["]){_SINGLE}(?=\S))|(?<=\S){_SIN
 _SENTENCE_MARK = re.compile("DANDA|FULL STOP|COMMA|SEMICOLON|QUESTION MARK|EXCLAMATION MARK")
 
 
+class _MaskTable(dict[int, str]):
+    """A table for `str.translate` that is filled as characters are met."""
+
+    def __init__(self, is_masked: Callable[[str], bool], letter: str) -> None:
+        self._is_masked, self._letter = is_masked, letter
+
+    def __missing__(self, code: int) -> str:
+        character = chr(code)
+        masked = not character.isascii() and self._is_masked(character)
+        return self.setdefault(code, self._letter if masked else character)
+
+
 @functools.cache
 def _moses_letters() -> frozenset[str]:
     from sacremoses import MosesTokenizer
@@ -33,7 +44,6 @@ def _moses_letters() -> frozenset[str]:
     return frozenset(letter for letter in MosesTokenizer.IsAlnum if not is_cjk(letter))
 
 
-@functools.cache
 def _is_foreign_to_moses(character: str) -> bool:
     category = unicodedata.category(character)
     if category[0] == "M" or category in ("Cf", "Cn", "Co"):
@@ -45,14 +55,13 @@ def _is_foreign_to_moses(character: str) -> bool:
     return category[0] != "Z" and character >= "\u0370" and not is_common
 
 
-@functools.cache
 def _is_foreign_to_jieba(character: str) -> bool:
     is_chinese = "\u2e80" <= character <= "\u9fff" or character >= "\uf900"
     return unicodedata.category(character)[0] in "LM" and not is_chinese
 
 
-def _mask(letter: str, line: str, is_foreign: Callable[[str], bool]) -> str:
-    return _NOT_ASCII.sub(lambda match: letter if is_foreign(match[0]) else match[0], line)
+_MOSES = _MaskTable(_is_foreign_to_moses, _FOR_MOSES)
+_JIEBA = _MaskTable(_is_foreign_to_jieba, _FOR_JIEBA)
 
 
 def _apply_and_unmask(letter: str, masked: str, line: str, change: Change) -> str:
@@ -67,7 +76,7 @@ def apply_moses(change: Change, line: str, lang: str) -> str:
     """Apply `change`, which is Moses' tokeniser or detokeniser, with fragile characters masked."""
     masked = line
     if not line.isascii():
-        masked = _mask(_FOR_MOSES, _IN_HEBREW_ACRONYM.sub(_FOR_MOSES, line), _is_foreign_to_moses)
+        masked = _IN_HEBREW_ACRONYM.sub(_FOR_MOSES, line).translate(_MOSES)
         masked = _WITHIN_A_WORD.sub(_FOR_MOSES, masked)
     # Moses has rules for these languages' apostrophes, and takes any other for a quotation mark.
     if lang not in ("en", "fr", "it") and ("'" in line or "\u2019" in line):
@@ -79,8 +88,7 @@ def apply_moses(change: Change, line: str, lang: str) -> str:
 
 
 def apply_jieba(change: Change, line: str) -> str:
-    masked = _mask(_FOR_JIEBA, line, _is_foreign_to_jieba)
-    masked = re.sub("(?<=[A-Za-z])'(?=[A-Za-z])", _FOR_JIEBA, masked)
+    masked = re.sub("(?<=[A-Za-z])'(?=[A-Za-z])", _FOR_JIEBA, line.translate(_JIEBA))
     return _apply_and_unmask(_FOR_JIEBA, masked, line, change)
 
 

@@ -24,6 +24,7 @@ def tokenizer(lang: str) -> Callable[[str], str]:
 
     full = MosesTokenizer(lang)
     _patch_letter_tests(full)
+    _patch_nonbreaking_prefixes(full)
     without_apostrophes = _copy_without_apostrophe_rules(full)
     rules = _guarded_substitutions(MosesPunctNormalizer(lang))
 
@@ -42,6 +43,20 @@ def _patch_letter_tests(moses: Any) -> None:
     lower, alpha = frozenset(moses.IsLower), frozenset(moses.IsAlpha)
     moses.islower = lower.issuperset
     moses.isanyalpha = lambda text: not alpha.isdisjoint(text)
+
+
+def _patch_nonbreaking_prefixes(moses: Any) -> None:
+    """Look only at the words that end in a full stop, and at the letter after each."""
+    original = functools.lru_cache(10_000)(moses.handles_nonbreaking_prefixes)
+
+    def split_stops(text: str) -> str:
+        words = text.split()
+        for index in [index for index, word in enumerate(words) if word[-1] == "."]:
+            after = f" {words[index + 1][0]}" if index + 1 < len(words) else ""
+            words[index] = original(words[index] + after).removesuffix(after)
+        return " ".join(words)
+
+    moses.handles_nonbreaking_prefixes = split_stops
 
 
 def _copy_without_apostrophe_rules(moses: Any) -> Any:

@@ -115,7 +115,7 @@ def test_failed_download_says_what_to_put_where_and_that_works(small_wmt, served
     data.mkdir()
     whole = (served.folder / name).read_bytes()
     (served.folder / name).unlink()
-    with pytest.raises(UsageError, match=f"HTTP 404.*as {name}, in {data}$"):
+    with pytest.raises(UsageError, match=f"HTTP 404.*as {name}, in {data}; .*: [^,]*nc-v9.tgz$"):
         small_wmt("out", data_dir=data)
     (data / name).write_bytes(whole[:-100])
     with pytest.raises(UsageError, match=f"{data / name} .* is truncated"):

@@ -52,7 +52,8 @@ def test_words_are_sacremoses_on_news(shared_data, lang):
 
 def test_what_is_patched_is_still_there():
     """Setting an attribute that a library no longer has would raise no error."""
-    patched = "islower isanyalpha ENGLISH_SPECIFIC_APOSTROPHE FR_IT_SPECIFIC_APOSTROPHE"
+    patched = "islower isanyalpha handles_nonbreaking_prefixes"
+    patched += " ENGLISH_SPECIFIC_APOSTROPHE FR_IT_SPECIFIC_APOSTROPHE"
     assert set(patched.split()) <= set(dir(MosesTokenizer("en")))
     bpe = BPE(io.StringIO("#version: 0.2\na b\n"))
     bpe.segment_tokens(["abc"])

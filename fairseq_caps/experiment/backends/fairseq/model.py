@@ -54,8 +54,7 @@ class FairseqModel(Model):
     def __init__(self, saved: SavedModel, cfg: Any) -> None:
         self._cfg, self._task = cfg, tasks.setup_task(cfg.task)
         self._source, self._target = (
-            Codec.of(saved.vocabulary, lang, saved.preprocessing)
-            for lang in saved.preprocessing.langs
+            Codec(saved.vocabulary, lang, saved.preprocessing) for lang in saved.preprocessing.langs
         )
         overrides = read_overrides(cfg.common_eval.model_overrides)
         self._network = self._load_network(str(saved.weights), overrides, self._task)
