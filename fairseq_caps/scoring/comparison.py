@@ -9,7 +9,7 @@ from statistics import fmean
 import numpy as np
 
 from fairseq_caps.errors import UsageError
-from fairseq_caps.scoring import differences, forms, inputs, metrics, options, word_accuracy
+from fairseq_caps.scoring import checks, differences, inputs, metrics, options, word_accuracy
 from fairseq_caps.scoring.differences import System
 from fairseq_caps.scoring.inputs import Systems, Text, Texts
 from fairseq_caps.scoring.metrics.bleu import Bleu
@@ -47,7 +47,7 @@ def compare(
     training text, for word accuracy. With `scores`, each text is one number a sentence, and there
     are no references. The result's warnings are also issued through the `warnings` module.
     """
-    options.check_comparison(test, resamples, seed, length_bins, paired_seeds)
+    settings = options.Settings(test, paired_seeds, resamples, seed, length_bins)
     options.check_choice("--metric", metric, metrics.names())
     chosen = Protocol(protocol, lowercase, tokenize, target_lang, ref_length)
     by_frequency: list[FrequencyBucket] = []
@@ -63,18 +63,11 @@ def compare(
         if references is None:
             raise UsageError("give a reference with --ref, or files of numbers with --scores")
         texts = inputs.load(systems, references, source, encoding, target_lang)
-        forms.check_and_join_subwords(texts)
+        checks.check_and_join_subwords(texts)
         statistics = score_text(texts, chosen, metric)
         if train is not None:
             by_frequency = _by_frequency(texts, statistics, train, encoding)
-    result = compare_scores(
-        statistics,
-        test=test,
-        paired_seeds=paired_seeds,
-        resamples=resamples,
-        seed=seed,
-        length_bins=length_bins,
-    )
+    result = compare_scores(statistics, **vars(settings))
     for notice in result.warnings:
         warnings.warn(notice.message, stacklevel=2)
     return dataclasses.replace(result, by_frequency=tuple(by_frequency))
@@ -127,18 +120,15 @@ def compare_scores(
     A system's result does not depend on which others are compared, but for Holm's correction.
     The other keywords are the command's flags. Warnings are only returned, in the result.
     """
-    options.check_comparison(test, resamples, seed, length_bins, paired_seeds)
+    settings = options.Settings(test, bool(paired_seeds), resamples, seed, length_bins)
     sets = [scores] if isinstance(scores, Scores) else list(scores)
     chosen = _choose_systems(sets, systems)
     if paired_seeds:
         _check_pairs(*chosen)
-    settings = differences.Settings(test, resamples, seed, bool(paired_seeds))
     notices = [notice for test_set in sets for notice in test_set._notices]
     notices += differences.few_sentence_notices(*chosen)
-    measure, protocols = (
-        sets[0]._measure,
-        [test_set._protocol for test_set in sets if test_set._protocol],
-    )
+    measure = sets[0]._measure
+    protocols = [test_set._protocol for test_set in sets if test_set._protocol]
     return Comparison(
         systems=tuple(differences.against_baseline(chosen, settings, measure)),
         protocol=protocols[0].name if protocols else "none",

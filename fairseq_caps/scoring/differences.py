@@ -1,30 +1,26 @@
 """Each system's scores, its difference from the baseline, and which test that gets."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fairseq_caps.scoring import metrics, significance
 from fairseq_caps.scoring.measure import Measure
 from fairseq_caps.scoring.metrics.bleu import Bleu
+from fairseq_caps.scoring.options import Settings
 from fairseq_caps.scoring.power import Noise, SeedScores
 from fairseq_caps.scoring.results import MetricResult, Notice, SystemResult
 from fairseq_caps.scoring.scores import Scores
 from fairseq_caps.scoring.significance import Array, Counts, Difference, ScoreFunction
 
 _FEW_SENTENCES = 50
+_UNITS_PER_BIT = 1000  # of a loss, since the tests resample whole numbers
 
 SetCounts = Sequence[Counts]  # one system in one metric: (seeds, sentences, counts) for each set
-
-
-class Settings(NamedTuple):
-    test: str
-    resamples: int
-    seed: int
-    paired_seeds: bool
 
 
 class System:
@@ -55,7 +51,7 @@ def against_baseline(
     for metric in base.counts:
         name = metric.name()
         is_external = name == metrics.EXTERNAL
-        columns[name] = against_first(
+        columns[name] = _against_first(
             [system.counts[metric] for system in systems],
             metric.score,
             settings,
@@ -73,7 +69,26 @@ def against_baseline(
         )
 
 
-def against_first(
+def compare_losses(
+    systems: Mapping[str, Sequence[Array]], *, paired_seeds: bool
+) -> dict[str, MetricResult]:
+    """Test each system's bits per token against the first's.
+
+    A system has an array for each set: (seeds, sentences, 2), of bits and tokens.
+    """
+
+    def per_token(sums: NDArray) -> Array:
+        return sums[..., 0].astype(np.float64) / _UNITS_PER_BIT / sums[..., 1]
+
+    counts = [
+        [np.multiply(losses, [_UNITS_PER_BIT, 1]).round().astype(np.int32) for losses in sets]
+        for sets in systems.values()
+    ]
+    results = _against_first(counts, per_token, Settings(paired_seeds=paired_seeds))
+    return dict(zip(systems, results, strict=True))
+
+
+def _against_first(
     systems: Sequence[SetCounts],
     score: ScoreFunction,
     settings: Settings,

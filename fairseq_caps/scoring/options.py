@@ -1,8 +1,9 @@
 """The choices and defaults that the command and the functions share."""
 
 import itertools
-import numbers
 from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral
 
 from fairseq_caps.errors import OptionError
 
@@ -23,17 +24,26 @@ def check_choice(flag: str, value: str, choices: Sequence[str]) -> None:
         raise OptionError(flag, value, f"choose from {', '.join(choices)}")
 
 
-def check_comparison(
-    test: str, resamples: int, seed: int, length_bins: Sequence[int], paired_seeds: bool
-) -> None:
-    check_choice("--test", test, TESTS)
-    if paired_seeds and test != "bootstrap":
-        raise OptionError("--test", test, "this test ignores seeds, so it cannot pair them")
-    least, most = 100, 1_000_000
-    if not isinstance(resamples, numbers.Integral) or not least <= resamples <= most:
-        raise OptionError("--resamples", resamples, f"give a whole number from {least} to {most:,}")
-    if not isinstance(seed, numbers.Integral) or seed < 0:
-        raise OptionError("--seed", seed, "give a whole number, 0 or more")
-    if any(low >= high for low, high in itertools.pairwise([0, *length_bins])):
-        bins = ",".join(map(str, length_bins))
-        raise OptionError("--length-bins", bins, "give rising lengths, such as 15,30,45")
+@dataclass(frozen=True)
+class Settings:
+    """How systems are compared. Bad values raise an OptionError that names the flag."""
+
+    test: str = "bootstrap"
+    paired_seeds: bool = False
+    resamples: int = RESAMPLES
+    seed: int = SEED
+    length_bins: Sequence[int] = LENGTH_BINS
+
+    def __post_init__(self) -> None:
+        check_choice("--test", self.test, TESTS)
+        if self.paired_seeds and self.test != "bootstrap":
+            reason = "this test ignores seeds, so it cannot pair them"
+            raise OptionError("--test", self.test, reason)
+        if not isinstance(self.resamples, Integral) or not 100 <= self.resamples <= 1_000_000:
+            reason = "give a whole number from 100 to 1,000,000"
+            raise OptionError("--resamples", self.resamples, reason)
+        if not isinstance(self.seed, Integral) or self.seed < 0:
+            raise OptionError("--seed", self.seed, "give a whole number, 0 or more")
+        if any(low >= high for low, high in itertools.pairwise([0, *self.length_bins])):
+            bins = ",".join(map(str, self.length_bins))
+            raise OptionError("--length-bins", bins, "give rising lengths, such as 15,30,45")

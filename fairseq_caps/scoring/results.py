@@ -1,10 +1,12 @@
 """What a comparison gives. Later releases may add fields, so read them by name."""
 
+import json
 from abc import ABC, abstractmethod
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from fairseq_caps.scoring import formats, metrics, tables
+from fairseq_caps.display.tables import latex, markdown, terminal
+from fairseq_caps.scoring import metrics, options, tables
 from fairseq_caps.scoring.measure import Measure, flat_name
 
 FORMAT_VERSION = 1
@@ -194,6 +196,14 @@ class Comparison(_FlatFields):
             "format_version": FORMAT_VERSION,
         }
 
-    def format(self, format: str = "table", *, metric: str | None = None) -> str:
-        """Write it as "table", "markdown" or "latex", with one metric's test; or "json", "csv"."""
-        return formats.write(self, format, metric or self.metric)
+    def format(self, format: str = "table") -> str:
+        """Write it as "table", "markdown", "latex", "json" or "csv"."""
+        options.check_choice("--format", format, options.FORMATS)
+        if format == "json":
+            return json.dumps(self.to_dict(), indent=2, allow_nan=False)
+        if format == "csv":
+            return tables.as_csv(self)
+        scores = tables.score_table(self, notes=tables.power_notes(self))
+        shown = filter(None, [scores, tables.length_table(self), tables.frequency_table(self)])
+        render = {"table": terminal, "markdown": markdown, "latex": latex}[format]
+        return "\n\n".join(map(render, shown))

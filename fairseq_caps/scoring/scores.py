@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairseq_caps.errors import UsageError
-from fairseq_caps.scoring import checks, forms, inputs, metrics, options, sentence_scores
+from fairseq_caps.scoring import checks, inputs, metrics, options, sentence_scores
 from fairseq_caps.scoring.inputs import Inputs, Systems, Text, Texts
 from fairseq_caps.scoring.measure import UNTITLED, Measure
 from fairseq_caps.scoring.metrics._base import Metric
@@ -68,12 +68,12 @@ class Scores:
 
 def score_text(texts: Inputs, protocol: Protocol, metric: str) -> Scores:
     """Count every translation's statistics, for the fast metrics and for `metric`."""
-    signature_suffix = "|unicode:NFC" if forms.unify_accents(texts) else ""
+    signature_suffix = "|unicode:NFC" if checks.unify_accents(texts) else ""
     references = by_sentence([document.lines for document in texts.references])
     hint = languages.from_file_names(document.name for document in texts.references)
     protocol, notices = protocol.for_references([refs[0] for refs in references], hint)
     scores = Scores({name: {} for name in texts.systems}, Measure.of(metric), protocol)
-    scores._notices = [*texts.notices, *notices, *checks.check(texts, references, protocol)]
+    scores._notices = [*texts.notices, *notices, *checks.doubts(texts, references, protocol)]
     scores._source = texts.source.lines if texts.source else None
 
     runs = [run.lines for run in texts.runs]
@@ -167,5 +167,5 @@ def score(
     chosen = Protocol(protocol, lowercase, tokenize, target_lang, ref_length)
     options.check_choice("--metric", metric, metrics.names())
     texts = inputs.load(systems, references, source, encoding, target_lang)
-    forms.check_and_join_subwords(texts)
+    checks.check_and_join_subwords(texts)
     return score_text(texts, chosen, metric)

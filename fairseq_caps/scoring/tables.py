@@ -4,52 +4,51 @@ Systems that were scored apart and put in one `Comparison` have no p, so they ge
 columns nor its notes.
 """
 
+import csv
+import io
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from fairseq_caps.display.escaping import escape_csv
 from fairseq_caps.display.tables import Table
-from fairseq_caps.scoring.measure import Measure
+from fairseq_caps.scoring.measure import Measure, flat_name
 from fairseq_caps.scoring.power import POWER, TARGET
 from fairseq_caps.scoring.significance import ALPHA
 
 if TYPE_CHECKING:
-    from fairseq_caps.scoring.results import Comparison, FrequencyBucket, MetricResult
+    from fairseq_caps.scoring.results import Comparison, MetricResult, SystemResult
 
 
-def score_table(
-    comparison: "Comparison",
-    metric: str | None = None,
-    *,
-    subject: str | None = None,
-    always_seeds: bool = False,
-) -> Table:
-    """Make a row for each system, with every metric's score and the test of `metric`.
+def score_table(comparison: "Comparison", subject: str = "", notes: Sequence[str] = ()) -> Table:
+    """Make a row for each system, with every metric's score and the test of the one that decides.
 
-    The caption is `subject`, by default the number of sentences, and then the protocol. The column
-    of seeds is left out when no system has several, unless `always_seeds`.
+    A report gives a `subject`, which replaces the number of sentences in the caption and keeps the
+    column of seeds even if no system has several. `notes` come before the table's own.
     """
     systems, measures = comparison.systems, list(map(comparison.measure, comparison.metrics))
     has_seeds = any(system.seed_count > 1 for system in systems)
     columns = {"System": [system.name for system in systems]}
-    if has_seeds or always_seeds:
+    if has_seeds or subject:
         columns["Seeds"] = [str(system.seed_count) for system in systems]
     for measure in measures:
         columns[measure.title] = list(score_cells(comparison, measure.name).values())
-    columns |= difference_columns(comparison, metric)
+    columns |= difference_columns(comparison)
     size = counted(comparison.sentences, "sentence")
     if comparison.test_sets > 1:
         size = f"Mean of {comparison.test_sets} test sets, {size}"
-    notes = ["Scores are the mean ± the standard deviation over seeds."] if has_seeds else []
+    notes = list(notes)
+    if has_seeds:
+        notes.append("Scores are the mean ± the standard deviation over seeds.")
     notes += [f"{title}: lower is better." for _, title, is_lower in measures if is_lower]
     notes += significance_notes(comparison)
     notes += [f"{title} signature: {comparison.signatures[name]}" for name, title, _ in measures]
     return Table.of_columns(caption(comparison, subject or size), columns, *notes)
 
 
-def length_table(
-    comparison: "Comparison", metric: str | None = None, *, subject: str | None = None
-) -> Table:
-    buckets, measure = comparison.by_length, comparison.measure(metric)
+def length_table(comparison: "Comparison", subject: str = "") -> Table | None:
+    buckets, measure = comparison.by_length, comparison.measure()
+    if not buckets:
+        return None
     columns = {"System": [*(system.name for system in comparison.systems), "(sentences)"]}
     for bucket in buckets:
         scores = bucket.by_metric[measure.name].values()
@@ -59,7 +58,9 @@ def length_table(
     return Table.of_columns(caption(comparison, title, subject), columns)
 
 
-def frequency_table(buckets: Sequence["FrequencyBucket"], *, subject: str | None = None) -> Table:
+def frequency_table(comparison: "Comparison", subject: str = "") -> Table | None:
+    if not (buckets := comparison.by_frequency):
+        return None
     columns = {"System": [*buckets[0].f_measure, "(words)"]}
     for bucket in buckets:
         cells = [f"{score:.1f}" for score in bucket.f_measure.values()]
@@ -72,7 +73,52 @@ def frequency_table(buckets: Sequence["FrequencyBucket"], *, subject: str | None
     )
 
 
-def caption(comparison: "Comparison", *parts: str | None) -> str:
+def as_csv(comparison: "Comparison") -> str:
+    """Write a row for each system, and then one for each system in each length bucket."""
+    protocol = {"protocol": comparison.protocol}
+    for metric, signature in comparison.signatures.items():
+        protocol[flat_name(metric, "signature")] = signature
+    rows = []
+    for bucket in (None, *comparison.by_length):
+        for system in comparison.systems:
+            row: dict[str, Any] = {"name": escape_csv(system.name), "seeds": system.seed_count}
+            if bucket:
+                row |= {metric: scores[system.name] for metric, scores in bucket.by_metric.items()}
+                # With the unit, or a spreadsheet would read 11-20 as a date.
+                row["source_length"] = f"{bucket.label} {bucket.unit}"
+                row |= {"sentences": bucket.sentences, **protocol}
+            else:
+                row |= _scores_and_tests(comparison, system)
+                row |= {"source_length": "all", "sentences": comparison.sentences, **protocol}
+                row |= {"detectable": system.detectable, "seeds_needed": system.seeds_needed}
+            rows.append(row)
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue().removesuffix("\n")
+
+
+def _scores_and_tests(comparison: "Comparison", system: "SystemResult") -> dict[str, Any]:
+    scores: dict[str, Any] = {}
+    tests: dict[str, Any] = {}
+    for metric, result in system.by_metric.items():
+        scores |= {metric: result.mean, flat_name(metric, "sd"): result.sd}
+        low, high = result.ci or (None, None)
+        test = {"delta": result.delta, "ci_low": low, "ci_high": high}
+        test |= {"p": result.p, "p_holm": result.p_holm}
+        tests |= {flat_name(metric, name): value for name, value in test.items()}
+    counted = "paired" if comparison.paired_seeds else "counted"
+    settings = {
+        "seed_variance": counted if system.seed_variance else "not counted",
+        "test": comparison.test,
+        "resamples": comparison.resamples,
+        "seed": comparison.seed,
+    }
+    return scores | tests | (dict.fromkeys(settings) if system.p is None else settings)
+
+
+def caption(comparison: "Comparison", *parts: str) -> str:
     """Join the parts, and add the protocol if text was scored."""
     if comparison.protocol_description:
         parts += (f"protocol {comparison.protocol} ({comparison.protocol_description})",)
@@ -85,8 +131,8 @@ def score_cells(comparison: "Comparison", metric: str | None = None) -> dict[str
     return {name: mean_and_sd(result.mean, result.sd, spec) for name, result in results.items()}
 
 
-def difference_columns(comparison: "Comparison", metric: str | None = None) -> dict[str, list[str]]:
-    measure, results = comparison.measure(metric), comparison.results(metric)
+def difference_columns(comparison: "Comparison") -> dict[str, list[str]]:
+    measure, results = comparison.measure(), comparison.results()
     return significance_columns(results.values(), measure.title, f"+{measure.format_spec}")
 
 

@@ -6,7 +6,7 @@ from scipy import stats
 
 from fairseq_caps.errors import UsageError
 from fairseq_caps.scoring import compare, compare_scores, score, significance
-from fairseq_caps.scoring.losses import compare_losses
+from fairseq_caps.scoring.differences import compare_losses
 from fairseq_caps.scoring.power import Noise, Side
 
 

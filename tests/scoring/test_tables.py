@@ -23,9 +23,9 @@ def scores(corpus):
         ("abc", ["BLEU diff.", "95% interval", "p", "Holm p"]),
     ],
 )
-def test_a_subject_and_seeds_can_be_asked_for(scores, names, headings):
+def test_a_table_with_a_subject_always_shows_the_seeds(scores, names, headings):
     result = compare_scores(scores, systems=list(names), resamples=100)
-    table = tables.score_table(result, subject="The endpoint: news", always_seeds=True)
+    table = tables.score_table(result, subject="The endpoint: news")
     assert table.caption == f"The endpoint: news, {PROTOCOL}"
     assert table.header == ["System", "Seeds", "BLEU", "chrF", *headings]
     assert table.rows[0][:2] + table.rows[0][4:] == ["a", "1", *[""] * len(headings)]

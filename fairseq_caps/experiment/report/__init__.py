@@ -6,7 +6,6 @@ from fairseq_caps.experiment.report.gathering import gather
 from fairseq_caps.experiment.report.sections import lay_out
 from fairseq_caps.experiment.store.run import Run
 
-_PAPER_FORMATS = ("pdf", "png")
 _LOCK_TIMEOUT = 1800  # seconds
 
 
@@ -17,23 +16,11 @@ def write(run: Run, *, shown: str | None = None, reopen: bool = False) -> str:
     """
     # One at a time, from reading to writing, or a slow report could replace a later one.
     with files.exclusive(run.root, ".report.lock", patience=_LOCK_TIMEOUT):
-        return _write(Run.open(run.root) if reopen else run, shown)
-
-
-def _write(run: Run, shown: str | None) -> str:
-    results = gather(run)
-    drawn = plots.draw(results, ("svg", *_PAPER_FORMATS))
-    sections = lay_out(results, {name: formats["svg"] for name, formats in drawn.items()})
-    files.write_json(run.root / "report.json", results.model_dump())
-    for suffix, render in {"md": pages.markdown, "tex": pages.latex, "html": pages.html}.items():
-        files.write_text(run.root / f"report.{suffix}", render(results, sections))
-    for name in plots.NAMES:
-        for suffix in _PAPER_FORMATS:
-            path = run.root / "figures" / f"{name}.{suffix}"
-            if name in drawn:
-                path.parent.mkdir(exist_ok=True)
-                files.write_bytes(path, drawn[name][suffix])
-            else:
-                path.unlink(missing_ok=True)  # or it would pass for one of these results
+        run = Run.open(run.root) if reopen else run
+        results = gather(run)
+        sections = lay_out(results, plots.save(results, run.root / "figures"))
+        files.write_json(run.root / "report.json", results.model_dump())
+        for suffix, page in {"md": pages.markdown, "tex": pages.latex, "html": pages.html}.items():
+            files.write_text(run.root / f"report.{suffix}", page(results, sections))
     summary = pages.terminal_afterwards(results, shown) if shown else pages.terminal(results)
     return f"{summary}\n\nReport: {run.root / 'report.html'}"

@@ -19,8 +19,7 @@ from fairseq_caps.experiment.report.results import (
 from fairseq_caps.experiment.store import word_counts
 from fairseq_caps.experiment.store.run import Groups, Run
 from fairseq_caps.experiment.store.training import Training
-from fairseq_caps.scoring import word_accuracy
-from fairseq_caps.scoring.losses import SentenceLosses, compare_losses
+from fairseq_caps.scoring import differences, word_accuracy
 from fairseq_caps.text.lines import read_lines
 
 _EXAMPLES = 3  # in each direction
@@ -94,17 +93,16 @@ def losses(run: Run, sets: list[str], groups: Groups) -> LossComparison | None:
     """Compare the losses if every training has them; one left out would move its system's mean."""
     if not all(training.has_losses(*sets) for group in groups.values() for training in group):
         return None
-    by_system: dict[str, list[list[SentenceLosses]]] = {system: [] for system in groups}
+    by_system: dict[str, list[np.ndarray]] = {system: [] for system in groups}
     too_long = 0
     for name in sets:
-        on_set = {system: [seed.losses(name) for seed in groups[system]] for system in groups}
-        tokens = np.array([seed for seeds in on_set.values() for seed in seeds])[..., 1]
-        shared = np.flatnonzero(tokens.all(0))  # systems may differ in the length that they take
-        too_long += tokens.shape[1] - len(shared)
-        for system, seeds in on_set.items():
-            by_system[system].append([[seed[line] for line in shared] for seed in seeds])
+        on_set = [np.array([seed.losses(name) for seed in group]) for group in groups.values()]
+        fits = np.concatenate(on_set)[..., 1].all(0)  # systems may differ in the length they take
+        too_long += int((~fits).sum())
+        for system, seeds in zip(groups, on_set, strict=True):
+            by_system[system].append(seeds[:, fits])
     paired = _are_paired(run, groups)
-    systems = compare_losses(by_system, paired_seeds=paired)
+    systems = differences.compare_losses(by_system, paired_seeds=paired)
     return LossComparison(sets=sets, paired_seeds=paired, too_long=too_long, systems=systems)
 
 

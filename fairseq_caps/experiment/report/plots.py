@@ -2,13 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
 import numpy as np
 from matplotlib.figure import Figure
 
+from fairseq_caps import files
 from fairseq_caps.display.plotting import COLOURS, STYLE, render
 from fairseq_caps.experiment.report.results import Results
 
@@ -17,18 +18,30 @@ _DPI = 200
 _FEW = 20  # a bucket with fewer sentences or words is drawn faintly, since its score is noisy
 
 
-def draw(results: Results, suffixes: Sequence[str]) -> dict[str, dict[str, bytes]]:
-    """Draw the plots that have something to show, and return them by name and then by suffix."""
-    drawn: dict[str, dict[str, bytes]] = {}
+def save(results: Results, folder: Path) -> dict[str, bytes]:
+    """Write the plots that have something to show as files, and return them as SVG, by name."""
+    svgs = {}
     with mpl.rc_context(STYLE):
-        for name, make in _MAKERS.items():
-            if figure := make(results):
+        figures = {
+            "differences": _differences(results),
+            "curves": _curves(results),
+            "entropy": _entropy(results),
+            "length": _length(results),
+            "frequency": _frequency(results),
+        }
+        for name, figure in figures.items():
+            if figure:
                 _legend(figure)
-                drawn[name] = {}
-                for suffix in suffixes:
-                    drawn[name][suffix] = render(figure, suffix, _DPI)
-                    figure.set_layout_engine("none")  # it is laid out, which takes half the time
-    return drawn
+                svgs[name] = render(figure, "svg", _DPI)
+                figure.set_layout_engine("none")  # it is laid out, which takes half the time
+                folder.mkdir(exist_ok=True)
+            for suffix in ("pdf", "png"):
+                path = folder / f"{name}.{suffix}"
+                if figure:
+                    files.write_bytes(path, render(figure, suffix, _DPI))
+                else:
+                    path.unlink(missing_ok=True)  # or it would pass for one of these results
+    return svgs
 
 
 def _style(results: Results, system: str) -> dict[str, Any]:
@@ -145,13 +158,3 @@ def _by_bucket(
         xlabel += f"\nPoints are faint where the count in brackets is below {_FEW}"
     axes.set(xlabel=xlabel, ylabel=ylabel)
     return figure
-
-
-_MAKERS: dict[str, Callable[[Results], Figure | None]] = {
-    "differences": _differences,
-    "curves": _curves,
-    "entropy": _entropy,
-    "length": _length,
-    "frequency": _frequency,
-}
-NAMES = tuple(_MAKERS)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from fairseq_caps.display.tables import Table
 from fairseq_caps.experiment.report import method, tables
 from fairseq_caps.experiment.report.results import Example, Inspected, Results
+from fairseq_caps.experiment.report.verdict import listed
+from fairseq_caps.scoring.tables import frequency_table, length_table
 
 
 @dataclass
@@ -32,6 +34,7 @@ def lay_out(results: Results, svgs: dict[str, bytes]) -> Sections:
         return Plot(svgs[name], caption) if name in svgs else None
 
     validation = tables.validation(results)
+    scores, where = results.endpoint_scores, f"on {listed(results.endpoint)}"
     sections: dict[str, list[Block | None]] = {
         "The scan": [validation if results.scan else None],
         "Validation scores" if results.is_validation_only else "Test scores": [
@@ -73,9 +76,9 @@ def lay_out(results: Results, svgs: dict[str, bytes]) -> Sections:
                 f"{results.metric_title} by source length, averaged over seeds. These differences "
                 "are not tested for significance.",
             ),
-            tables.by_length(results),
+            length_table(scores, where) if scores else None,
             plot("frequency", "Word accuracy by the word's frequency, averaged over seeds."),
-            tables.by_frequency(results),
+            frequency_table(scores, where) if scores else None,
         ],
         "Decoded afterwards": [
             table for later in results.afterwards for table in tables.later(later, later.warnings)

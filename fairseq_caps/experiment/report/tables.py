@@ -11,8 +11,6 @@ from fairseq_caps.scoring.tables import (
     caption,
     difference_columns,
     figure,
-    frequency_table,
-    length_table,
     mean_and_sd,
     power_notes,
     score_cells,
@@ -35,24 +33,19 @@ def _caveats(results: Results, sets: Sequence[str]) -> list[str]:
 def endpoint_and_controls(results: Results) -> Iterator[Table]:
     for comparison in results.of_kind(*_TITLES):
         subject = f"{_TITLES[comparison.kind]}: {set_label(comparison.sets)}"
-        table = score_table(comparison.scores, subject=subject, always_seeds=True)
-        table.notes = [*_caveats(results, comparison.sets), *table.notes]
-        yield table
+        yield score_table(comparison.scores, subject, _caveats(results, comparison.sets))
 
 
 def later(decoding: LaterDecoding, warnings: Sequence[str] = ()) -> Iterator[Table]:
     title = f"Decoded afterwards with {decoding.flags}" if decoding.flags else "Decoded afterwards"
     for comparison in decoding.comparisons:
-        subject = f"{title}: {set_label(comparison.sets)}"
-        table = score_table(comparison.scores, subject=subject, always_seeds=True)
-        table.notes = [
+        notes = [
             "This decoding was chosen after the run was planned, so it has no part in the verdict. "
             "Its p-values are not corrected for trying several decodings.",
             *warnings,
             *power_notes(comparison.scores),
-            *table.notes,
         ]
-        yield table
+        yield score_table(comparison.scores, f"{title}: {set_label(comparison.sets)}", notes)
 
 
 def by_test_set(results: Results) -> Table | None:
@@ -212,18 +205,6 @@ def size_and_speed(results: Results) -> Table | None:
         f"Speeds were measured during this run, on {listed(hardware)}; decoding uses one device. "
         "Other work on the machine affects them. For a controlled figure, use fairseq-caps bench.",
     )
-
-
-def by_length(results: Results) -> Table | None:
-    if not (scores := results.endpoint_scores) or not scores.by_length:
-        return None
-    return length_table(scores, subject=f"on {listed(results.endpoint)}")
-
-
-def by_frequency(results: Results) -> Table | None:
-    if not (scores := results.endpoint_scores) or not scores.by_frequency:
-        return None
-    return frequency_table(scores.by_frequency, subject=f"on {listed(results.endpoint)}")
 
 
 def routing(results: Results) -> Table | None:
