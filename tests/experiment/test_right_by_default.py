@@ -49,7 +49,6 @@ def as_earlier_release(lab):
     lab.edit("--beam 2 --max-len-b 8", "--beam 1")
 
 
-@pytest.mark.usefixtures("rendered_plots")
 def test_a_diverged_seed_is_a_result_and_the_others_go_on(lab, registry):
     (lab.root / "unlucky_criterion").mkdir()
     (lab.root / "unlucky_criterion/__init__.py").write_text(NAN)
@@ -72,6 +71,7 @@ def test_a_diverged_seed_is_a_result_and_the_others_go_on(lab, registry):
     assert "diverged for em seed 1" in lab.report()["verdict"]
 
 
+@pytest.mark.usefixtures("rendered_plots")
 def test_a_run_in_which_all_diverge_fails_with_the_cure(lab):
     shorten(lab)
     with pytest.raises(SystemExit, match="every training diverged; try a lower --lr"):
@@ -158,12 +158,14 @@ def test_decode_starts_the_command_where_the_run_did(lab, original, monkeypatch)
 def test_reports_are_written_one_after_the_other(finished, monkeypatch):
     events = []
 
-    def slow(run, shown):
+    def slow(run):
         events.append("start")
         time.sleep(0.3)
         events.append("end")
+        return gather(run)
 
-    monkeypatch.setattr(report, "_write", slow)
+    gather = report.gather
+    monkeypatch.setattr(report, "gather", slow)
     argv = ["report", str(finished.out)]
     threads = [threading.Thread(target=main, args=(argv,)) for _ in range(2)]
     for step in (threading.Thread.start, threading.Thread.join):

@@ -4,7 +4,6 @@ import scipy.stats
 import torch
 from PIL import Image
 
-from fairseq_caps.errors import UsageError
 from fairseq_caps.vision import CapsNet, datasets, evaluation, figures, load_model
 
 
@@ -69,7 +68,7 @@ def test_what_cannot_be_measured_or_drawn_is_refused(vision, trained, tmp_path):
         (["figures", other, "--out", tmp_path], "no decoder"),
         (["figures", trained, trained, "--out", tmp_path], "two of these runs"),
     ]:
-        with pytest.raises(UsageError, match=message):
+        with pytest.raises(SystemExit, match=message):
             vision(*words)
 
 

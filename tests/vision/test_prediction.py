@@ -3,7 +3,6 @@ import pytest
 import torch
 from PIL import Image, ImageOps
 
-from fairseq_caps.errors import UsageError
 from fairseq_caps.vision import batches, datasets, load_model, prediction
 from fairseq_caps.vision.presets import TASKS
 
@@ -96,7 +95,7 @@ def test_a_file_without_a_digit_is_named(vision, trained, write, tmp_path):
     Image.new("L", (50, 50), 200).save(tmp_path / "blank.png")
     Image.new("RGBA", (1, 1)).save(tmp_path / "dot.png")
     for name in "cut.png", "text.png", "blank.png", "dot.png":
-        with pytest.raises(UsageError, match=name):
+        with pytest.raises(SystemExit, match=name):
             vision("predict", trained, good, tmp_path / name)
     with pytest.raises(SystemExit, match=r"absent\.png: No such file"):
         vision("predict", trained, tmp_path / "absent.png")

@@ -7,7 +7,6 @@ import torch
 
 from fairseq_caps import files
 from fairseq_caps.cli import main
-from fairseq_caps.errors import UsageError
 from fairseq_caps.vision import checkpoints, datasets, load_model, networks, training
 from fairseq_caps.vision.presets import PRESETS
 from fairseq_caps.vision.settings import Settings
@@ -94,9 +93,9 @@ def test_a_run_goes_on_only_with_its_own_settings_and_images(vision, write, tmp_
         (["--task svhn"], "with task mnist, not svhn: "),
         (["--data-dir", tmp_path / "other"], "other images"),
     ]:
-        with pytest.raises(UsageError, match=message):
+        with pytest.raises(SystemExit, match=message):
             vision.train(run, *flags)
-    with pytest.raises(UsageError, match="not the ones that the model was trained on"):
+    with pytest.raises(SystemExit, match="not the ones that the model was trained on"):
         vision("eval", run, "--on validation --data-dir", tmp_path / "other")
     assert (run / "last.pt").read_bytes() == before
 
@@ -108,7 +107,7 @@ def test_an_exponential_run_can_be_lengthened_and_a_cosine_one_cannot(vision, tm
         vision.train(tmp_path / name, "--steps 4")
     assert_same_weights(tmp_path / "a/last.pt", tmp_path / "b/last.pt")
     vision.train(tmp_path / "c", "--schedule cosine")
-    with pytest.raises(UsageError, match="steps 2, not 4"):
+    with pytest.raises(SystemExit, match="steps 2, not 4"):
         vision.train(tmp_path / "c", "--schedule cosine --steps 4")
 
 
@@ -144,7 +143,7 @@ def test_a_missed_stop_is_told_by_train_and_eval(data, tmp_path, capsys):
 
 def test_running_out_of_memory_is_one_line(vision, tmp_path, monkeypatch):
     monkeypatch.setattr(training.Run, "_step", lambda _: torch.empty(1 << 60, dtype=torch.uint8))
-    with pytest.raises(UsageError, match="out of memory; lower --batch-size"):
+    with pytest.raises(SystemExit, match="out of memory; lower --batch-size"):
         vision.train(tmp_path)
 
 
@@ -162,7 +161,7 @@ def test_the_schedules(data):
 
 @pytest.mark.slow
 def test_a_diverging_run_stops_with_its_checkpoint_whole(vision, tmp_path):
-    with pytest.raises(UsageError, match=r"the loss is (nan|inf) at step 2.*--lr"):
+    with pytest.raises(SystemExit, match=r"the loss is (nan|inf) at step 2.*--lr"):
         vision.train(tmp_path, "--lr 1e30")
     assert load_model(tmp_path / "last.pt").weight.isfinite().all()
     assert vision.train(tmp_path, "--lr 1e-3")["finished"]  # no step had been saved
@@ -170,15 +169,15 @@ def test_a_diverging_run_stops_with_its_checkpoint_whole(vision, tmp_path):
 
 @pytest.mark.parametrize("verb", ["train", "figures"])
 def test_a_file_is_not_taken_for_the_folder(verb, vision, trained):
-    with pytest.raises(UsageError, match=r"--out .*best\.pt: this is a file"):
+    with pytest.raises(SystemExit, match=r"--out .*best\.pt: this is a file"):
         vision(verb, *[trained] * (verb == "figures"), "--out", trained / "best.pt")
 
 
 def test_a_folder_in_use_or_with_a_lone_best_model_is_left_alone(vision, trained, tmp_path):
-    with files.exclusive(tmp_path), pytest.raises(UsageError, match="in use"):
+    with files.exclusive(tmp_path), pytest.raises(SystemExit, match="in use"):
         vision.train(tmp_path)
     shutil.copy(trained / "best.pt", tmp_path)
-    with pytest.raises(UsageError, match=r"best\.pt but no last\.pt"):
+    with pytest.raises(SystemExit, match=r"best\.pt but no last\.pt"):
         vision.train(tmp_path)
 
 

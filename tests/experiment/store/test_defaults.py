@@ -51,7 +51,7 @@ def test_a_run_has_one_precision_on_any_processor(lab, monkeypatch, capsys):
     for seed, has_bf16 in ((1, True), (2, False)):
         monkeypatch.setattr(request, "cpu_has_bf16", lambda has=has_bf16: has)
         lab.run("--systems", "em", "--seeds", str(seed))
-        assert ("only emulates" in capsys.readouterr().err) != has_bf16
+        assert ("emulates slowly" in capsys.readouterr().err) != has_bf16
         log = (lab.training("em", seed) / "train.log").read_text()
         assert "cpu_precision='bf16'" in log
     # The schedule needs no length but --max-update.

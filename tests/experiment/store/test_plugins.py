@@ -73,7 +73,9 @@ def trained(_trained, tmp_path):
 
 @slow
 def test_the_tutorial_ends_in_a_significance_test(lab, tutorial, capsys):
-    lab.recipe = tutorial / "mine.toml"
+    lab.recipe = Path(shutil.copytree(tutorial, lab.root / "tutorial"), "mine.toml")
+    # An untrained model would translate every sentence up to the limit.
+    lab.edit("--beam 4 --max-len-a 2 --max-len-b 5", "--beam 1 --max-len-b 5")
     lab.run("--seeds", "1,2", "--jobs", "1", *SHORT)
     endpoint = lab.report()["comparisons"][0]
     stock, halved = endpoint["systems"]
@@ -241,14 +243,14 @@ def test_a_user_dir_brings_its_merger_and_its_criterion(lab, tutorial, fairseq):
     lab.edit(', "talks=text/other"', "")
     ours = [sys.executable, "-m", "fairseq_caps"]
     run = [*ours, *lab.argv("--systems", "em", *SHORT)]
-    fairseq.run(run)
+    fairseq.run(run, forked=True)
     assert "criterion: MyLoss" in (lab.training("em") / "train.log").read_text()
     (folder / "merger.py").write_text((tutorial / "mine.py").read_text() + "# changed")
-    assert "the plugin my_code/ was SHA-256" in fairseq.run(run, check=False).stderr
+    assert "the plugin my_code/ was SHA-256" in fairseq.run(run, check=False, forked=True).stderr
     with pytest.raises(ValueError, match=r"needs my_code/ in .* --trust-plugins"):
         Translator(lab.out)
     translate = [*ours, "translate", str(lab.out), "--trust-plugins"]
-    assert fairseq.run(translate, input="The dog runs.\n").stdout.count("\n") == 1
+    assert fairseq.run(translate, input="The dog runs.\n", forked=True).stdout.count("\n") == 1
     shutil.copy(tutorial / "mine.py", folder / "merger.py")  # the user's own, the same again
     own = {"FAIRSEQ_CAPS_PLUGINS": str(folder)}
     assert fairseq.run(translate[:-1], input="The dog runs.\n", env=own).stdout.count("\n") == 1
