@@ -221,7 +221,7 @@ def significance_notes(comparison: "Comparison") -> list[str]:
     without = ", ".join(system.name for system in others if not system.seed_variance)
     test = "Banerjee's bound on t"
     if comparison.paired_seeds:
-        test = "a test of the differences (paired, seed by seed)"
+        test = "a test that is paired seed by seed"
     if not with_seeds:
         test = "paired bootstrap"
     elif without:

@@ -76,7 +76,7 @@ def test_pairing_takes_out_what_a_seed_does_to_both_systems(corpus):
     assert paired["other"].delta == pytest.approx(apart["other"].delta)
     assert paired["other"].p < 0.05 < min(apart["other"].p, paired["reversed"].p)
     assert paired["other"].detectable < apart["other"].detectable / 2
-    assert "(paired, seed by seed)" in str(paired)
+    assert "paired seed by seed" in str(paired)
     assert paired.to_dict()["paired_seeds"]
     note = f"80% chance of detecting a true difference of {apart['other'].detectable:.2f} BLEU"
     assert note in " ".join(str(apart).split())

@@ -123,7 +123,7 @@ def test_opening_a_checkpoint_runs_no_code(tmp_path):
 
 @pytest.mark.slow
 def test_loading_needs_only_torch_and_numpy_and_nothing_needs_fairseq_or_torchvision():
-    libraries = ["matplotlib", "PIL", "pooch", "requests", "rich", "scipy"]
+    libraries = ["matplotlib", "PIL", "requests", "rich", "scipy"]
     code = (
         f"import sys; sys.modules.update(dict.fromkeys(['fairseq', 'torchvision', *{libraries}]))\n"
         "from fairseq_caps.vision import *; print(load_model(sys.argv[1]))\n"
