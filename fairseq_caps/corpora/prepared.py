@@ -160,10 +160,10 @@ def codecs_of(data: Prepared) -> tuple[Codec, Codec]:
     return data._source, data._target
 
 
-def prefixes_of(data: Prepared, split: str, folder: Path | None = None) -> list[Path]:
-    """Return the prefixes of a split's binarised source and target, in `folder` or `data_bin`."""
+def prefixes_of(data: Prepared, split: str) -> list[Path]:
+    """Return the prefixes of a split's binarised source and target."""
     langs = data._settings.langs
-    return [binary.split_prefix(folder or data.data_bin, split, lang, langs) for lang in langs]
+    return [binary.split_prefix(data.data_bin, split, lang, langs) for lang in langs]
 
 
 def training_lines(data: Prepared, side: int) -> Iterator[str] | None:

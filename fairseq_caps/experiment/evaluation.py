@@ -128,7 +128,7 @@ def _store(
     training.output(eval_set.name, SCORES).unlink(missing_ok=True)  # of another translation
     record.settings = settings.of_translation(training.config)
     record.write(training.output(eval_set.name, "json"))
-    files.write_text(training.output(eval_set.name), "".join(f"{line}\n" for line in lines))
+    files.write_lines(training.output(eval_set.name), lines)
 
 
 def _store_losses(model: Model, training: Training, eval_set: EvalSet) -> None:

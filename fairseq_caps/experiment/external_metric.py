@@ -52,7 +52,7 @@ class ExternalMetric:
             paths = [Path(folder, name.lower()) for name in _VARIABLES]
             texts = valid.source, valid.references[0], valid.references[0]
             for path, text in zip(paths, texts, strict=False):
-                files.write_text(path, "".join(f"{line}\n" for line in read_lines(text)[:count]))
+                files.write_lines(path, read_lines(text)[:count])
             self._run(paths, count, log, "trying [score] command", job)
         log.unlink()
 
@@ -60,10 +60,8 @@ class ExternalMetric:
         """Run the command on a path for each of its variables, and check its `count` numbers."""
         environment = job.slot.first_device().environment()
         environment |= dict(zip(_VARIABLES, map(str, paths), strict=True))
-        command, out = (
-            process.Command(["sh", "-c", self.command], environment, self.folder),
-            paths[-1],
-        )
+        command = process.Command(["sh", "-c", self.command], environment, self.folder)
+        out = paths[-1]
         for path in (log, out):
             path.unlink(missing_ok=True)
         with progress.task(stage):

@@ -34,15 +34,16 @@ class Translator:
         cpu: bool = False,
         trust_plugins: bool = False,
     ) -> None:
+        if beam is not None and not (isinstance(beam, numbers.Integral) and beam >= 1):
+            raise OptionError("--beam", beam, "give a whole number of 1 or more")
+        if lenpen is not None and not (isinstance(lenpen, numbers.Real) and abs(lenpen) <= 10):
+            raise OptionError("--lenpen", lenpen, "give a number from -10 to 10")
+
         # These import torch, which importing the package does not.
         from fairseq_caps.experiment.backends import get_backend
         from fairseq_caps.experiment.backends.base import SavedModel
         from fairseq_caps.experiment.store import plugins
 
-        if beam is not None and not (isinstance(beam, numbers.Integral) and beam >= 1):
-            raise OptionError("--beam", beam, "give a whole number of 1 or more")
-        if lenpen is not None and not (isinstance(lenpen, numbers.Real) and abs(lenpen) <= 10):
-            raise OptionError("--lenpen", lenpen, "give a number from -10 to 10")
         root = Path(folder).expanduser().absolute()
         if (root / exported.RECORD).is_file():
             record, preprocessing = exported.read(root)

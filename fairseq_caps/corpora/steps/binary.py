@@ -38,12 +38,17 @@ class Dictionary:
         # The array module's name for the type, and fairseq's number for it.
         self._type, self._code = ("H", 8) if self.size < 65_500 else ("I", 9)
 
+    def ids_of(self, symbols: Iterable[str]) -> list[int]:
+        """Number one line's symbols, and add the end of the sentence."""
+        lookup = self.ids.get
+        row = [lookup(symbol, UNK) for symbol in symbols]
+        row.append(EOS)
+        return row
+
     def encode(self, lines: Iterable[str]) -> Encoded:
         ids, sizes = array.array(self._type), array.array("i")
-        lookup = self.ids.get
         for line in lines:
-            row = [lookup(symbol, UNK) for symbol in line.split()]
-            row.append(EOS)
+            row = self.ids_of(line.split())
             ids.fromlist(row)
             sizes.append(len(row))
         return ids.tobytes(), sizes.tobytes()

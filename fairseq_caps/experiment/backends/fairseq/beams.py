@@ -66,4 +66,4 @@ def write_log(
                 separator = "-" if alignment == "hard" else ","
                 links = (separator.join(map(str, link)) for link in candidate.alignment)
                 lines.append(f"A-{index}\t{' '.join(links)}")
-    files.write_text(path, "".join(f"{line}\n" for line in lines))
+    files.write_lines(path, lines)

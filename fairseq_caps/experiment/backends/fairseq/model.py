@@ -14,7 +14,6 @@ from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.sequence_scorer import SequenceScorer
 from fairseq.tasks.translation import TranslationTask
 
-from fairseq_caps.corpora.steps.binary import EOS, UNK
 from fairseq_caps.corpora.steps.codecs import Codec
 from fairseq_caps.errors import OptionError
 from fairseq_caps.experiment.backends.base import (
@@ -186,4 +185,4 @@ class FairseqModel(Model):
 
 def _ids(codec: Codec, subwords: list[str]) -> torch.Tensor:
     """Number subwords as `prepare` does. fairseq would take one spelled </s> for the real mark."""
-    return torch.tensor([*(codec.dictionary.ids.get(subword, UNK) for subword in subwords), EOS])
+    return torch.tensor(codec.dictionary.ids_of(subwords))

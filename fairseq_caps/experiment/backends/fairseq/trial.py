@@ -61,7 +61,7 @@ def time_training(training: Training, job: Job, data: Prepared, scratch: Path) -
     saves = times("--save-interval-updates", "--save-interval")
     validations = max(saves, times("--validate-interval-updates", "--validate-interval"))
     pauses = saves * speed.saving_seconds + validations * validating
-    loading, translating = _time_translating(short, job, data)
+    loading, translating = _time_translating(short, job, data, sizes)
     return Trial(
         updates=updates,
         seconds_per_update=speed.seconds_per_update,
@@ -90,9 +90,11 @@ def _shortened(training: Training, scratch: Path) -> Training:
     return Training(scratch, config, training.system, training.seed)
 
 
-def _time_translating(training: Training, job: Job, data: Prepared) -> tuple[float, float]:
+def _time_translating(
+    training: Training, job: Job, data: Prepared, sizes: list[tuple[int, ...]]
+) -> tuple[float, float]:
     """Measure the seconds to load the model, and those to translate for each target token."""
-    sizes, sources = sizes_of(data, data.valid), read_lines(data.valid.source)
+    sources = read_lines(data.valid.source)
     mean_source, mean_target = (statistics.fmean(side) for side in zip(*sizes, strict=True))
     # The sources of about the mean length, since a real batch is of one length too.
     rows = sorted(range(len(sizes)), key=lambda row: abs(sizes[row][0] - mean_source))
