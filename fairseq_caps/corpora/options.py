@@ -42,7 +42,11 @@ _Paths = Annotated[Sequence[str], PlainValidator(_paths)]
 class PrepareOptions(Settings):
     """The settings, and the options that say where the inputs are and how to work."""
 
-    train: _Paths = option((), "PREFIX.LANG for each language, or a .tsv or .csv file", "PREFIX")
+    train: _Paths = option(
+        (),
+        "PREFIX.LANG for each language, or a .tsv, .csv, .xlsx, .jsonl, .parquet or .tmx file",
+        "PREFIX",
+    )
     valid: _Paths = option((), "the validation set, likewise, or in SGML or XML", "[NAME=]PREFIX")
     test: _Paths = option(
         (), "test sets, likewise; several references are PREFIX.LANG0, 1, ...", "[NAME=]PREFIX"
@@ -167,6 +171,7 @@ def _name_and_place(item: str, langs: tuple[str, str]) -> tuple[str, Path]:
         place = Path(item).expanduser()
         pair = "|".join(("-".join(langs), "-".join(reversed(langs))))
         # Not .csv or .xml: stored recipes and folders have such names as news_csv.
-        name = re.sub(rf"(\.({pair}))?(\.(tsv|txt|tab))?(\.gz)?$", "", place.name, flags=re.I)
+        forms = "tsv|txt|tab|tmx|jsonl|parquet|xlsx"
+        name = re.sub(rf"(\.({pair}))?(\.({forms}))?(\.gz)?$", "", place.name, flags=re.I)
     # The name becomes a split, which fairseq parses at dots and commas.
     return re.sub(r"[^\w-]+", "_", name).strip("_-") or "set", place

@@ -114,3 +114,10 @@ def test_tables_of_the_cases(cases, tmp_path, capsys, case, train, valid):
     assert data.valid.source.read_text().startswith("The old pilot looks for a small boat")
     assert data.valid.references[0].read_text("utf-8").startswith("Der alte Pilot sucht")
     assert str(tmp_path) not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["dev.tmx", "dev.JSONL.gz", "dev.en-de.parquet", "dev.Xlsx"])
+def test_a_set_is_named_without_the_suffix_of_its_form(name):
+    assert (
+        resolve("custom", source_lang="en", target_lang="de", train="t", valid=name).valid == "dev"
+    )
