@@ -10,7 +10,9 @@ import langcodes
 # Suffixes that corpora use, and that the standard gives to nothing or to another language.
 _CUSTOMARY_CODES = {"cn": "zh", "jp": "ja"}
 _ROLES = ("src", "tgt", "trg", "ref")
-_SCRIPT_AND_REGION = re.compile(r"[a-z]+((?:[-_][a-z]{4})?(?:[-_][a-z]{2})?)(?:$|[-_])", re.I)
+_SCRIPT_AND_REGION = re.compile(
+    r"[a-z]+((?:[-_][a-z]{4})?(?:[-_](?:[a-z]{2}|\d{3}))?)(?:$|[-_])", re.I
+)
 # In a file's name, `en-de` is a pair of languages, and `pt-BR` is one.
 _SUFFIX = re.compile(r"[a-z]{2,3}([-_][A-Z][a-z]{3})?([-_][A-Z]{2})?")
 # Those that Moses has rules for, and a few more. Not "as", "is" or "or", which are also words.
@@ -48,6 +50,10 @@ def _parse(tag: str) -> langcodes.Language:
     """Parse a known tag with its script and region, and drop whatever else users append."""
     rest = _SCRIPT_AND_REGION.match(tag)
     return langcodes.Language.get(f"{known(tag)}{rest[1] if rest else ''}")
+
+
+def region(tag: str) -> str | None:
+    return _parse(tag).territory if known(tag) else None
 
 
 def differ(first: str, second: str) -> bool:

@@ -4,6 +4,7 @@ Only a line feed ends a line. Carriage returns just before it are dropped; one e
 as are U+2028 and U+0085.
 """
 
+import contextlib
 import gzip
 import io
 import os
@@ -24,8 +25,17 @@ MAX_BYTES = 200_000_000
 MAX_LINES = 2_000_000
 
 _BLOCK = 1 << 16
+_PEEK = 1 << 12
 _MAX_GZIP_LAYERS = 4
 _GZIP = b"\x1f\x8b"
+_FAULTS = (UnicodeDecodeError, EOFError, gzip.BadGzipFile, zlib.error)
+_TABLES = {
+    "a workbook or an Office document": (
+        rb"(?s)\xd0\xcf\x11\xe0\xa1\xb1|PK\x03\x04.{26}(\[Content_Types|_rels/|docProps/|xl/)"
+    ),
+    "parquet": rb"PAR1\x15",
+    "an Arrow file": rb"ARROW1\x00\x00",
+}
 _ARCHIVES = {
     "a zip": rb"PK\x03\x04",
     "an xz": rb"\xfd7zXZ\x00",
@@ -54,11 +64,17 @@ def iter_lines(
     A line that takes more than `max_bytes` as UTF-8 is an error, and is never held whole.
     """
     name, codec = os.fspath(path), encodings.lookup(encoding) if encoding else None
+    with _opened(path) as file:
+        yield from _lines(file, name, codec, max_bytes, f"--encoding {name}=NAME")
+
+
+@contextlib.contextmanager
+def _opened(path: StrPath) -> Iterator[IO[bytes]]:
     try:
         with open(path, "rb") as file:
-            yield from _lines(file, name, codec, max_bytes, f"--encoding {name}=NAME")
+            yield file
     except OSError as error:
-        raise UsageError(f"cannot read {name}: {error.strerror}") from None
+        raise UsageError(f"cannot read {os.fspath(path)}: {error.strerror}") from None
 
 
 def iter_stream(
@@ -77,6 +93,37 @@ def iter_input(path: StrPath, encoding: str | None, langs: Collection[str] = ())
     """Stream one of a command's input files. `encoding` is the command's `--encoding` option."""
     codec = encodings.named_for(Path(path), encoding, langs)
     return iter_lines(path, encoding=codec, max_bytes=MAX_LINE_BYTES)
+
+
+def iter_blocks(path: Path, encoding: str | None, langs: Collection[str]) -> Iterator[str]:
+    """Stream an input file as `iter_input` does, but in pieces: XML may be all on one line."""
+    name, flag = str(path), f"--encoding {path}=NAME"
+    number, text = 0, None
+    with _opened(path) as file:
+        try:
+            text = _as_text(file, name, encodings.named_for(path, encoding, langs), flag)
+            pieces = [text.readline(_BLOCK).lstrip("\ufeff")]
+            size = 0
+            while pieces[-1]:
+                number += pieces[-1][-1] == "\n"  # line by line, so that a fault has its place
+                if (size := size + len(pieces[-1])) > _BLOCK:
+                    yield "".join(pieces)
+                    pieces, size = [], 0
+                pieces.append(text.readline(_BLOCK))
+        except _FAULTS as error:
+            raise _explained(error, name, number, text, flag) from None
+    if size:
+        yield "".join(pieces)
+
+
+def peek(path: Path) -> str:
+    """Return a file's beginning, unpacked and roughly decoded, by which to tell its format."""
+    with _opened(path) as file:
+        try:
+            head = _unpacked(file, str(path)).read(_PEEK) or b""
+        except _FAULTS:  # whatever reads the file will say more
+            return ""
+    return head.decode(_marked_codec(head) or "latin-1", "replace").lstrip("\ufeff")
 
 
 def read_input(
@@ -121,17 +168,29 @@ class _Peeked(io.RawIOBase):
         return len(data)
 
 
-def _as_text(stream: IO[bytes], name: str, codec: str | None, flag: str) -> io.TextIOWrapper:
-    """Unpack and decode a stream, and refuse one that is clearly not text."""
+def _unpacked(stream: IO[bytes], name: str) -> _Peeked:
     raw, layers = _Peeked(stream), 0
     while raw.head.startswith(_GZIP):
         if (layers := layers + 1) > _MAX_GZIP_LAYERS:
             raise UsageError(f"{name} is gzipped more than {_MAX_GZIP_LAYERS} times; unpack it")
         raw = _Peeked(gzip.GzipFile(fileobj=io.BufferedReader(raw), mode="rb"))
+    return raw
+
+
+def _marked_codec(head: bytes) -> str | None:
+    return next((codec for mark, codec in encodings.MARKS.items() if head.startswith(mark)), None)
+
+
+def _as_text(stream: IO[bytes], name: str, codec: str | None, flag: str) -> io.TextIOWrapper:
+    """Unpack and decode a stream, and refuse one that is clearly not text."""
+    raw = _unpacked(stream, name)
+    for kind, magic in _TABLES.items():
+        if re.match(magic, raw.head):
+            raise UsageError(f"{name} is {kind}, not text; check its name, or save it as text")
     for kind, magic in _ARCHIVES.items():
         if re.match(magic, raw.head):
             raise UsageError(f"{name} is {kind} archive, not text; unpack it first")
-    codec = next((c for mark, c in encodings.MARKS.items() if raw.head.startswith(mark)), codec)
+    codec = _marked_codec(raw.head) or codec
     # UTF-16 can be valid UTF-8, and would be garbled in silence. Crawled text has a few zeros too.
     if not codec and raw.head.count(0) > max(2, len(raw.head) / 50):
         raise UsageError(
@@ -146,7 +205,7 @@ def _lines(
 ) -> Iterator[str]:
     """Yield the stream's lines. `flag` shows, in an error, how the user names its encoding."""
     limit = -1 if max_bytes is None else max_bytes + 16  # with room for a mark and the line's end
-    number = 0
+    number, text = 0, None
     try:
         text = _as_text(stream, name, codec, flag)
         with_end = text.readline(limit).lstrip("\ufeff")
@@ -166,7 +225,15 @@ def _lines(
                 raise TextError(f"longer than the limit of {max_bytes:,} bytes", name, number)
             yield line
             with_end, second = second or text.readline(limit), ""
-    except UnicodeDecodeError as error:
+    except _FAULTS as error:
+        raise _explained(error, name, number, text, flag) from None
+
+
+def _explained(
+    error: Exception, name: str, number: int, text: io.TextIOWrapper | None, flag: str
+) -> UsageError:
+    """Explain one of `_FAULTS`, which came after `number` whole lines."""
+    if isinstance(error, UnicodeDecodeError) and text:
         # The decoder fails on a whole block, which begins in the line after the last one read.
         number += 1 + error.object[: error.start].decode(text.encoding, "replace").count("\n")
         problem = (
@@ -174,8 +241,6 @@ def _lines(
             f"{text.encoding.upper()}; save the file as UTF-8, or give {flag}, where NAME is its "
             "encoding, such as gb18030 or cp1252"
         )
-        raise TextError(problem, name, number) from None
-    except EOFError:
-        raise UsageError(f"{name}: the gzip file is truncated after line {number:,}") from None
-    except (gzip.BadGzipFile, zlib.error):
-        raise UsageError(f"{name}: the gzip data is damaged after line {number:,}") from None
+        return TextError(problem, name, number)
+    fault = "file is truncated" if isinstance(error, EOFError) else "data is damaged"
+    return UsageError(f"{name}: the gzip {fault} after line {number:,}")

@@ -22,6 +22,18 @@ _DECLARED = re.compile(r'"?sep=([\t,;])"?[\t,;]*\s*', re.I)  # Excel's
 _QUOTED = re.compile(r'"([^"]*(?:""[^"]*)*)"')
 
 
+class NotText(str):
+    """A cell that holds no text. It reads as `shown` while a table's columns are chosen."""
+
+    found: str  # what is there, for a message: "a date in column 2"
+    is_absent: bool
+
+    def __new__(cls, found: str, *, shown: str = "", is_absent: bool = False) -> "NotText":
+        cell = super().__new__(cls, shown)
+        cell.found, cell.is_absent = found, is_absent
+        return cell
+
+
 def find_separator(
     path: Path, lines: Iterable[str], are_titles: Callable[[list[str]], bool]
 ) -> str:

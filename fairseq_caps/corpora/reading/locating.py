@@ -31,7 +31,7 @@ def language_file(prefix: Path, lang: str) -> Path | None:
 
 
 def training_files(place: Path, settings: Settings) -> list[Path]:
-    """Return a file for each language, or the one table that holds both."""
+    """Return a file for each language, or the one file that holds both."""
     paths = [language_file(place, lang) for lang in settings.langs]
     if not any(paths) and place.is_file():
         return [place]
@@ -70,7 +70,7 @@ def _missing(place: Path, lang: str, settings: Settings) -> UsageError:
         return UsageError(f"{place} is a pipe or a device; inputs are read twice, so give a file")
     return UsageError(
         f"{place}.{lang} does not exist; expected {place}.{settings.source_lang} and "
-        f"{place}.{settings.target_lang} (or .gz), or a table {place}"
+        f"{place}.{settings.target_lang} (or .gz), or one file {place} with both"
     )
 
 

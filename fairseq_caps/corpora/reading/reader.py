@@ -1,4 +1,4 @@
-"""Parallel files, plain, in columns or in markup, read as training pairs or as a set."""
+"""Parallel files, in whatever form, read as training pairs or as a set."""
 
 import functools
 import itertools
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_caps.corpora.job import PrepareJob
-from fairseq_caps.corpora.reading import tabular
+from fairseq_caps.corpora.reading import formats, records, tabular
 from fairseq_caps.corpora.reading.corpus import Bitext, Corpus, Input, Segments
 from fairseq_caps.errors import UsageError
 from fairseq_caps.text import markup
@@ -45,16 +45,22 @@ def corpus_of_files(
     return Corpus(
         train_inputs=[Input.of(path) for paths in train for path in paths],
         set_inputs={name: list(map(Input.of, paths)) for name, paths in sets.items()},
-        read_train=lambda _: [read_bitext(paths, job) for paths in train],
+        read_train=lambda folder: [_read_training(paths, folder, job) for paths in train],
         read_set=lambda name: read_segments(sets[name], job),
     )
 
 
+def _read_training(paths: Sequence[Path], folder: Path, job: PrepareJob) -> Bitext:
+    if len(paths) == 1 and (form := formats.of(paths[0])):
+        return records.training_pairs(paths[0], form, folder, job)
+    return read_bitext(paths, job)
+
+
 def read_bitext(paths: Sequence[Path], job: PrepareJob) -> Bitext:
-    """Read training pairs from a file for each language, or from one table."""
+    """Read training pairs from a file for each language, or from one table in text."""
     langs, encoding, name = job.settings.langs, job.settings.encoding, paths[0].name
     if len(paths) == 1:
-        table = tabular.Table(paths[0], _not_markup(_TextFile(paths[0], encoding, langs)), job)
+        table = tabular.TextTable(paths[0], _not_markup(_TextFile(paths[0], encoding, langs)), job)
         count = filled_length("".join(row) for row in table)
         _check_not_empty(paths[0], count)
         return Bitext(name, count, lambda: ((r[0], r[1]) for r in itertools.islice(table, count)))
@@ -78,7 +84,9 @@ def _rows(texts: Sequence[Iterable[str]], count: int) -> Iterator[Any]:
 
 def _not_markup(text: _TextFile) -> _TextFile:
     if markup.is_markup(text):
-        raise UsageError(f"{text.path} is SGML or XML; training text has one sentence a line")
+        raise UsageError(
+            f"{text.path} is SGML or XML; training text has one sentence a line, or is TMX"
+        )
     return text
 
 
@@ -104,7 +112,9 @@ def _without_metadata(paths: Sequence[Path], rows: Iterable[Sequence[str]]) -> I
 
 
 def read_segments(paths: Sequence[Path], job: PrepareJob) -> Segments:
-    """Read a set from its source and references, plain or in markup, or from one table."""
+    """Read a set from its source and references, plain or in markup, or from one file."""
+    if len(paths) == 1 and (form := formats.of(paths[0])):
+        return _from_rows(paths[0], records.set_rows(paths[0], form, job))
     langs = job.settings.langs
     read = functools.partial(read_input, encoding=job.settings.encoding)
     texts = [read(paths[0], langs=langs[:1] if paths[1:] else langs)]
@@ -123,7 +133,7 @@ def read_segments(paths: Sequence[Path], job: PrepareJob) -> Segments:
             "plain text, so their segments cannot be matched; give both in the same form"
         )
     if len(paths) == 1:
-        table = tabular.Table(paths[0], texts[0], job, references=True)
+        table = tabular.TextTable(paths[0], texts[0], job)
         return _from_rows(paths[0], filter(any, table))
     if job.is_new:
         for path, lines in zip(paths[1:], texts[1:], strict=True):

@@ -2,12 +2,13 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from statistics import mode
 
 from fairseq_caps.corpora.job import PrepareJob
 from fairseq_caps.corpora.reading import cells, titles
+from fairseq_caps.corpora.reading.cells import Record
 from fairseq_caps.corpora.reading.titles import Titles
 from fairseq_caps.errors import UsageError
 from fairseq_caps.text import languages
@@ -16,98 +17,81 @@ _AS_CSV = "; with commas or semicolons between the columns, end its name in .csv
 
 
 class Table:
-    """A table that yields the source and the references of each row, empty for a blank row.
-
-    `lines` is read several times. Only a validation or test set needs all its `references`.
-    """
+    """Rows of cells, with any titles, and the `columns` of the source and the references."""
 
     def __init__(
-        self, path: Path, lines: Iterable[str], job: PrepareJob, *, references: bool = False
+        self, path: Path, records: Callable[[], Iterator[Record]], job: PrepareJob, *, unit: str
     ) -> None:
-        self._path, self._job = path, job
-        separator = cells.find_separator(path, lines, self._are_titles)
-        quoted = separator != "\t" or cells.is_quoted(path, lines, job.warn)
-        self._records = functools.partial(cells.records, path, lines, separator, quoted=quoted)
-        self._separator = cells.SEPARATORS[separator]  # in words
+        self._path, self._records, self._job, self._unit = path, records, job, unit
         self._titles: list[str] | None = None
-        self._columns, self._title_line = [0, 1], 0
-        filled = (record for record in self._records() if _trimmed(record[1]))
-        if not (sample := list(itertools.islice(filled, cells.SAMPLE))):
+        self.columns, self._title_line = [0, 1], 0
+        if not (first := sample(records())):
             return
-        sample = self._past_titles(sample)
-        rows = [row for _, row in sample] or [self._titles or []]
+        first = self._past_titles(first)
+        rows = [row for _, row in first] or [self._titles or []]
         # The cells that most rows have, and those of them up to the last that holds anything.
         self._width, self._filled = mode(map(len, rows)), mode(len(_trimmed(row)) for row in rows)
-        self._choose_columns(sample, references)
+        self._choose_columns(first)
 
-    def __iter__(self) -> Iterator[list[str]]:
+    def below_titles(self) -> Iterator[Record]:
+        """Yield the rows of text. Tables that were concatenated repeat their titles."""
+        known = self._titles or []
         for number, row in self._records():
-            if number <= self._title_line or (trimmed := _trimmed(row)) == self._titles:
-                continue  # tables that were concatenated repeat their titles
-            if trimmed and not self._fits(row, len(trimmed)):
-                # A separator inside a sentence would shift the columns unseen.
-                raise UsageError(
-                    f"{self._place(number, len(row))}, where most lines have {self._width}; does "
-                    f"a sentence hold a {self._separator} or a line break?"
-                )
-            yield [trimmed[index] if index < len(trimmed) else "" for index in self._columns]
+            if number <= self._title_line:
+                continue
+            if row and row[0] in known and sorted(trimmed := _trimmed(row)) == sorted(known):
+                if trimmed == known:
+                    continue
+                if self._job.is_new:
+                    raise UsageError(
+                        f"{self._path}, {self._unit} {number:,}: the titles come again in another "
+                        "order; save each table as a file of its own"
+                    )
+            yield number, row
 
-    def _fits(self, row: list[str], filled: int) -> bool:
-        usual = len(row) in (self._width, len(self._titles or ()))
-        return usual or filled <= self._filled <= len(row)
+    def chosen(self, row: list[str]) -> list[str]:
+        trimmed = _trimmed(row)
+        return [trimmed[index] if index < len(trimmed) else "" for index in self.columns]
 
-    def _are_titles(self, row: list[str]) -> bool:
-        return Titles(row, self._job.settings.langs).are_certain()
+    def _past_titles(self, first: list[Record]) -> list[Record]:
+        """Note any titles, and return the rows below them. Captions may stand above."""
+        rows = [row for _, row in first]
+        if (index := titles.find(rows, self._job.settings.langs)) is None:
+            return first
+        self._title_line, self._titles = first[index][0], _trimmed(rows[index])
+        if any(len(list(filter(str.strip, row))) > 1 for row in rows[:index]):
+            place = f"{self._path.name}, {self._unit} {self._title_line:,}"
+            self._job.warn(f"{place} is taken for titles, and what stands above it is not read")
+        return first[index + 1 :]
 
-    def _past_titles(self, sample: list[cells.Record]) -> list[cells.Record]:
-        """Note any titles, and return the rows below them. Captions of one cell may stand above."""
-        for index, (number, row) in enumerate(sample[: cells.HEAD]):
-            if len(list(filter(str.strip, row))) > 1:
-                below = sample[index + 1 :]
-                if self._are_titles(row) or titles.stands_out(row, [other for _, other in below]):
-                    self._titles, self._title_line = _trimmed(row), number
-                    return below
-                break
-        return sample
-
-    def _choose_columns(self, sample: list[cells.Record], references: bool) -> None:
-        path, job, settings = self._path, self._job, self._job.settings
-        fitting = (len(_trimmed(row)) for _, row in sample if len(row) == self._width)
+    def _choose_columns(self, first: list[Record]) -> None:
+        settings = self._job.settings
+        fitting = (len(_trimmed(row)) for _, row in first if len(row) == self._width)
         width = max(self._filled, len(self._titles or ()), *fitting)
         if width < max((settings.columns or (1, 2))[:2]):
-            number, row = sample[0] if sample else (self._title_line, self._titles or [""])
-            looks_like_csv = self._separator == "tab" and {",", ";"} & {*row[0]}
-            raise UsageError(
-                f"{self._place(number, width)}, too few for a source and a target; for two files, "
-                f"give their name without .{settings.source_lang} and .{settings.target_lang}"
-                f"{_AS_CSV if looks_like_csv else ''}"
-            )
+            number, row = first[0] if first else (self._title_line, self._titles or [""])
+            raise UsageError(self._too_narrow(number, row, width))
+        columns = named_columns(self._path, self._titles or [], width, self._job)
         named = Titles(self._titles or [], settings.langs)
-        asked = [column - 1 for column in settings.columns or () if column <= width]
-        if asked and (titled := named.columns()) and asked[0] != titled[0]:
-            raise UsageError(
-                f"{path}: its titles put the source in column {titled[0] + 1}, "
-                f"and --columns in column {asked[0] + 1}"
-            )
         if self._titles and not named.columns():
             self._check_unclear_titles(self._titles, named.are_certain())
-        if references and len(asked) < len(settings.columns or ()):
-            job.warn(f"{path.name} has {width} columns, so some of --columns are not read")
-        rows = [row for _, row in sample]
-        self._columns = asked or named.columns() or self._text_columns(rows, width)
+        self.columns = columns or self._text_columns([row for _, row in first], width)
+
+    def _too_narrow(self, number: int, row: list[str], width: int) -> str:
+        return f"{self._path} has {width} column(s), too few for a source and a target"
 
     def _check_unclear_titles(self, row: list[str], are_certain: bool) -> None:
         settings, shown = self._job.settings, " and ".join(map(repr, filter(None, row)))
         if are_certain and (settings.columns or not any(map(languages.known, settings.langs))):
             return
         if settings.columns:
-            place = f"{self._path.name}, line {self._title_line:,}"
+            place = f"{self._path.name}, {self._unit} {self._title_line:,}"
             return self._job.warn(f"{place} is taken for titles, and not read: {shown}")
         source, target = settings.langs
-        if_text = f". If that line is text, put the titles {source} and {target} above it"
+        if_text = f". If that {self._unit} is text, put the titles {source} and {target} above it"
         raise UsageError(
-            f"{self._path}, line {self._title_line:,}: these titles, {shown}, do not give one "
-            f"column for {source} and one for {target}; --columns says which to read, as in "
+            f"{self._path}, {self._unit} {self._title_line:,}: these titles, {shown}, do not give "
+            f"one column for {source} and one for {target}; --columns says which to read, as in "
             f"--columns 1,2{'' if are_certain else if_text}"
         )
 
@@ -138,9 +122,72 @@ class Table:
         )
         return [0, 1]
 
+
+class TextTable(Table):
+    """A table in text, whose `lines` are read several times. A blank row comes as empty cells."""
+
+    def __init__(self, path: Path, lines: Iterable[str], job: PrepareJob) -> None:
+        langs = job.settings.langs
+        separator = cells.find_separator(path, lines, lambda row: Titles(row, langs).are_certain())
+        quoted = separator != "\t" or cells.is_quoted(path, lines, job.warn)
+        self._separator = cells.SEPARATORS[separator]  # in words
+        records = functools.partial(cells.records, path, lines, separator, quoted=quoted)
+        super().__init__(path, records, job, unit="line")
+
+    def __iter__(self) -> Iterator[list[str]]:
+        for number, row in self.below_titles():
+            if any(map(str.strip, row)) and not self._fits(row):
+                # A separator inside a sentence would shift the columns unseen.
+                raise UsageError(
+                    f"{self._place(number, len(row))}, where most lines have {self._width}; does "
+                    f"a sentence hold a {self._separator} or a line break?"
+                )
+            yield self.chosen(row)
+
+    def _fits(self, row: list[str]) -> bool:
+        usual = len(row) in (self._width, len(self._titles or ()))
+        return usual or len(_trimmed(row)) <= self._filled <= len(row)
+
+    def _too_narrow(self, number: int, row: list[str], width: int) -> str:
+        source, target = self._job.settings.langs
+        looks_like_csv = self._separator == "tab" and {",", ";"} & {*row[0]}
+        return (
+            f"{self._place(number, width)}, too few for a source and a target; for two files, "
+            f"give their name without .{source} and .{target}{_AS_CSV if looks_like_csv else ''}"
+        )
+
     def _place(self, number: int, count: int) -> str:
         columns = f"{count} {self._separator}-separated {'columns' if count > 1 else 'column'}"
         return f"{self._path}, line {number:,}: {columns}"
+
+
+def sample(records: Iterable[Record]) -> list[Record]:
+    """Return the first rows that hold anything, from which a table's form is told."""
+    filled = (record for record in records if _trimmed(record[1]))
+    return list(itertools.islice(filled, cells.SAMPLE))
+
+
+def named_columns(path: Path, row: list[str], width: int, job: PrepareJob) -> list[int]:
+    """Return the source's column and the references', if --columns or a `row` of titles says."""
+    wanted = job.settings.columns or ()
+    asked = [column - 1 for column in wanted if column <= width]
+    titled = Titles(row, job.settings.langs).columns()
+    if asked and titled and asked[0] != titled[0]:
+        raise UsageError(
+            f"{path}: its titles put the source in column {titled[0] + 1}, "
+            f"and --columns in column {asked[0] + 1}"
+        )
+    if 2 <= len(asked) < len(wanted) and path not in job.train:  # training reads only two
+        job.warn(f"{path.name} has {width} columns, so some of --columns are not read")
+    references = [index for index in titled[1:] if titles.says_reference(row[index])]
+    outputs = [index for index in titled[1:] if titles.says_target(row[index])]
+    if job.is_new and not asked and references and (rivals := sorted({*outputs} - {*references})):
+        example = ",".join(str(index + 1) for index in (titled[0], *references))
+        raise UsageError(
+            f"{path}: beside {row[references[0]]!r}, {row[rivals[0]]!r} may be a system's output; "
+            f"--columns says which to read, as in --columns {example}"
+        )
+    return asked or titled
 
 
 def _trimmed(row: list[str]) -> list[str]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 import regex
 
+from fairseq_caps.corpora.reading.cells import HEAD
 from fairseq_caps.text import languages, scripts
 
 _ROLES = "src|source|original", "tgt|trg|target|ref|reference|translation|translated"
@@ -37,7 +38,32 @@ def are_most(cells: Sequence[str], kind: Callable[[str], bool]) -> bool:
     return sum(map(kind, filled)) > len(filled) / 2 or not filled
 
 
-def stands_out(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+def says_reference(title: str) -> bool:
+    return bool(re.search("(?<![a-z])ref(erence)?s?(?![a-z])", title, re.I))
+
+
+def says_target(title: str) -> bool:
+    return bool(re.search(rf"(?<![a-z])(?:{_ROLES[1]})s?(?![a-z])", title, re.I))
+
+
+def find(rows: Sequence[Sequence[str]], langs: tuple[str, str]) -> int | None:
+    """Return the index of the row of titles, if there is one."""
+    # Above titles that name the languages, a caption may have several cells: "Exported:", a date.
+    wide = [at for at, row in enumerate(rows[:HEAD]) if len(list(filter(str.strip, row))) > 1]
+    for at in wide:
+        if Titles(rows[at], langs).columns() and (
+            at == wide[0] or _stands_out(rows[at], rows[at + 1 :])
+        ):
+            return at
+        if sum(not is_label(cell) for cell in rows[at]) > 1:  # the pairs have begun
+            break
+    for at in wide[:1]:
+        if Titles(rows[at], langs).are_certain() or _stands_out(rows[at], rows[at + 1 :]):
+            return at
+    return None
+
+
+def _stands_out(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     """Tell whether a row is unlike those below: labels above sentences, or words above numbers."""
     columns = [[other[at] for other in below if at < len(other)] for at in range(len(row))]
     has_titles = False

@@ -210,6 +210,24 @@ def test_titles_that_come_again_are_left_out(read):
     assert read(f"en\tde\n{BODY}" * 2) == READ * 2
 
 
+def test_titles_that_come_again_in_another_order_are_refused(read):
+    with pytest.raises(UsageError, match="line 8: the titles come again in another order"):
+        read(f"en\tde\n{BODY}de\ten\nEin Hund.\tA dog.\n")
+
+
+def test_a_caption_of_two_cells_above_the_titles(read, capsys):
+    assert read(f"Exported:\t1 May\nGerman\tEnglish\n{BODY}") == [pair[::-1] for pair in READ]
+    assert "line 2 is taken for titles" in capsys.readouterr().err
+    assert read(f"{BODY}English\tDeutsch\n{BODY}") == [*READ, ("English", "Deutsch"), *READ]
+
+
+def test_a_target_beside_a_reference_is_not_taken_for_one(read):
+    text = "source\ttarget\treference\nA dog.\tEin Hunt.\tEin Hund.\n"
+    with pytest.raises(UsageError, match=r"'target' may be a system's output.* --columns 1,3"):
+        read(text)
+    assert read(text, columns="1,3") == [("A dog.", "Ein Hund.")]
+
+
 def test_a_column_with_no_text_is_refused(read):
     with pytest.raises(UsageError, match="every source of this set is empty"):
         read("en\tde\n\tEin Hund.\n\tEine Katze.\n")
