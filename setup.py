@@ -17,6 +17,7 @@ setup(
         "fairseq_caps": ["py.typed"],
         "fairseq_caps.routing.kernels.native": ["*.cpp", "*.h"],
         "fairseq_caps.experiment": ["recipes/*.toml"],
+        "fairseq_caps.experiment.starter": ["*.jinja"],
         "fairseq_caps.experiment.report": ["*.jinja"],
     },
 )

@@ -13,7 +13,7 @@ from fairseq_caps.errors import UsageError
 
 # Each is a module here, with a docstring for --help and a `configure(parser)` that sets `run`.
 COMMANDS = (
-    *("run", "recipes", "report", "decode", "translate", "export", "inspect"),
+    *("init", "run", "recipes", "report", "decode", "translate", "export", "inspect"),
     *("prepare", "compare", "average", "graft", "vision", "check", "bench", "path"),
 )
 

@@ -1,0 +1,1 @@
+"""`init`: a first recipe, sized to the user's corpus."""
