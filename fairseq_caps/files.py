@@ -18,13 +18,17 @@ PARTIAL = ".partial"
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a path to write to. It takes `path`'s place only if the block ends without error.
 
-    Its name is fixed, so what a kill leaves behind is overwritten by the next attempt.
+    Its name is fixed, so what a kill leaves behind is overwritten by the next attempt. It may be
+    made a folder, if `path` does not exist.
     """
     partial = path.with_name(f".{path.name}{PARTIAL}")
     try:
+        if partial.is_dir():
+            shutil.rmtree(partial)
         yield partial
-        with open(partial, "rb") as written:
-            os.fsync(written.fileno())
+        for file in _files_of(partial):
+            with open(file, "rb") as written:
+                os.fsync(written.fileno())
         os.replace(partial, path)
     except OSError as error:
         if error.filename is None or str(error.filename) == str(partial):
@@ -32,7 +36,19 @@ def atomic(path: Path) -> Iterator[Path]:
         raise
     finally:
         with contextlib.suppress(OSError):
-            partial.unlink()
+            remove(partial)
+
+
+def _files_of(path: Path) -> list[Path]:
+    return [file for file in path.rglob("*") if file.is_file()] if path.is_dir() else [path]
+
+
+def remove(path: Path) -> None:
+    """Delete a file, or a folder with all that is in it, if it exists."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -59,8 +75,13 @@ def copy(source: Path, target: Path) -> None:
 
 
 def link_or_copy(source: Path, target: Path) -> None:
-    """Make a hard link where that works. Use it only for a file that nothing writes into."""
+    """Make a hard link where that works. Use it only for files that nothing writes into."""
     target.parent.mkdir(parents=True, exist_ok=True)
+    if source.is_dir():
+        with atomic(target) as partial:
+            for file in _files_of(source):
+                link_or_copy(file, partial / file.relative_to(source))
+        return
     try:
         os.link(source, target)
     except OSError:

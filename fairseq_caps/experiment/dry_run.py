@@ -1,5 +1,6 @@
 """`run --dry-run`: a run's commands, as text to paste into a shell."""
 
+import dataclasses
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +14,7 @@ from fairseq_caps.experiment.request import RunRequest
 from fairseq_caps.experiment.store import plugins
 from fairseq_caps.experiment.store.data import PreparedFolder, Source
 from fairseq_caps.experiment.store.run import DATA
+from fairseq_caps.experiment.store.training import origin_in
 
 _FIRST_PORT = 29600  # a real run asks the system for a free one
 _FLAGS_IF_FALSE = {"lowercase": ["--no-lowercase"], "raw": ["--moses"], "moses": ["--raw"]}
@@ -20,7 +22,9 @@ _FLAGS_IF_FALSE = {"lowercase": ["--no-lowercase"], "raw": ["--moses"], "moses":
 
 def script(request: RunRequest) -> Iterator[str]:
     run, slots, splits = request.run, request.slots, request.source.splits()
-    trainings, tokens = run.starts_and_trainings, run.config.batch.tokens_per_update
+    for system in filter(run.recipe.is_tuned, run.recipe.systems):
+        run = dataclasses.replace(run, config=run.config.with_rate(system, "RATE"))
+    trainings, tokens = run.all_trainings, run.config.batch.tokens_per_update
     yield f"# {len(trainings)} training(s), {request.describe_slots()}; {tokens} tokens per update"
     if slots[0].ranks > 1 and not request.world:
         yield "# These are for one machine. For several, start fairseq-caps run under torchrun."
@@ -28,11 +32,19 @@ def script(request: RunRequest) -> Iterator[str]:
     if request.plugin_files:
         yield shell_line("mkdir", "-p", run.root / plugins.FOLDER)
         yield shell_line("cp", "-R", *request.plugin_files.values(), run.root / plugins.FOLDER)
+    if isinstance(request.origin, Path) and not run.recipe.model:
+        yield shell_line("mkdir", "-p", run.root / "start")
+        yield shell_line("cp", request.origin, origin_in(run.root, run.recipe))
+    if run.trials:
+        yield "# RATE stands for the --lr with which a system scored best on the validation set."
     for number, training in enumerate(trainings):
         index = number % len(slots)
         job = Job(slots[index], request.world)
         yield f"\n# {training}"
-        yield from get_backend().shell_commands(training, job, _FIRST_PORT + index, splits)
+        sets = dict([*splits.items()][:1]) if training.trial_rate else splits
+        yield from get_backend(run.recipe.model).shell_commands(
+            training, job, _FIRST_PORT + index, sets
+        )
     yield "\n# A run then turns the subwords back into plain text, scores it and writes the report."
     if command := run.recipe.score.command:
         yield comment(f"For each translation it also runs: {command.strip()}")

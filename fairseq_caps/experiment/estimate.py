@@ -31,12 +31,12 @@ def describe(request: RunRequest, due: list[Training], data: Prepared) -> str:
     for (system, is_start), trial in trials.items():
         alike = [t for t in due if (t.system, t.is_start) == (system, is_start)]
         training_seconds = [_training_seconds(training, trial) for training in alike]
-        decoding = 0.0 if is_start else _decoding_seconds(system, trial, request.run, data)
-        seconds |= {t: s + decoding for t, s in zip(alike, training_seconds, strict=True)}
+        decodings = [_decoding_seconds(training, trial, request.run, data) for training in alike]
+        seconds |= {t: s + d for t, s, d in zip(alike, training_seconds, decodings, strict=True)}
         total = sum(seconds[training] for training in alike)
         name = f"{system}, the start" if is_start else system
         counts = [str(len(alike)), f"{trial.updates:,}", f"{trial.seconds_per_update:.3g}"]
-        hours = map(_hours, (max(training_seconds), decoding, total))
+        hours = map(_hours, (max(training_seconds), max(decodings), total))
         rows.append([name, *counts, *hours, _size(trial.model_bytes)])
     caption = f"{len(due)} training(s), {request.describe_slots()}"
     totals = [
@@ -67,7 +67,9 @@ def _time_each_system(
             scratch = Path(name)
             (scratch / DATA).symlink_to(data.folder)
             plugins.copy_into(Run(scratch, training.config, []), request.plugin_files)
-            trials[training] = get_backend().time_training(training, job, data, scratch)
+            trials[training] = get_backend(training.config.recipe.model).time_training(
+                training, job, data, scratch
+            )
 
     side_by_side(time_training, list(samples.values()), request.slots, request.world)
     return {key: trials[training] for key, training in samples.items()}
@@ -75,14 +77,17 @@ def _time_each_system(
 
 def _training_seconds(training: Training, trial: Trial) -> float:
     """Scale the trial to the updates that this training has left."""
-    left = max(0, trial.updates - get_backend().updates_made(training))
-    return trial.starting_seconds + trial.training_seconds * left / trial.updates
+    left = max(0, trial.updates - get_backend(training.config.recipe.model).updates_made(training))
+    return trial.starting_seconds + trial.training_seconds * left / max(1, trial.updates)
 
 
-def _decoding_seconds(system: str, trial: Trial, run: Run, data: Prepared) -> float:
+def _decoding_seconds(training: Training, trial: Trial, run: Run, data: Prepared) -> float:
+    if training.is_start:
+        return 0
     # In a scan one candidate translates the test sets. The first stands for whichever wins.
     winner = next((name for name in run.recipe.systems if run.recipe.is_candidate(name)), None)
-    tests = run.test_sets(data) if run.recipe.is_tested(system, winner) else []
+    is_tested = run.recipe.is_tested(training.system, winner) and not training.trial_rate
+    tests = run.test_sets(data) if is_tested else []
     seconds = trial.loading_seconds
     for eval_set in dict.fromkeys([data.valid, *tests]):
         tokens = sum(target for _, target in sizes_of(data, eval_set))
@@ -93,14 +98,13 @@ def _decoding_seconds(system: str, trial: Trial, run: Run, data: Prepared) -> fl
 
 
 def _wall_seconds(seconds: dict[Training, float], jobs: int) -> float:
-    """Add up rounds of `jobs` trainings of the mean length. All starts come before the rest."""
-    phases = [
-        [s for t, s in seconds.items() if t.is_start == is_start] for is_start in (True, False)
-    ]
+    """Add up rounds of `jobs` trainings of the mean length. Starts come first, then trials."""
+    phases: dict[tuple[bool, bool], list[float]] = {}
+    for training, duration in seconds.items():
+        phases.setdefault((training.is_start, bool(training.trial_rate)), []).append(duration)
     return sum(
         max(*phase, math.ceil(len(phase) / jobs) * sum(phase) / len(phase))
-        for phase in phases
-        if phase
+        for phase in phases.values()
     )
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from fairseq_caps import files, scoring
 from fairseq_caps.corpora import EvalSet, Prepared
-from fairseq_caps.corpora.prepared import settings_of
 from fairseq_caps.display.progress import say
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.backends import get_backend
@@ -44,7 +43,7 @@ def evaluate(
             record = records.Decoding(sentences_per_second=None)
             _store(training, eval_set, record, [""] * eval_set.segments)
     elif untranslated or without_loss:
-        if not training.model.is_file():
+        if not training.model.exists():
             raise UsageError(f"{training.model} is missing")
         names = ", ".join(eval_set.name for eval_set in untranslated or without_loss)
         doing = "translating" if untranslated else "measuring the loss on"
@@ -70,8 +69,8 @@ def _use_model(
 ) -> list[str]:
     """Load the model once for all its sets, in a child process. Give the warnings for the user."""
     data = Prepared(folder)
-    saved = SavedModel(training.model, data.folder, settings_of(data))
-    model = get_backend().load(saved, training.config.decode_flags())
+    saved = SavedModel.of(training, data)
+    model = get_backend(saved.pretrained).load(saved, training.config.decode_flags())
     for eval_set in to_translate:
         _translate(model, training, data, eval_set)
     warnings = []

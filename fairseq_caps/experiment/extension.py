@@ -42,7 +42,7 @@ def can_stop_sooner(stored: Run, config: ResolvedConfig) -> bool:
     is_between = flags.is_longer(new, stored.config.shared_flags())
     is_between &= bool(earlier) and all(flags.is_longer(length, new) for length in earlier)
     return is_between and all(
-        not training.trained and get_backend().can_stop_sooner(training, config)
+        not training.trained and get_backend(config.recipe.model).can_stop_sooner(training, config)
         for training in _to_resume(stored)
     )
 
@@ -61,12 +61,14 @@ def check(stored: Run, config: ResolvedConfig) -> None:
 
 def _why_not_extendable(stored: Run, config: ResolvedConfig) -> str | None:
     old, new = (flags.length(c.shared_flags(start=True)) for c in (stored.config, config))
-    if config.recipe.graft and old != new:
+    if config.recipe.train.learning_rates:
+        return "its learning rates were chosen for the present length"
+    if config.recipe.trains_start and old != new:
         return "its systems were grafted onto the finished start; lengthen [graft] flags instead"
     for training in (training for training in stored.trainings if training.started):
         for flag in filter(config.recipe.systems[training.system].flags.__contains__, LENGTH):
             return f"{training.system} sets its own {flag}, and all systems must be extended alike"
-        if reason := get_backend().why_not_extendable(training, config):
+        if reason := get_backend(config.recipe.model).why_not_extendable(training, config):
             return reason
     return None
 
@@ -89,7 +91,7 @@ def reopen(stored: Run, run: Run) -> Run:
             if (earlier.root / path.relative_to(stored.root)).exists():
                 path.unlink()
     for training in _to_resume(stored):
-        get_backend().prepare_extension(training)
+        get_backend(run.recipe.model).prepare_extension(training)
         if training.trained:
             inspections.remove(training.inspection)
             training.remove_translations()

@@ -1,5 +1,7 @@
 """Inspecting one checkpoint, or the models of a run."""
 
+import functools
+from collections.abc import Callable
 from pathlib import Path
 
 from fairseq_caps.display import progress
@@ -7,6 +9,8 @@ from fairseq_caps.display.progress import say
 from fairseq_caps.display.tables import terminal
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment import report
+from fairseq_caps.experiment.backends import get_backend
+from fairseq_caps.experiment.backends.base import SavedModel
 from fairseq_caps.experiment.store import plugins
 from fairseq_caps.experiment.store.run import Run
 from fairseq_caps.experiment.store.training import Training
@@ -21,7 +25,9 @@ def of_checkpoint(path: Path, data: Path, out: Path, sentence: str | None, *, cp
     if reason := why_not_inspectable(path):
         raise UsageError(f"there is no routing to inspect: {path} {reason}")
     stored.refuse_foreign_figures(out)
-    inspection = _inspect(path, data, out, sentence, cpu, path.name)
+    inspection = _inspect(
+        lambda show: measure(LoadedModel(path, data, cpu=cpu), sentence, show), out, path.name
+    )
     return f"{terminal(tables.table({'': [inspection]}))}\n\nFigures and JSON: {out}"
 
 
@@ -33,12 +39,12 @@ def of_run(run: Run, chosen: list[Training], sentence: str | None, cpu: bool, tr
         raise UsageError(f"there is no routing to inspect: {'; '.join(reasons)}")
     for reason in reasons:
         say(f"left out: {reason}")
-    data = run.open_data()
+    data, backend = run.open_data(), get_backend(run.recipe.model)
     by_system: dict[str, list[stored.Inspection]] = {}
     for training in routed:
-        inspection = _inspect(
-            training.model, data.folder, training.inspection, sentence, cpu, str(training)
-        )
+        saved = SavedModel.of(training, data)
+        work = functools.partial(backend.inspect, saved, data, sentence, cpu)
+        inspection = _inspect(work, training.inspection, str(training))
         by_system.setdefault(training.system, []).append(inspection)
         say(f"{training}: figures and JSON are in {training.inspection}")
     report.write(run, reopen=True)
@@ -50,18 +56,17 @@ def _why_left_out(training: Training, trust: bool) -> str | None:
         plugins.import_for(training, trusted=trust)
     except plugins.UntrustedPluginError as error:
         return str(error)
-    if not training.model.is_file():
+    if not training.model.exists():
         raise UsageError(f"{training.model} is missing")
-    reason = why_not_inspectable(training.model)
+    reason = get_backend(training.config.recipe.model).why_not_inspectable(training)
     return reason and f"{training.system} {reason}"
 
 
 def _inspect(
-    path: Path, data: Path, out: Path, sentence: str | None, cpu: bool, name: str
+    measure_routing: Callable[[Callable[[float], None]], stored.Inspection], out: Path, name: str
 ) -> stored.Inspection:
     with progress.task(f"inspecting {name}", 1) as show, quietly():
-        loaded = LoadedModel(path, data, cpu=cpu)
-        inspection = measure(loaded, sentence, lambda done: show(done, f"{done:.0%}"))
+        inspection = measure_routing(lambda done: show(done, f"{done:.0%}"))
         stored.write(out, inspection, figures.draw(inspection, ("svg", "png")))
     if skipped := inspection["sentences_too_long"]:
         say(f"warning: {skipped:,} validation pair(s) are too long for {name}, and are left out")

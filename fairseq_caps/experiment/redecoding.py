@@ -61,7 +61,7 @@ def execute(
     devices = hardware.choose_gpus(gpus, pretend=False)
     jobs = jobs or len(devices) or min(run.recipe.jobs, hardware.cores())
     slots = hardware.share_out(devices, min(jobs, len(trainings)))
-    get_backend().check_decoding(extra.run.config.decode_flags(), "after --")
+    get_backend(run.recipe.model).check_decoding(extra.run.config.decode_flags(), "after --")
     hardware.check_cuda(slots[0])
     metric = ExternalMetric.of(run)
     with files.exclusive(run.root):
@@ -91,7 +91,7 @@ def _trainings_to_decode(
             "--trust-plugins"
         )
     for training in (training for training in trainings if not training.diverged):
-        if not training.model.is_file():
+        if not training.model.exists():
             raise UsageError(f"{training.model} is missing")
         plugins.import_for(training, trusted=trusted)
     return trainings

@@ -18,7 +18,7 @@ from fairseq_caps.experiment.spec.batch import fit_batch
 from fairseq_caps.experiment.spec.config import DEFAULTS, ResolvedConfig
 from fairseq_caps.experiment.spec.flags import Flags
 from fairseq_caps.experiment.spec.recipe import Recipe
-from fairseq_caps.experiment.store import data, plugins, recipe_files, scores
+from fairseq_caps.experiment.store import data, origin, plugins, recipe_files, scores
 from fairseq_caps.experiment.store.run import Run
 from fairseq_caps.training.precision import cpu_has_bf16
 
@@ -30,6 +30,7 @@ class RunRequest:
     run: Run  # with the trainings that this command asks for; the folder may hold more
     recipe_file: Path
     source: data.Source
+    origin: origin.Source | None  # the model that the recipe starts from
     plugin_files: dict[str, Path]  # the user's originals, by name
     reuse: list[Run]  # to take finished trainings from
     keep: Keep
@@ -74,13 +75,18 @@ def make_request(
     extra_flags = flags.parse(train_flags, "after --", flags.NOT_FOR_TRAINING)
     plugin_files = plugins.locate(recipe, base, out)
 
+    model = origin.locate(recipe, base)
+    identity, architecture = _identify(model, recipe, stored, dry_run=dry_run)
+
     notes = []
     if world := World.from_environment():
         slots = [world.slot(gpus, jobs)]
     else:
         devices = used = hardware.choose_gpus(gpus, pretend=dry_run)
         if devices and not jobs:
-            jobs, ranks = _default_jobs_on_gpus(recipe, base, extra_flags, devices, stored)
+            jobs, ranks = _default_jobs_on_gpus(
+                recipe, base, architecture | recipe.train.flags | extra_flags, devices, stored
+            )
             used = devices[: ranks * min(jobs, len(selected))]
         jobs = jobs or min(recipe.jobs, hardware.cores())
         slots = hardware.share_out(used, min(jobs, len(selected)))
@@ -88,31 +94,53 @@ def make_request(
             notes.append(f"{len(slots)} equal jobs leave {idle} of {len(devices)} GPUs idle")
 
     on_gpus = bool(slots[0].gpus)
-    batch, batch_notes = fit_batch(recipe.train, extra_flags, slots[0].ranks, on_gpus=on_gpus)
+    batch, batch_notes = fit_batch(recipe, extra_flags, slots[0].ranks, on_gpus=on_gpus)
     if not on_gpus:  # one run has one precision, on whichever processor it is resumed
         native = "bf16" if cpu_has_bf16() else "fp32"
         precision = stored.config.batch.cpu_precision if stored else native
         batch = dataclasses.replace(batch, cpu_precision=precision)
     checksums = {name: plugins.checksum(path) for name, path in plugin_files.items()}
     defaults = stored.config.defaults if stored else DEFAULTS
-    config = ResolvedConfig(recipe, extra_flags, batch, checksums, defaults)
+    config = ResolvedConfig(recipe, extra_flags, batch, checksums, defaults, identity, architecture)
     config.check()
     if config.shared_flags().get(flags.CPU_PRECISION) == ("bf16",) and not cpu_has_bf16():
         notes.append("the run multiplies matrices in bf16, which this processor emulates slowly")
     notes += [*config.notes_on_extra_flags({system for system, _ in selected}), *batch_notes]
     run, source = Run(out, config, selected), data.source_of(config, base, out, data_dir)
-    return RunRequest(run, recipe_file, source, plugin_files, others, keep, slots, world, notes)
+    return RunRequest(
+        run, recipe_file, source, model, plugin_files, others, keep, slots, world, notes
+    )
+
+
+def _identify(
+    model: origin.Source | None, recipe: Recipe, stored: Run | None, *, dry_run: bool
+) -> tuple[str | None, Flags]:
+    """Give the identity and architecture of the model that a recipe starts from.
+
+    A started run has its own copy, so the original may be gone, and the hub is not asked again.
+    """
+    if model is None:
+        return None, {}
+    is_here = isinstance(model, Path) and model.exists()
+    if stored and stored.recipe.origin == recipe.origin and not is_here:
+        return stored.config.origin, stored.config.architecture
+    origin.require(model)
+    if isinstance(model, str):
+        return model if dry_run else get_backend(recipe.model).identify(model), {}
+    backend = get_backend(recipe.model)
+    identity = backend.identify(model)
+    if stored and stored.config.origin == identity:
+        return identity, stored.config.architecture
+    return identity, backend.architecture_of(model)
 
 
 def _default_jobs_on_gpus(
-    recipe: Recipe, base: Path, extra_flags: Flags, gpus: list[str], stored: Run | None
+    recipe: Recipe, base: Path, shared: Flags, gpus: list[str], stored: Run | None
 ) -> tuple[int, int]:
     """Choose the number of jobs, and the GPUs of each. Only small models train side by side."""
     vocabulary = data.vocabulary_size(recipe.data, base)
     needs = [
-        get_backend().gpu_bytes_if_small(
-            recipe.train.flags | extra_flags | system.flags, vocabulary
-        )
+        get_backend(recipe.model).gpu_bytes_if_small(shared | system.flags, vocabulary)
         for system in recipe.systems.values()
     ]
     if None in needs:
@@ -126,7 +154,7 @@ def _default_jobs_on_gpus(
 
 def check_request(request: RunRequest) -> None:
     """Refuse what would fail later. This imports the plugins, which the rest of a run needs too."""
-    run, backend = request.run, get_backend()
+    run, backend = request.run, get_backend(request.run.recipe.model)
     for plugin in request.plugin_files.values():
         _import_self_contained(plugin)
     earlier = [other for other in (*request.reuse, Run.open_if_started(run.root)) if other]

@@ -8,6 +8,7 @@ from fairseq_caps.display.progress import say
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment import validity
 from fairseq_caps.experiment.spec import settings
+from fairseq_caps.experiment.spec.flags import UNTOUCHED
 from fairseq_caps.experiment.store.run import Run
 from fairseq_caps.experiment.store.training import LOSSES, SCORES, Training
 
@@ -16,9 +17,7 @@ def take(run: Run, other: Run, wanted: Iterable[Training], set_names: Sequence[s
     """Copy each wanted training that `other` has, with its translations of these sets."""
     if other.fingerprint != run.fingerprint:
         raise UsageError(f"--reuse {other.root}: it was run on other data")
-    offered = [
-        t for t in (*other.trainings, *other.starts_on_disk()) if t.trained and t.model.is_file()
-    ]
+    offered = [t for t in other.started() if t.trained and t.model.exists()]
     has_match = False
     for training in wanted:
         match = next((existing for existing in offered if _is_same(existing, training)), None)
@@ -32,6 +31,16 @@ def take(run: Run, other: Run, wanted: Iterable[Training], set_names: Sequence[s
             say(f"{training}: taken from {match.folder}")
     if not has_match:
         say(f"note: no finished training in {other.root} has the flags and seed of one here")
+
+
+def share_untouched(training: Training, run: Run, set_names: Sequence[str]) -> None:
+    """Give an untouched pretrained model the results of another seed, which cannot differ."""
+    if UNTOUCHED not in training.flags or training.started:
+        return
+    seeds = run.by_system()[training.system]
+    if other := next((seed for seed in seeds if seed.is_scored(*set_names)), None):
+        _copy(other, training, set_names)
+        other.summary().write(training.summary_file)
 
 
 def _is_same(existing: Training, wanted: Training) -> bool:
@@ -48,7 +57,7 @@ def _is_same(existing: Training, wanted: Training) -> bool:
 def _copy(existing: Training, training: Training, set_names: Sequence[str]) -> None:
     training.clear_earlier_attempt()
     for source in (existing.model, existing.resume_file):
-        (target := training.folder / source.name).unlink(missing_ok=True)
+        files.remove(target := training.folder / source.name)
         if source.exists():
             files.link_or_copy(source, target)
     if (name := existing.summary().resume_name) and (existing.checkpoints / name).exists():

@@ -2,7 +2,9 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from fairseq_caps import files
 from fairseq_caps.corpora import EvalSet, Prepared
@@ -15,7 +17,7 @@ from fairseq_caps.experiment.evaluation import evaluate
 from fairseq_caps.experiment.external_metric import ExternalMetric
 from fairseq_caps.experiment.launch.jobs import Job, side_by_side
 from fairseq_caps.experiment.request import Keep, RunRequest
-from fairseq_caps.experiment.store import plugins, recipe_files, scores
+from fairseq_caps.experiment.store import origin, plugins, recipe_files, scores
 from fairseq_caps.experiment.store.data import prepare_or_check
 from fairseq_caps.experiment.store.run import RECORD, Run, check_is_run_folder_or_empty
 from fairseq_caps.experiment.store.training import Training, remove_checkpoints
@@ -39,13 +41,20 @@ def execute(request: RunRequest) -> str:
         asked = run if is_extended else _narrowed(run, request)
         # Validation comes first, to choose the length penalty. A scan's tests wait for its winner.
         sets = list(dict.fromkeys([data.valid, *([] if run.recipe.scan else run.test_sets(data))]))
-        for other in request.reuse:
-            reuse.take(run, other, asked.starts_and_trainings, [eval_set.name for eval_set in sets])
+        _take_reused(request, run, [*asked.starts, *asked.trials], [data.valid])
+        if not asked.trials:
+            _take_reused(request, run, asked.trainings, sets)
         if not is_extended:
             will_train = not all(training.trained for training in asked.trainings)
             _check_with_data(request, asked, data, will_train=will_train)
         try:
-            _train_and_evaluate(request, asked, data, sets)
+            _announce(request, asked)
+            _complete(request, asked, asked.starts, data, [])  # a graft needs its start finished
+            if asked.trials:
+                run = _choose_rates(request, run, asked, data)
+                asked = _narrowed(run, request)
+                _take_reused(request, run, asked.trainings, sets)
+            _complete(request, asked, asked.trainings, data, sets)
             if run.recipe.scan:
                 _test_scan_winner(request, run, data)
         except (UsageError, OSError):
@@ -71,7 +80,7 @@ def estimate_cost(request: RunRequest) -> str:
             say("note: this counts the trainings that --reuse would save, too")
         is_extended = stored is not None and extension.is_longer(stored, run.config)
         asked = run if is_extended else _narrowed(run, request)
-        due = [training for training in asked.starts if not training.trained]
+        due = [training for training in (*asked.starts, *asked.trials) if not training.trained]
         due += [training for training in asked.trainings if is_extended or not training.trained]
         if not due:
             return f"Every training in {run.root} is finished."
@@ -109,8 +118,10 @@ def _prepare(run: Run, request: RunRequest) -> tuple[Run, Prepared]:
         files.write_text(run.root / "recipe.toml", recipe_files.read_text(request.recipe_file))
     plugins.copy_into(run, request.plugin_files)
     data = prepare_or_check(run, request.source, is_reused=bool(request.reuse))
-    for warning in scores.ceilings(run.config, data)[1]:
+    for warning in scores.ceilings(run, data)[1]:
         say(f"warning: {warning}")
+    if request.origin:
+        origin.copy_into(run, functools.partial(_copy_origin, request.origin, run))
     version = settings_of(data).preprocessing_version
     run = dataclasses.replace(
         run, fingerprint=data.fingerprint, valid=data.valid.name, preprocessing_version=version
@@ -119,23 +130,52 @@ def _prepare(run: Run, request: RunRequest) -> tuple[Run, Prepared]:
     return run, data
 
 
+def _copy_origin(source: origin.Source, run: Run, target: Path) -> None:
+    backend = get_backend(run.recipe.model)
+    origin.require(source)
+    if (identity := backend.identify(source)) != run.config.origin:
+        raise UsageError(f"this run started from {run.config.origin}, but {source} is {identity}")
+    backend.copy_origin(source, target)
+
+
 def _check_with_data(request: RunRequest, run: Run, data: Prepared, *, will_train: bool) -> None:
     """Check the lengths of the sentences, and try the external metric before any training."""
-    get_backend().check_data(run, data)
+    get_backend(run.recipe.model).check_data(run, data)
     if will_train and (metric := ExternalMetric.of(run)):
         metric.try_out(data.valid, Job(request.slots[0]), run.root / "scores.log")
 
 
-def _train_and_evaluate(
-    request: RunRequest, run: Run, data: Prepared, sets: Sequence[EvalSet]
+def _take_reused(
+    request: RunRequest, run: Run, wanted: list[Training], sets: Sequence[EvalSet]
 ) -> None:
-    if waiting := sum(not training.trained for training in run.starts_and_trainings):
+    for other in request.reuse if wanted else ():
+        reuse.take(run, other, wanted, [eval_set.name for eval_set in sets])
+
+
+def _announce(request: RunRequest, run: Run) -> None:
+    if waiting := sum(not training.trained for training in run.all_trainings):
         say(
-            f"{waiting} of {len(run.starts_and_trainings)} trainings to do, "
+            f"{waiting} of {len(run.all_trainings)} trainings to do, "
             f"{request.describe_slots()}; logs are under {run.root / 'systems'}"
         )
-    _complete(request, run, run.starts, data, [])  # a graft needs its start to be finished
-    _complete(request, run, run.trainings, data, sets)
+
+
+def _choose_rates(request: RunRequest, run: Run, asked: Run, data: Prepared) -> Run:
+    """Try each learning rate, and store each system's best on the validation set."""
+    _complete(request, asked, asked.trials, data, [data.valid])
+    config, measure = run.config, scores.measure_of(run.config)
+    for system, by_rate in scores.of_rates(asked, data).items():
+        if system in config.rates:
+            continue
+        usable = [str(t.trial_rate) for t in asked.trials if t.system == system and not t.diverged]
+        if not usable:
+            raise UsageError(f"{system} diverged at every learning rate; give lower ones")
+        best = (min if measure.lower_is_better else max)(usable, key=by_rate.__getitem__)
+        say(f"{system}: --lr {best} has the best {measure.title} on {data.valid.name}")
+        config = config.with_rate(system, best)
+    run = dataclasses.replace(run, config=config)
+    run.save()
+    return run
 
 
 def _complete(
@@ -149,16 +189,19 @@ def _complete(
     metric = ExternalMetric.of(run)
 
     def complete(training: Training, job: Job) -> None:
+        # A trial is never extended, so it needs no checkpoint.
+        keep = "none" if training.trial_rate and request.keep == "one" else request.keep
+        reuse.share_untouched(training, run, [eval_set.name for eval_set in sets])
         if not training.trained:
-            _train(training, job, request.keep)
-        _remove_spare_files(training, request.keep)
+            _train(training, job, keep)
+        _remove_spare_files(training, keep)
         evaluate(training, job, data=data, sets=sets, metric=metric)
 
     side_by_side(complete, trainings, request.slots, request.world)
 
 
 def _train(training: Training, job: Job, keep: Keep) -> None:
-    summary = get_backend().train(training, job)
+    summary = get_backend(training.config.recipe.model).train(training, job)
     # A diverged training keeps its checkpoints, since nothing else holds those weights.
     summary.checkpoints_kept = summary.diverged or keep == "all"
     summary.write(training.summary_file)

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-from fairseq_caps.corpora.prepared import settings_of
 from fairseq_caps.errors import OptionError, UsageError
 from fairseq_caps.experiment.spec import flags
 from fairseq_caps.experiment.store import exported
@@ -51,6 +50,9 @@ class Translator:
             if system not in (None, self.system) or seed not in (None, self.seed):
                 raise UsageError(f"{root} has no such model; it has {self.system} seed {self.seed}")
             saved = SavedModel(root / exported.MODEL, root, preprocessing)
+            if record.model:
+                folders = root / exported.ADAPTED, root / exported.PRETRAINED
+                saved = SavedModel(*folders, preprocessing, record.model)
             # Among the refused flags is --user-dir, which would import code.
             where = str(root / exported.RECORD)
             search = flags.parse(record.decode_flags, where, flags.NOT_FOR_DECODING)
@@ -61,7 +63,7 @@ class Translator:
             run = Run.open(root)
             training, data = run.best_model(system, seed), run.open_data()
             self.system, self.seed = training.system, training.seed
-            saved = SavedModel(training.model, data.folder, settings_of(data))
+            saved = SavedModel.of(training, data)
             search = training.tuned_decode_flags(data.valid.name)
             plugins.import_for(training, trusted=trust_plugins)
         else:
@@ -71,7 +73,8 @@ class Translator:
             )
         if beam is not None:
             search = {**search, "--beam": (str(beam),)}
-        self._model, self._lenpen = get_backend().load(saved, search, cpu=cpu), lenpen
+        self._model = get_backend(saved.pretrained).load(saved, search, cpu=cpu)
+        self._lenpen = lenpen
 
     def translate(self, lines: Iterable[str]) -> list[str]:
         """Give one translation for each line.

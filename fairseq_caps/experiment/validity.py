@@ -15,7 +15,7 @@ from fairseq_caps.experiment import extension
 from fairseq_caps.experiment.spec import flags, settings
 from fairseq_caps.experiment.spec.config import ResolvedConfig
 from fairseq_caps.experiment.store.run import Run
-from fairseq_caps.experiment.store.training import SCORES, Training, list_checkpoints
+from fairseq_caps.experiment.store.training import SCORES, Training
 
 
 def training_differences(
@@ -49,7 +49,10 @@ def merge(stored: Run, asked: Run, ranks: int) -> Run:
         return asked
     # A system that was trained stays in the report, even if the recipe no longer has it.
     recipe = asked.recipe.with_systems_of(stored.recipe, [t.system for t in started])
-    config = dataclasses.replace(asked.config, recipe=recipe)
+    tested = [training for training in started if training in stored.trainings]
+    # A rate stands once a seed has trained with it. The others are chosen from the trials again.
+    rates = {t.system: rate for t in tested if (rate := stored.config.rates.get(t.system))}
+    config = dataclasses.replace(asked.config, recipe=recipe, rates=rates)
     if is_extended := extension.is_longer(stored, config):
         extension.check(stored, config)
     may_change_length = is_extended or extension.can_stop_sooner(stored, config)
@@ -58,7 +61,7 @@ def merge(stored: Run, asked: Run, ranks: int) -> Run:
     differences = dict.fromkeys(
         _differences(stored, [*started, *copied], config, may_change_length)
     )
-    if differences and all(t.diverged and not list_checkpoints(t.checkpoints) for t in started):
+    if differences and all(t.diverged and not t.has_checkpoint for t in started):
         for training in started:  # as after a mistyped rate; there is nothing to lose
             training.summary_file.unlink()
             training.clear_earlier_attempt()
@@ -70,7 +73,7 @@ def merge(stored: Run, asked: Run, ranks: int) -> Run:
         )
     for training in started:
         _check_can_resume(training, asked, ranks, is_extended=is_extended)
-    kept = [(training.system, training.seed) for training in started if not training.is_start]
+    kept = [(training.system, training.seed) for training in tested]
     together = list(dict.fromkeys([*kept, *asked.systems_and_seeds]))
     return dataclasses.replace(stored, config=config, systems_and_seeds=together)
 
@@ -91,19 +94,22 @@ def _differences(
         yield from training_differences(training, wanted, ignore_length=ignore_length)
         for name in training.translated_sets():
             yield from translation_differences(training, name, config)
+    if config.rates:
+        yield from settings.differences(settings.of_rates(old), settings.of_rates(config))
     was_tested = any(earlier.tested for earlier in stored.extensions)
     if was_tested or any(training.tested_sets(stored.valid) for training in started):
         # An endpoint that is chosen after the test scores are known would prove nothing.
         yield from settings.differences(settings.of_verdict(old), settings.of_verdict(config))
     # Until the command has scored the endpoint it can be mended, should it fail on a test set.
-    if any(training.has_external_scores(*config.recipe.score.endpoint) for training in started):
+    has_scored = any(t.has_external_scores(*config.recipe.score.endpoint) for t in started)
+    if has_scored or config.rates:
         yield from settings.differences(*map(settings.of_external_scores, (old, config)))
 
 
 def drop_outdated_scores(stored: Run, run: Run) -> None:
     """Delete the external metric's scores, if its command has been mended since."""
     if settings.of_external_scores(stored.config) != settings.of_external_scores(run.config):
-        for training in stored.trainings:
+        for training in (*stored.trials, *stored.trainings):
             for name in training.translated_sets():
                 training.output(name, SCORES).unlink(missing_ok=True)
 
@@ -116,7 +122,7 @@ def _check_can_resume(training: Training, asked: Run, ranks: int, *, is_extended
             f"{start.folder} is gone, and {training} started from it; restore it, or give "
             "another --out"
         )
-    will_resume = training in asked.starts_and_trainings and not training.trained
+    will_resume = training in asked.all_trainings and not training.trained
     will_resume |= is_extended and not training.is_start
     if will_resume and (before := training.launch().ranks) != ranks:
         raise UsageError(

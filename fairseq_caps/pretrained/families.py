@@ -24,20 +24,21 @@ _BART = {
     "Dec": r"(.*\.)?decoder\..*\.self_attn\.out_proj",
     "ED": ["encoder_attn.out_proj"],
 }
+_LLAMA = ["self_attn.o_proj"]
 _BERT = ["attention.output.dense"]
 _VIT = ["attention.o_proj", "attention.output.dense"]  # it depends on the release
 
 # By `config.model_type`.
 FAMILIES: dict[str, Targets] = {
-    "t5": _T5,
-    "bart": _BART,
-    "marian": _BART,
+    **dict.fromkeys(("t5", "mt5"), _T5),
+    **dict.fromkeys(("bart", "mbart", "marian", "m2m_100"), _BART),  # NLLB is an m2m_100
     "bert": _BERT,
     "roberta": _BERT,
     "vit": _VIT,
     "dinov2": _VIT,
     "gpt2": ["attn.c_proj"],
-    "llama": ["self_attn.o_proj"],
+    **dict.fromkeys(("llama", "mistral", "qwen2", "qwen3"), _LLAMA),
+    **dict.fromkeys(("gemma", "gemma2", "gemma3_text"), _LLAMA),
 }
 _HEAD_COUNTS = ("num_heads", "n_heads", "num_attention_heads", "n_head")
 

@@ -75,6 +75,31 @@ def inspect(
     return inspection
 
 
+@torch.no_grad()
+def entropies(model: nn.Module, batch: Batch) -> dict[Position, float]:
+    """Measure on one batch the mean entropy of each merger's couplings, unless they are fixed."""
+    mergers = {
+        at: hooks.merger_of(attention) for at, attention in hooks.attentions_of(model).items()
+    }
+    mergers = {
+        position: merger
+        for position, merger in mergers.items()
+        if merger.offers("couplings") and not merger.has_fixed_couplings
+    }
+    device, by_position = next(model.parameters()).device, {}
+    batch = {name: tensor.to(device) for name, tensor in batch.items()}
+
+    def keep(position: Position, inputs: Inputs) -> None:
+        real = _real_tokens(model, batch, position, inputs.heads)
+        trace = mergers[position].trace(*(part[real] for part in inputs))
+        by_position[position] = trace.entropy()[-1].mean().item()
+
+    if mergers:
+        with evaluating(model), watching(mergers, keep):
+            model(**batch)
+    return by_position
+
+
 def _mergers_with_couplings(model: nn.Module) -> dict[Position, Merger]:
     attentions = require_attentions(model)
     mergers = {position: hooks.merger_of(attention) for position, attention in attentions.items()}

@@ -30,7 +30,7 @@ def test_a_graft_can_start_from_the_baseline_of_another_run(original, lab):
 
 
 def test_a_scan_takes_no_test_translation_and_says_that_there_was_one(original, lab, monkeypatch):
-    monkeypatch.setattr("fairseq_caps.experiment.runner._train_and_evaluate", lambda *_: None)
+    monkeypatch.setattr("fairseq_caps.experiment.runner._complete", lambda *_: None)
     lab.edit("seeds = [1]", "seeds = [1]\nscan = true")
     lab.edit("em.flags", 'dynamic.flags = "--caps-routing dynamic"\nem.flags')
     lab.run("--reuse", str(original.out))
@@ -53,7 +53,7 @@ def test_reuse_needs_the_same_data(original, lab):
     ],
 )
 def test_reuse_takes_nothing_that_differs(original, lab, old, new, monkeypatch, capsys):
-    monkeypatch.setattr("fairseq_caps.experiment.runner._train_and_evaluate", lambda *_: None)
+    monkeypatch.setattr("fairseq_caps.experiment.runner._complete", lambda *_: None)
     lab.edit(old, new)
     lab.run("--reuse", str(original.out))
     assert "no finished training" in capsys.readouterr().err

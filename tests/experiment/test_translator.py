@@ -5,7 +5,7 @@ import pytest
 
 from fairseq_caps.cli import main
 from fairseq_caps.experiment import Translator
-from fairseq_caps.experiment.backends.fairseq.pieces import _split
+from fairseq_caps.experiment.backends.pieces import _split
 
 
 @pytest.mark.slow

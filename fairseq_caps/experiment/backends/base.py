@@ -1,38 +1,47 @@
 """The seam between the runner and a toolkit that trains and translates.
 
 A back end checks a configuration, trains resumably, and loads a model. It alone builds the
-toolkit's commands and reads its logs and checkpoints. docs/development.md lists what the run folder
-and the recipe still assume of it.
+toolkit's commands and reads its logs and checkpoints.
 """
 
 import abc
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from fairseq_caps.corpora import Prepared
+from fairseq_caps.corpora.prepared import settings_of
 from fairseq_caps.corpora.settings import Settings
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.launch.hardware import Slot
 from fairseq_caps.experiment.launch.jobs import Job
 from fairseq_caps.experiment.spec.config import ResolvedConfig
 from fairseq_caps.experiment.spec.flags import Flags
+from fairseq_caps.experiment.spec.recipe import Pretrained
+from fairseq_caps.experiment.store import origin
 from fairseq_caps.experiment.store.records import Summary
 from fairseq_caps.experiment.store.run import Run
 from fairseq_caps.experiment.store.training import Training
+from fairseq_caps.inspection.stored import Inspection
 
 
 class SavedModel(NamedTuple):
     """A model of a run, or an exported one."""
 
     weights: Path
-    vocabulary: Path  # the folder with its dictionaries and its subword model
+    vocabulary: Path  # the folder with its dictionaries and subword model, or its pretrained model
     preprocessing: Settings
+    pretrained: Pretrained | None = None
+
+    @classmethod
+    def of(cls, training: Training, data: Prepared) -> "SavedModel":
+        pretrained = training.config.recipe.model
+        vocabulary = training.start_model if pretrained and training.start_model else data.folder
+        return cls(training.model, vocabulary, settings_of(data), pretrained)
 
 
 class Hypothesis(NamedTuple):
     text: str
-    score: float  # the log-probability in bits, divided by the length penalty
     is_cut: bool  # whether it ends only because it reached the limit of its length
 
 
@@ -121,6 +130,20 @@ class Backend(abc.ABC):
     def check_data(self, run: Run, data: Prepared) -> None:
         """Check that the sentences fit the models, and say what becomes of those that do not."""
 
+    # The model that a recipe starts from
+
+    @abc.abstractmethod
+    def identify(self, source: origin.Source) -> str:
+        """Say which model this is, in words that change whenever its content does."""
+
+    def architecture_of(self, checkpoint: Path) -> Flags:
+        """Give the flags that build the checkpoint's architecture, if training needs any."""
+        return {}
+
+    @abc.abstractmethod
+    def copy_origin(self, source: origin.Source, target: Path) -> None:
+        """Store the model in a run folder."""
+
     # Training
 
     @abc.abstractmethod
@@ -128,21 +151,23 @@ class Backend(abc.ABC):
         """Train from the last intact checkpoint to the end, and write `training.model`.
 
         It must call `jobs.record_launch` before its first update, also on resuming, and keep its
-        checkpoints in `training.checkpoints` under names that `list_checkpoints` knows. Divergence
+        checkpoints in `training.checkpoints` under names that `has_checkpoint` knows. Divergence
         is no error: it sets `diverged`. The runner stores the summary.
         """
 
-    @abc.abstractmethod
+    # Training longer, which a back end need not offer
+
     def why_not_extendable(self, training: Training, longer: ResolvedConfig) -> str | None:
         """Say why resuming under `longer` would not equal an unbroken training, if it would not."""
+        return "its trainings keep no checkpoint"
 
-    @abc.abstractmethod
     def can_stop_sooner(self, training: Training, shorter: ResolvedConfig) -> bool:
         """Tell whether an unfinished training can still end as one started under `shorter`."""
+        return False
 
-    @abc.abstractmethod
     def prepare_extension(self, training: Training) -> None:
         """Put back the checkpoints from which `train` will resume a training that is extended."""
+        raise NotImplementedError("no training of this back end is extendable")
 
     # Using a trained model
 
@@ -151,8 +176,23 @@ class Backend(abc.ABC):
         """Load a model, onto a GPU if there is one and `cpu` is not set."""
 
     @abc.abstractmethod
-    def export_weights(self, weights: Path, out: Path) -> None:
-        """Copy a model without its training's state, and without the paths of this machine."""
+    def export(self, saved: SavedModel, folder: Path) -> None:
+        """Copy what translating needs, without a training's state or the paths of this machine."""
+
+    @abc.abstractmethod
+    def why_not_inspectable(self, training: Training) -> str | None:
+        """Say why a model has no routing to inspect, in words that follow its name."""
+
+    @abc.abstractmethod
+    def inspect(
+        self,
+        saved: SavedModel,
+        data: Prepared,
+        sentence: str | None,
+        cpu: bool,
+        show: Callable[[float], None],
+    ) -> Inspection:
+        """Measure the routing on the validation set, and `show` the share that is done."""
 
     # Planning
 
@@ -170,6 +210,6 @@ class Backend(abc.ABC):
     def updates_made(self, training: Training) -> int:
         """Tell roughly how far a training has come."""
 
-    @abc.abstractmethod
     def gpu_bytes_if_small(self, train_flags: Flags, vocabulary: int) -> int | None:
         """Bound a training's GPU memory, if its model is so small that it leaves a GPU idle."""
+        return None

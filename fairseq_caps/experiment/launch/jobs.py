@@ -91,7 +91,8 @@ def record_launch(training: Training, slot: Slot, done: int) -> None:
     """Record the hardware and settings with which a training starts after `done` updates."""
     plugins.verified(training.root, needed := plugins.needed_by(training))
     earlier, size = training.launch() if done else None, training.config.batch.max_tokens
-    versions, now = earlier.versions if earlier else [], records.installed_versions()
+    versions = earlier.versions if earlier else []
+    now = records.installed_versions(pretrained=training.config.recipe.model is not None)
     sizes = earlier.sizes_before(done) if earlier else []
     if sizes and sizes[-1][1] != size:
         say(f"{training}: --max-tokens goes from {sizes[-1][1]} to {size}; the report will say so")

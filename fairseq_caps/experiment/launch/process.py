@@ -32,14 +32,16 @@ _CAUSE = re.compile(r"^(?:\[rank\d+\]: )?(?:(?:[\w-]+: )?error: |(?=[\w.]*(?:Err
 _NOT_FOUND = 127  # the shell's status
 _NEARLY_FULL = 16 << 20  # bytes
 _TICK = 0.2  # seconds
-# The program of `call`. It imports this very copy of the package, and nothing from the current
-# folder, where a user's file could stand in for a module.
-_CALL = f"""
+# How our Python programs begin. They import this very copy of the package, and nothing from the
+# current folder, where a user's file could stand in for a module.
+_PRELUDE = f"""
 import sys
 root = {str(Path(__file__).parents[3])!r}
 sys.path = [place for place in sys.path if place]
 if root not in sys.path:
     sys.path.insert(0, root)
+"""
+_CALL = f"""{_PRELUDE}
 import pathlib, pickle
 from fairseq_caps.errors import UsageError
 exchange = pathlib.Path(sys.argv[1])
@@ -123,11 +125,21 @@ def call(
     return result
 
 
-def _find(program: str) -> str:
+def program(module: str, argument: str) -> list[str]:
+    """Give the command line that calls a module's `main` with one argument."""
+    return [
+        sys.executable,
+        "-c",
+        f"{_PRELUDE}import {module}\n{module}.main(sys.argv[1])",
+        argument,
+    ]
+
+
+def _find(name: str) -> str:
     """Find a program, first among this Python's, so that its environment need not be active."""
-    path = shutil.which(program, path=sysconfig.get_path("scripts")) or shutil.which(program)
+    path = shutil.which(name, path=sysconfig.get_path("scripts")) or shutil.which(name)
     if path is None:
-        raise UsageError(f"{program} is not installed; see docs/install.md")
+        raise UsageError(f"{name} is not installed; see docs/install.md")
     return path
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.spec import flags
 from fairseq_caps.experiment.spec.flags import Flags
-from fairseq_caps.experiment.spec.recipe import Train
+from fairseq_caps.experiment.spec.recipe import Recipe
 
 _SMALL_BATCH = 1024  # tokens
 _OTHER_HALF_PRECISION = flags.PRECISIONS.keys() - {"--fp16"}
@@ -26,8 +26,11 @@ class Batch:
         return {name: (str(size),) for name, size in sizes.items()}
 
 
-def fit_batch(train: Train, extra: Flags, ranks: int, *, on_gpus: bool) -> tuple[Batch, list[str]]:
+def fit_batch(
+    recipe: Recipe, extra: Flags, ranks: int, *, on_gpus: bool
+) -> tuple[Batch, list[str]]:
     """Split the tokens of an update into the fewest steps that fit a rank. Add notes on that."""
+    train = recipe.train
     shared = {**train.flags, **extra}
     max_tokens = flags.count(shared, "--max-tokens")
     if not max_tokens:
@@ -37,7 +40,7 @@ def fit_batch(train: Train, extra: Flags, ranks: int, *, on_gpus: bool) -> tuple
         tokens = max_tokens * max(1, flags.count(extra, "--update-freq")) * ranks
     steps = math.ceil(tokens / (max_tokens * ranks))
     fitted = max(1, round(tokens / (steps * ranks)))
-    fp16 = train.fp16 and on_gpus and shared.keys().isdisjoint(_OTHER_HALF_PRECISION)
+    fp16 = recipe.uses_fp16 and on_gpus and shared.keys().isdisjoint(_OTHER_HALF_PRECISION)
 
     notes = []
     if tokens != train.tokens_per_update:

@@ -1,7 +1,7 @@
 """A recipe with the command line's flags and a batch size, and the flags that follow from them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.spec import flags, mergers
@@ -31,14 +31,21 @@ class ResolvedConfig:
     batch: Batch
     plugins: Plugins = field(default_factory=dict)
     defaults: int = DEFAULTS  # those under which the run was started
+    origin: str | None = None  # what identifies the model that the recipe starts from
+    architecture: Flags = field(default_factory=dict)  # of the checkpoint of [graft] from
+    rates: dict[str, str] = field(default_factory=dict)  # as chosen for each system
+
+    def with_rate(self, system: str, rate: str) -> "ResolvedConfig":
+        return replace(self, rates={**self.rates, system: rate})
 
     def shared_flags(self, *, start: bool = False) -> Flags:
         """Give the training flags of all systems; with `start`, those of a graft's start."""
         shared = flags.without(self.recipe.train.flags, ["--user-dir"])  # it counts as a plugin
-        if self.recipe.graft and not start:
+        if (graft := self.recipe.graft) and not (start and self.recipe.trains_start):
             # [graft] may count epochs where [train] counts updates, which must not cap it.
-            shared = flags.layered(flags.without(shared, LENGTH), self.recipe.graft.flags)
-        shared = flags.layered(shared, self.extra_flags, self.batch.flags)
+            replaced = () if graft.flags.keys().isdisjoint(LENGTH) else LENGTH
+            shared = flags.layered(flags.without(shared, replaced), graft.flags)
+        shared = flags.layered(self.architecture, shared, self.extra_flags, self.batch.flags)
         if self.batch.fp16 and flags.precisions(shared) <= {"fp16"}:
             shared["--fp16"] = ()
         return self._with_cpu_precision(shared)
@@ -49,6 +56,10 @@ class ResolvedConfig:
         ema: Flags = {"--store-ema": ()} if self.recipe.train.weights == "ema" else {}
         own_flags = self.recipe.systems[system].flags
         merged = flags.layered(self.shared_flags(start=start), own_flags, grafted, ema)
+        if self.recipe.is_tuned(system) and not (start and self.recipe.trains_start):
+            # Until its rate is chosen, the first stands in, so that the flags can be checked.
+            first = str(self.recipe.train.learning_rates[0])
+            merged["--lr"] = (self.rates.get(system, first),)
         if self.defaults == 1 and mergers.may_use_default_temperature(merged, bool(self.plugins)):
             merged[mergers.FORMER_TEMPERATURE] = ()
         return self._with_cpu_precision(merged)
@@ -86,6 +97,7 @@ class ResolvedConfig:
         for flag in self.extra_flags:
             if all(flag in system.flags for system in systems.values()):
                 raise UsageError(f"after --: {flag} would do nothing, as every system sets its own")
+        self._check_rates()
         for name, members in self.recipe.grids.items():
             for flag in self.shared_flags():
                 if len({flag in systems[member].flags for member in members}) > 1:
@@ -98,6 +110,19 @@ class ResolvedConfig:
             for start in (True, False):
                 if len(kinds := flags.precisions(self.flags_of(name, start=start))) > 1:
                     raise UsageError(f"{name} would train in {' and '.join(sorted(kinds))} at once")
+
+    def _check_rates(self) -> None:
+        recipe = self.recipe
+        if not recipe.train.learning_rates:
+            return
+        # Under [train], it is still the rate of the start that a graft trains.
+        places = {"[train] flags": {} if recipe.trains_start else recipe.train.flags}
+        places |= {"[graft] flags": recipe.graft.flags} if recipe.graft else {}
+        for place, given in {**places, "after --": self.extra_flags}.items():
+            if "--lr" in given:
+                raise UsageError(f"{place}: --lr cannot go with [train] learning_rates")
+        if not any(map(recipe.is_tuned, recipe.systems)):
+            raise UsageError("[train] learning_rates would do nothing: each system has its own")
 
     def check_data(self, valid: str, tests: Sequence[str], *, joint: bool, lowercase: bool) -> None:
         """Refuse data with these sets and settings, if the recipe does not fit it."""
@@ -124,5 +149,5 @@ class ResolvedConfig:
         for flag in self.extra_flags:
             if owners := [name for name, system in systems.items() if flag in system.flags]:
                 yield f"{flag} does not apply to {', '.join(owners)}: a system's own flags win"
-            if self.recipe.graft and flag in self.recipe.graft.flags:
+            if self.recipe.trains_start and self.recipe.graft and flag in self.recipe.graft.flags:
                 yield f"{flag} applies both to the start and to the trainings grafted onto it"

@@ -16,6 +16,8 @@ PRECISIONS = {
     "--amp": "amp",
 }
 CPU_PRECISION = "--cpu-precision"
+# Two systems that a pretrained model can be compared with.
+UNTOUCHED, LORA = "--untouched", "--lora"
 
 _FLAG = re.compile(r"--?[A-Za-z]")  # not a negative number
 _ALIASES = {"-a": "--arch", "--learning-rate": "--lr", "--max-sentences": "--batch-size"}

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from fairseq_caps.experiment.spec.flags import Flags, value
+from fairseq_caps.experiment.spec.flags import LORA, UNTOUCHED, Flags, value
 
 STOCK: Flags = {"--caps-positions": ("none",)}  # a model without mergers
 GRAFTED: Flags = {"--caps-keep-out-proj": ()}  # added to each system that is grafted
@@ -23,6 +23,7 @@ def name_in(flags: Flags) -> str:
 def has_merger(flags: Flags) -> bool:
     is_ours = any(name.startswith(_PREFIX) for name in flags)
     is_ours |= value(flags, "--arch", "").startswith("caps_")
+    is_ours &= flags.keys().isdisjoint((UNTOUCHED, LORA))  # a LoRA only takes a merger's size
     return is_ours and value(flags, "--caps-positions", "").strip().lower() != "none"
 
 
@@ -40,8 +41,8 @@ def control_of(flags: Flags, known: Mapping[str, type]) -> str | None:
 
 
 def is_of_merger(flag: str) -> bool:
-    """Tell whether a flag says which merger, where, or with what options."""
-    return flag.startswith(_PREFIX) and flag not in _OF_TRAINING
+    """Tell whether a flag says which merger or LoRA, where, or with what options."""
+    return flag.startswith((_PREFIX, LORA)) and flag not in _OF_TRAINING
 
 
 def spelt_out(flags: Flags) -> Flags:

@@ -1,9 +1,11 @@
 """Keeping the paths of the author's machine out of reports and exports."""
 
 import re
+from pathlib import PurePath
 
 from fairseq_caps.experiment.spec import flags
 from fairseq_caps.experiment.spec.flags import Flags
+from fairseq_caps.experiment.spec.recipe import Recipe
 
 _PLACE = re.compile(
     r"(^|[-_])(data|dir|logdir|path|file|project|repo|init.method|pretrained.checkpoint|from.model)$"
@@ -30,6 +32,14 @@ def public(settings: Flags) -> Flags:
 def without_folders(text: str) -> str:
     """Cut each absolute path in the text to its last part, as in …/train.en."""
     return _FOLDERS.sub("…/", text)
+
+
+def origin(recipe: Recipe) -> str:
+    """Name the model that a recipe starts from. A name on the hub has one slash, and keeps it."""
+    name = recipe.origin or ""
+    return (
+        name if recipe.model and re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) else PurePath(name).name
+    )
 
 
 def flags_text(settings: Flags) -> str:

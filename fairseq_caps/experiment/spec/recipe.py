@@ -16,6 +16,7 @@ from fairseq_caps.experiment.spec.flags import (
     NOT_FOR_DECODING,
     NOT_FOR_ONE_SYSTEM,
     NOT_FOR_SHARED_TRAINING,
+    UNTOUCHED,
     Flags,
     layered,
     read,
@@ -23,6 +24,7 @@ from fairseq_caps.experiment.spec.flags import (
 from fairseq_caps.validation import Count, Keys, Options, validate
 
 FORMAT_VERSION = 1
+TUNING_SEED = 0  # it chooses the learning rates, so no tested training may have it
 
 _SYSTEM_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,63}")  # it names a folder
 _NOT_WITH_PENALTIES = ("--lenpen", "--unnormalized", "--sampling")
@@ -68,6 +70,7 @@ class Train(Options):
     average: Count = 1
     fp16: bool = True
     weights: Literal["last", "best", "ema"] = "last"  # which of them become the model
+    learning_rates: Distinct[Annotated[FiniteFloat, Field(gt=0)]] = Field(default=[])
 
     @model_validator(mode="after")
     def _check_average(self) -> "Train":
@@ -83,8 +86,17 @@ class Train(Options):
         return max(2, self.average)
 
 
+class Pretrained(Options):
+    pretrained: Annotated[str, Field(min_length=1)]  # a folder, or a name on the Hugging Face hub
+    prefix: str | None = None  # of each source
+    # The model's own codes, where those of [data] do not tell them.
+    source_lang: str | None = None
+    target_lang: str | None = None
+
+
 class Graft(Options):
     flags: Annotated[Flags, _flags_except(NOT_FOR_ONE_SYSTEM)] = Field(default={})
+    checkpoint: str | None = Field(default=None, alias="from")  # in place of a trained start
 
 
 class Decode(Options):
@@ -151,6 +163,7 @@ class Recipe(Options):
     jobs: Count = 1
     scan: bool = False
     data: dict[str, Any]  # `prepare` checks its own options
+    model: Pretrained | None = None  # without it, the models are fairseq's
     train: Train
     graft: Graft | None = None  # with it, the systems start from a trained baseline
     decode: Decode = Decode()
@@ -182,7 +195,9 @@ class Recipe(Options):
 
     @model_validator(mode="after")
     def _check_as_a_whole(self) -> "Recipe":
-        if self.graft and self.graft.flags.keys().isdisjoint(LENGTH):
+        if self.model and self.graft:
+            raise UsageError("[graft] cannot go with [model], whose systems all start from it")
+        if self.trains_start and self.graft and self.graft.flags.keys().isdisjoint(LENGTH):
             raise UsageError(f"[graft] flags needs {' or '.join(LENGTH)}: how long to train on")
         for flag in _NOT_WITH_PENALTIES if self.decode.length_penalties else ():
             if flag in self.decode.flags:
@@ -190,6 +205,28 @@ class Recipe(Options):
         if self.scan and len(self.systems) < 3:
             raise UsageError("scan needs a baseline and at least two systems to choose from")
         return self
+
+    @property
+    def origin(self) -> str | None:
+        """The checkpoint or pretrained model from which all trainings start, as it is written."""
+        if self.model:
+            return self.model.pretrained
+        return self.graft.checkpoint if self.graft else None
+
+    @property
+    def trains_start(self) -> bool:
+        """Whether each seed first trains a baseline, onto which its systems are grafted."""
+        return self.graft is not None and self.graft.checkpoint is None
+
+    @property
+    def uses_fp16(self) -> bool:
+        """A pretrained model must ask for it, since T5 and others overflow in fp16."""
+        return self.train.fp16 and (not self.model or "fp16" in self.train.model_fields_set)
+
+    def is_tuned(self, system: str) -> bool:
+        """Tell whether a system gets the best of [train] learning_rates."""
+        has_no_choice = self.systems[system].flags.keys() & {"--lr", UNTOUCHED}
+        return bool(self.train.learning_rates) and not has_no_choice
 
     @property
     def name(self) -> str:
@@ -255,6 +292,8 @@ class Recipe(Options):
             if name not in self.systems:
                 raise OptionError("--systems", name, f"the recipe has {', '.join(self.systems)}")
         seeds = validate(_SeedsOption, {"seeds": seeds or self.seeds}, lambda _: "--seeds").seeds
+        if self.train.learning_rates and TUNING_SEED in seeds:
+            raise UsageError(f"seed {TUNING_SEED} chooses the learning rates; test other seeds")
         names = [name for name in self.systems if not systems or name in systems]
         # Seed by seed, so that a run which is stopped early has every system.
         return [(name, seed) for seed in seeds for name in names]

@@ -6,7 +6,7 @@ beside it, so a change to their names needs a migration.
 
 import dataclasses
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from fairseq_caps.experiment.spec import flags
 from fairseq_caps.experiment.spec.config import ResolvedConfig, is_user_dir
@@ -33,7 +33,25 @@ def of_folder(config: ResolvedConfig) -> Settings:
     recipe = config.recipe
     data = {key: value for key, value in recipe.data.items() if key not in _FREE_DATA_KEYS}
     graft = {"[graft]": "given", _BASELINE: recipe.baseline} if recipe.graft else {}
-    return _by_key(data, "[data] ") | graft
+    return _by_key(data, "[data] ") | graft | _of_origin(config)
+
+
+def _of_origin(config: ResolvedConfig) -> Settings:
+    """List the model that the recipe starts from, by its content and not by its path."""
+    if config.origin is None:
+        return {}
+    if model := config.recipe.model:
+        table = {**model.model_dump(exclude_none=True), "pretrained": config.origin}
+        return _by_key(table, "[model] ")
+    return {"[graft] from": config.origin}
+
+
+def of_rates(config: ResolvedConfig) -> Settings:
+    """List what a chosen learning rate depends on, besides the trainings that were tried."""
+    rates = {"[train] learning_rates": json.dumps(sorted(config.recipe.train.learning_rates))}
+    scoring = of_scoring(config)
+    del scoring["[score] endpoint"], scoring["[score] paired_seeds"]
+    return rates | scoring
 
 
 def of_training(
@@ -48,7 +66,7 @@ def of_training(
     }
     config, train = dataclasses.replace(config, plugins=plugins), config.recipe.train
     settings = _by_flag(flags.without(config.flags_of(system, start=start), LENGTH))
-    if config.recipe.graft and not start:  # its start's flags, and then how its own differ
+    if config.recipe.trains_start and not start:  # its start's flags, and then how its own differ
         before = _by_flag(config.flags_of(config.recipe.baseline, start=True))
         settings = before | {
             f"[graft] {name}": settings.get(name, "left out")
@@ -59,12 +77,13 @@ def of_training(
         "the number of tokens per update": str(config.batch.tokens_per_update),
         "[train] average": str(train.average),
         "[train] weights": train.weights,
+        **_of_origin(config),
         **{f"the plugin {name}": f"SHA-256 {sha[:12]}" for name, sha in plugins.items()},
     }
 
 
 def of_length(config: ResolvedConfig, system: str, *, start: bool) -> Settings:
-    prefix = "[graft] " if config.recipe.graft and not start else ""
+    prefix = "[graft] " if config.recipe.trains_start and not start else ""
     return _by_flag(flags.length(config.flags_of(system, start=start)), prefix)
 
 
@@ -119,7 +138,7 @@ def _by_flag(all_flags: Flags, prefix: str = "") -> Settings:
     return {prefix + name: " ".join(values) or "on" for name, values in fixed.items()}
 
 
-def _by_key(table: dict[str, object], prefix: str = "") -> Settings:
+def _by_key(table: Mapping[str, object], prefix: str = "") -> Settings:
     return {
         prefix + key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         for key, value in table.items()

@@ -7,11 +7,13 @@ from fairseq_caps import files
 from fairseq_caps.corpora.settings import Settings
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.spec.config import Plugins
+from fairseq_caps.experiment.spec.recipe import Pretrained
 from fairseq_caps.experiment.store.records import Versions
 from fairseq_caps.records import Record, Versioned, read_versioned
 
 FORMAT_VERSION = 1
 RECORD, MODEL, CARD = "export.json", "model.pt", "README.md"
+ADAPTED, PRETRAINED = "model", "pretrained"  # the folders of a pretrained model, in place of MODEL
 
 
 class SetScores(Record):
@@ -30,6 +32,7 @@ class ExportRecord(Versioned):
     text: dict[str, Any]  # the prepared data's settings
     decode_flags: list[str]
     plugins: Plugins
+    model: Pretrained | None = None  # the recipe's [model]
     scores: list[SetScores]
     files: dict[str, str]  # the SHA-256 of each that translating reads, by its path
 

@@ -47,6 +47,9 @@ class RunRecord(Versioned):
     extensions: list[Extension] = Field(default=[])
     defaults: int = 1
     command_folder: str | None = None
+    origin: str | None = None
+    architecture: list[str] = Field(default=[])
+    rates: dict[str, str] = Field(default={})
 
 
 class TrainingSettings(Versioned):
@@ -112,9 +115,10 @@ class Losses(Versioned):
     sentences: list[tuple[float, int]]  # bits and tokens; both are 0 for a pair that is too long
 
 
-def installed_versions() -> Versions:
+def installed_versions(*, pretrained: bool = False) -> Versions:
     versions = {"fairseq-caps": fairseq_caps.__version__, "python": platform.python_version()}
-    for name in ("torch", "fairseq", "fairseq-fixed", "sacrebleu"):
+    toolkit = ("transformers", "accelerate", "peft") if pretrained else ("fairseq", "fairseq-fixed")
+    for name in ("torch", *toolkit, "sacrebleu"):
         for distribution in metadata.distributions(name=name):
             versions.setdefault(name, distribution.version)
     return versions

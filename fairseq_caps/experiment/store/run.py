@@ -4,6 +4,7 @@ Nothing in the folder depends on where it is.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from fairseq_caps.corpora.settings import PREPROCESSING_VERSION
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.spec import flags
 from fairseq_caps.experiment.spec.config import RAW_TEXT_DEFAULTS, ResolvedConfig
-from fairseq_caps.experiment.spec.recipe import Recipe
+from fairseq_caps.experiment.spec.recipe import TUNING_SEED, Recipe
 from fairseq_caps.experiment.store import records
 from fairseq_caps.experiment.store.training import Training
 from fairseq_caps.records import read_versioned
@@ -49,9 +50,15 @@ class Run:
         if stored.defaults < RAW_TEXT_DEFAULTS:
             recipe = recipe.with_defaults(moses=True, paired_seeds=False)
         extra_flags = flags.parse(stored.extra_flags, str(path), {})
+        config = ResolvedConfig(
+            *(recipe, extra_flags, stored.batch, stored.plugins, stored.defaults),
+            origin=stored.origin,
+            architecture=flags.parse(stored.architecture, str(path), {}),
+            rates=stored.rates,
+        )
         return cls(
             root.absolute(),
-            ResolvedConfig(recipe, extra_flags, stored.batch, stored.plugins, stored.defaults),
+            config,
             [(training.system, training.seed) for training in stored.trainings],
             fingerprint=stored.data_fingerprint,
             valid=stored.valid,
@@ -82,6 +89,9 @@ class Run:
             extensions=list(self.extensions),
             defaults=self.config.defaults,
             command_folder=str(self.command_folder) if self.command_folder else None,
+            origin=self.config.origin,
+            architecture=flags.words(self.config.architecture),
+            rates=self.config.rates,
         ).write(self.root / RECORD)
 
     @property
@@ -97,23 +107,37 @@ class Run:
 
     @property
     def starts(self) -> list[Training]:
-        """The baselines from which `trainings` start, if the recipe grafts."""
-        return list(dict.fromkeys(training.start for training in self.trainings if training.start))
+        """The baselines from which the others start, if the recipe grafts."""
+        starts = (training.start for training in (*self.trials, *self.trainings))
+        return list(dict.fromkeys(filter(None, starts)))
 
     @property
-    def starts_and_trainings(self) -> list[Training]:
-        return [*self.starts, *self.trainings]
+    def trials(self) -> list[Training]:
+        """The trainings that choose the learning rate of each system in `trainings`."""
+        return self._trials_of(dict.fromkeys(system for system, _ in self.systems_and_seeds))
+
+    def _trials_of(self, systems: Iterable[str]) -> list[Training]:
+        return [
+            Training(self.root, self.config, system, TUNING_SEED, trial_rate=str(rate))
+            for system in filter(self.recipe.is_tuned, systems)
+            for rate in sorted(self.recipe.train.learning_rates)
+        ]
+
+    @property
+    def all_trainings(self) -> list[Training]:
+        """List the starts, the trials and the tested trainings, in the order that they need."""
+        return [*self.starts, *self.trials, *self.trainings]
 
     def starts_on_disk(self) -> list[Training]:
         """List all starts in the folder, whichever seeds were last asked for."""
-        folders = self.root.glob("start/seed*") if self.recipe.graft else ()
+        folders = self.root.glob("start/seed*") if self.recipe.trains_start else ()
         names = (path.name.removeprefix("seed") for path in folders)
         seeds = sorted(int(name) for name in names if name.isdecimal())
         baseline = self.recipe.baseline
         return [Training(self.root, self.config, baseline, seed, is_start=True) for seed in seeds]
 
     def started(self) -> list[Training]:
-        on_disk = [*self.starts_on_disk(), *self.trainings]
+        on_disk = [*self.starts_on_disk(), *self._trials_of(self.recipe.systems), *self.trainings]
         return [training for training in on_disk if training.started]
 
     def by_system(self) -> Groups:
@@ -150,7 +174,7 @@ class Run:
             return math.inf if value is None else value
 
         best = min(self.find_trained(system, seed), key=loss)
-        if not best.model.is_file():
+        if not best.model.exists():
             raise UsageError(f"{best.model} is missing")
         return best
 

@@ -7,6 +7,7 @@ from fairseq_caps.corpora import EvalSet, Prepared, ceiling
 from fairseq_caps.corpora.prepared import ceilings_of, settings_of
 from fairseq_caps.errors import OptionError, UsageError
 from fairseq_caps.experiment.spec.config import ResolvedConfig
+from fairseq_caps.experiment.store import origin
 from fairseq_caps.experiment.store.run import Groups, Run
 from fairseq_caps.experiment.store.training import SCORES
 from fairseq_caps.scoring import metrics, sentence_scores
@@ -17,7 +18,7 @@ from fairseq_caps.scoring.scores import add_numbers, score_text
 from fairseq_caps.text.lines import read_lines
 
 
-def _protocol(config: ResolvedConfig) -> Protocol:
+def protocol_of(config: ResolvedConfig) -> Protocol:
     score = config.recipe.score
     return Protocol(score.protocol, score.lowercase, score.tokenize, None, score.ref_length)
 
@@ -35,20 +36,24 @@ def check_settings(config: ResolvedConfig) -> None:
             f"[score] metric: {score.metric} is built in; give the command's another name"
         )
     try:
-        _protocol(config)
+        protocol_of(config)
     except OptionError as error:
         key = error.option.removeprefix("--").replace("-", "_")
         raise error.renamed(f"[score] {key}") from None
 
 
-def ceilings(config: ResolvedConfig, data: Prepared) -> tuple[list[ceiling.Ceiling], list[str]]:
+def ceilings(run: Run, data: Prepared) -> tuple[list[ceiling.Ceiling], list[str]]:
     """Measure each set's ceiling, and warn if it is low. Refuse references that can't be scored."""
     try:
-        measured = ceilings_of(data, _protocol(config))
+        measured = ceilings_of(data, protocol_of(run.config))
     except UnsplitError as error:
         spellings = 'tokenize = "{}" under [score]', 'protocol = "sacrebleu" and '
         raise UsageError(error.explain(*spellings)) from None
     warning = ceiling.warning(measured, settings_of(data), "raw = true under [data]")
+    if run.recipe.model:  # its own tokeniser decides
+        measured = record.ceilings if (record := origin.read(run)) else []
+        warning = ceiling.warning(measured, settings_of(data))
+        warning = warning and f"{warning.partition(': ')[0]}: the model's tokeniser loses text"
     return measured, [warning] if warning else []
 
 
@@ -69,7 +74,7 @@ def score_texts(
                 f"{text.name} has {len(text.lines):,} lines but {scored.name} has "
                 f"{scored.segments:,}"
             )
-    protocol = ceiling.for_target(_protocol(config), settings_of(data))
+    protocol = ceiling.for_target(protocol_of(config), settings_of(data))
     return score_text(Inputs(systems, references, source, []), protocol, metric)
 
 
@@ -114,6 +119,17 @@ def on_validation_set(run: Run, data: Prepared) -> dict[str, scoring.SystemResul
         return {}
     scores = score_set(run, data, data.valid, groups)
     return {system: scoring.compare_scores(scores, systems=[system])[system] for system in groups}
+
+
+def of_rates(run: Run, data: Prepared) -> dict[str, dict[str, float]]:
+    """Give by system the validation score of each learning rate that has been tried."""
+    by_system: dict[str, dict[str, float]] = {}
+    for trial in run.trials:
+        if trial.is_scored(data.valid.name):
+            scored = scoring.compare_scores(score_set(run, data, data.valid, {"trial": [trial]}))
+            score = measure_of(run.config).read(scored.systems[0])
+            by_system.setdefault(trial.system, {})[str(trial.trial_rate)] = score
+    return by_system
 
 
 def scan_winner(run: Run, valid: dict[str, scoring.SystemResult]) -> str | None:

@@ -6,10 +6,12 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from fairseq_caps import files
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.spec import settings
 from fairseq_caps.experiment.spec.config import ResolvedConfig
 from fairseq_caps.experiment.spec.flags import Flags
+from fairseq_caps.experiment.spec.recipe import Recipe
 from fairseq_caps.experiment.spec.settings import Settings
 from fairseq_caps.experiment.store import records
 from fairseq_caps.experiment.store.records import FORMAT_VERSION
@@ -18,12 +20,14 @@ from fairseq_caps.records import read_json, read_versioned
 LOSSES = "loss.json"
 SCORES = "scores"  # by the external metric, one number a line
 AFTERWARDS = "afterwards"  # the folder of the extra evaluations
+RATES = "rates"  # the folder of the trainings that try out learning rates
 LAST, BEST = "checkpoint_last.pt", "checkpoint_best.pt"
 
 # The names of checkpoints, and of those that are still being written.
 _CHECKPOINT = re.compile(
     r"\.?checkpoint(\d+|_\d+_\d+|_last|_best|\.best_\w+_[\d.]+)\.pt(\.tmp|\.partial)?"
 )
+_TRAINER_CHECKPOINT = re.compile(r"checkpoint-(\d+)")  # a folder, from transformers' Trainer
 # In the order of their removal, so that what an interruption leaves is still consistent.
 _OUTPUTS = (SCORES, "scores.log", LOSSES, "loss.log", "txt", "json", "log")
 
@@ -33,10 +37,25 @@ def list_checkpoints(folder: Path, pattern: str = "checkpoint*.pt") -> list[Path
     return sorted(path for path in folder.glob(pattern) if _CHECKPOINT.fullmatch(path.name))
 
 
+def list_trainer_checkpoints(folder: Path) -> dict[int, Path]:
+    """List those of a pretrained model by their number of updates, the earliest first."""
+    matches = filter(None, (_TRAINER_CHECKPOINT.fullmatch(path.name) for path in folder.glob("*")))
+    return dict(sorted((int(match[1]), folder / match[0]) for match in matches))
+
+
 def remove_checkpoints(folder: Path) -> None:
     """Delete what a training wrote into the folder. Keep the user's files."""
     for path in [*list_checkpoints(folder, "*"), folder / "crash.pt"]:
         path.unlink(missing_ok=True)
+    for path in list_trainer_checkpoints(folder).values():
+        files.remove(path)
+
+
+def origin_in(root: Path, recipe: Recipe) -> Path | None:
+    """Give the path of a run's copy of the model that its recipe starts from, if it names one."""
+    if recipe.origin is None:
+        return None
+    return root / "start" / ("pretrained" if recipe.model else "model.pt")
 
 
 def log_of_rank(log: Path, rank: int) -> Path:
@@ -51,8 +70,15 @@ class Training:
     seed: int
     is_start: bool = False  # the baseline's first training, onto which a recipe grafts
     evaluation: str | None = None  # the NAME of a `decode`, to use afterwards/NAME's translations
+    trial_rate: str | None = None  # the learning rate that this training only tries out
+
+    def __post_init__(self) -> None:
+        if self.trial_rate:
+            object.__setattr__(self, "config", self.config.with_rate(self.system, self.trial_rate))
 
     def __str__(self) -> str:
+        if self.trial_rate:
+            return f"{self.system} at --lr {self.trial_rate}"
         name = f"{self.system} seed {self.seed}"
         return f"the start of {name}" if self.is_start else name
 
@@ -63,19 +89,27 @@ class Training:
     @property
     def start(self) -> "Training | None":
         """The trained baseline from which this training starts, if the recipe grafts."""
-        if self.config.recipe.graft is None or self.is_start:
+        if not self.config.recipe.trains_start or self.is_start:
             return None
-        return dataclasses.replace(self, system=self.config.recipe.baseline, is_start=True)
+        baseline = self.config.recipe.baseline
+        return dataclasses.replace(self, system=baseline, is_start=True, trial_rate=None)
 
     @property
-    def grafted_onto(self) -> "Training | None":
-        """The start, unless this is the baseline, which trains on without mergers."""
-        return self.start if self.config.is_grafted(self.system) else None
+    def start_model(self) -> Path | None:
+        """The weights from which it starts: its seed's start, or the recipe's own model."""
+        return self.start.model if self.start else origin_in(self.root, self.config.recipe)
+
+    @property
+    def grafted_onto(self) -> Path | None:
+        """Those weights, unless this is the baseline, which trains on without mergers."""
+        return self.start_model if self.config.is_grafted(self.system) else None
 
     # Its files
 
     @property
     def folder(self) -> Path:
+        if self.trial_rate:
+            return self.root / RATES / self.system / f"lr-{self.trial_rate}"
         group = "start" if self.is_start else f"systems/{self.system}"
         return self.root / group / f"seed{self.seed}"
 
@@ -105,7 +139,8 @@ class Training:
 
     @property
     def model(self) -> Path:
-        return self.folder / "model.pt"
+        """A file for fairseq, and a folder for a pretrained model."""
+        return self.folder / ("model" if self.config.recipe.model else "model.pt")
 
     @property
     def resume_file(self) -> Path:
@@ -136,7 +171,12 @@ class Training:
     @property
     def started(self) -> bool:
         """It has finished, or saved a checkpoint. This has nothing to do with a graft's `start`."""
-        return self.trained or bool(list_checkpoints(self.checkpoints))
+        return self.trained or self.has_checkpoint
+
+    @property
+    def has_checkpoint(self) -> bool:
+        folder = self.checkpoints
+        return bool(list_checkpoints(folder) or list_trainer_checkpoints(folder))
 
     @property
     def trained(self) -> bool:

@@ -120,7 +120,6 @@ def test_one_search_ranks_as_a_search_with_each_penalty_does(load, news, tmp_pat
             for each in (predictions, model.predict(news[0], length_penalty=penalty))
         )
         assert [best.text for best in ranked] == [best.text for best in searched]
-        assert [best.score for best in ranked] == pytest.approx([b.score for b in searched], 1e-4)
         texts.add(tuple(best.text for best in ranked))
     assert len(texts) > 1
 

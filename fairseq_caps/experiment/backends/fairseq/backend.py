@@ -2,10 +2,12 @@
 
 from fairseq_caps.experiment.backends.base import Backend
 from fairseq_caps.experiment.backends.fairseq import (
-    checkpoints,
     commands,
+    exporting,
     extending,
+    inspecting,
     lengths,
+    origin,
     preflight,
     training,
     trial,
@@ -18,13 +20,19 @@ class FairseqBackend(Backend):
     check_decoding = staticmethod(preflight.check_decoding)
     check_data = staticmethod(lengths.check_data)
 
+    identify = staticmethod(origin.identify)
+    architecture_of = staticmethod(origin.architecture_of)
+    copy_origin = staticmethod(origin.copy_origin)
+
     train = staticmethod(training.train)
     why_not_extendable = staticmethod(extending.why_not_extendable)
     can_stop_sooner = staticmethod(extending.can_stop_sooner)
     prepare_extension = staticmethod(extending.prepare_extension)
 
     load = staticmethod(load_model)
-    export_weights = staticmethod(checkpoints.export_weights)
+    export = staticmethod(exporting.export)
+    why_not_inspectable = staticmethod(inspecting.why_not_inspectable)
+    inspect = staticmethod(inspecting.inspect)
 
     shell_commands = staticmethod(commands.shell_commands)
     time_training = staticmethod(trial.time_training)

@@ -48,8 +48,8 @@ def train(training: Training, job: Job, port: int = 1) -> Command:
         train_flags.setdefault("--distributed-backend", ("gloo",))
     words = flags.words(train_flags)
     words += ["--seed", str(training.seed), "--save-dir", str(training.checkpoints)]
-    if training.start:
-        first = training.grafted if training.grafted_onto else training.start.model
+    if training.start_model:
+        first = training.grafted if training.grafted_onto else training.start_model
         words += ["--finetune-from-model", str(first)]
     kept = str(training.config.recipe.train.regular_checkpoints)
     if flags.count(train_flags, "--save-interval-updates"):
@@ -77,7 +77,7 @@ def shell_commands(
 ) -> Iterator[str]:
     if start := training.grafted_onto:
         yield shell_line("mkdir", "-p", training.folder)
-        yield _fairseq_caps(training, "graft", start.model, training.grafted, *_graft(training))
+        yield _fairseq_caps(training, "graft", start, training.grafted, *_graft(training))
     if job.world:
         yield "# Each rank runs this, with its own --distributed-rank and --device-id."
         yield str(job.world.own_part(train(training, job, port)))

@@ -21,7 +21,7 @@ def max_positions(training: Training) -> list[int]:
 def check_data(run: Run, data: Prepared) -> None:
     sizes = {s.name: sizes_of(data, s) for s in (data.valid, *run.test_sets(data))}
     notes = {}
-    for training in run.starts_and_trainings:
+    for training in run.all_trainings:
         limits = max_positions(training)
         for name, pairs in sizes.items():
             if lines := [line for line, pair in enumerate(pairs, 1) if not _fits(pair, limits)]:

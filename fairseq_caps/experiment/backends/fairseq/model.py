@@ -26,7 +26,7 @@ from fairseq_caps.experiment.backends.base import (
 )
 from fairseq_caps.experiment.backends.fairseq import beams
 from fairseq_caps.experiment.backends.fairseq.beams import Beam, Candidate
-from fairseq_caps.experiment.backends.fairseq.pieces import cut_to_fit
+from fairseq_caps.experiment.backends.pieces import cut_to_fit
 from fairseq_caps.experiment.spec import flags
 from fairseq_caps.experiment.spec.flags import Flags
 from fairseq_caps.models.parsing import check_search, parse, quietly, read_overrides
@@ -106,7 +106,7 @@ class FairseqModel(Model):
 
     def _to_text(self, pieces: list[Beam], nbest: int) -> Prediction:
         hypotheses = [
-            Hypothesis(self._target.decode(joined.subwords), joined.score, joined.is_cut)
+            Hypothesis(self._target.decode(joined.subwords), joined.is_cut)
             for joined in beams.join(pieces, nbest)
         ]
         return Prediction(hypotheses, in_pieces=len(pieces) > 1)

@@ -41,7 +41,7 @@ _PLAIN_INFERENCE = TranslationTask.build_dataset_for_inference
 
 
 def check(run: Run, slot: Slot, earlier: Sequence[Run]) -> None:
-    for training in {(t.system, t.is_start): t for t in run.starts_and_trainings}.values():
+    for training in {(t.system, t.is_start): t for t in run.all_trainings}.values():
         if "--arch" not in training.flags:
             raise UsageError("[train] flags needs --arch, such as caps_transformer_base")
         argv = commands.train(training, Job(slot)).argv

@@ -55,7 +55,7 @@ def _make_remaining_updates(training: Training, job: Job) -> None:
         with progress.task(f"grafting {training}"), _MEMORY:
             job.check_interrupt()
             words = flags.words(mergers.graft_flags(training.flags))
-            graft(Stock.load(start.model), training.grafted, words, seed=training.seed)
+            graft(Stock.load(start), training.grafted, words, seed=training.seed)
     run_fairseq_train(training, job)
 
 
