@@ -1,11 +1,10 @@
-"""A table, for the terminal, Markdown and LaTeX. It needs no library, as `bench` must not."""
+"""A table, for the terminal and Markdown. It needs no library, as `bench` must not."""
 
-import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from fairseq_caps.display.escaping import escape_latex, escape_markdown, escape_terminal
+from fairseq_caps.display.escaping import escape_markdown, escape_terminal
 
 
 @dataclass
@@ -16,6 +15,7 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     notes: Sequence[str] = ()
+    label: str = ""  # for LaTeX's \ref, if the table is meant for a paper
 
     @classmethod
     def of_columns(cls, caption: str, columns: Mapping[str, Sequence[str]], *notes: str) -> "Table":
@@ -58,34 +58,3 @@ def markdown(table: Table) -> str:
     ]
     lines = [escape_markdown(table.caption), "", *(f"| {' | '.join(row)} |" for row in rows), ""]
     return "\n".join([*lines, bullets(table.notes)]).rstrip()
-
-
-def latex(table: Table) -> str:
-    """Render a table in LaTeX that needs no package."""
-
-    def figure(cell: str) -> str:
-        return "$" + re.sub(r",(?=\d)", "{,}", cell.replace("±", r"\pm")) + "$" if cell else ""
-
-    def row(cells: list[str]) -> str:
-        return f"    {' & '.join(cells)} \\\\"
-
-    caption = escape_latex(
-        " ".join(f"{s.removesuffix('.')}." for s in (table.caption, *table.notes))
-    )
-    # A signature has no spaces at which a line could break.
-    caption = caption.replace(r"\textbar{}", r"\textbar{}\allowbreak{}").replace("±", r"$\pm$")
-    return "\n".join(
-        [
-            r"\begin{table}",
-            r"  \centering\footnotesize\setlength{\tabcolsep}{3pt}",
-            rf"  \begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
-            r"    \hline",
-            row(list(map(escape_latex, table.header))),
-            r"    \hline",
-            *(row([escape_latex(name), *map(figure, figures)]) for name, *figures in table.rows),
-            r"    \hline",
-            r"  \end{tabular}",
-            rf"  \caption{{{caption}}}",
-            r"\end{table}",
-        ]
-    )

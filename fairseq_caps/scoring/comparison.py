@@ -9,7 +9,15 @@ from statistics import fmean
 import numpy as np
 
 from fairseq_caps.errors import UsageError
-from fairseq_caps.scoring import checks, differences, inputs, metrics, options, word_accuracy
+from fairseq_caps.scoring import (
+    checks,
+    differences,
+    inputs,
+    metrics,
+    options,
+    tables,
+    word_accuracy,
+)
 from fairseq_caps.scoring.differences import System
 from fairseq_caps.scoring.inputs import Systems, Text, Texts
 from fairseq_caps.scoring.metrics.bleu import Bleu
@@ -128,9 +136,11 @@ def compare_scores(
     notices = [notice for test_set in sets for notice in test_set._notices]
     notices += differences.few_sentence_notices(*chosen)
     measure = sets[0]._measure
+    results = tuple(differences.against_baseline(chosen, settings, measure))
+    notices += [Notice("length", finding) for finding in tables.length_findings(results)]
     protocols = [test_set._protocol for test_set in sets if test_set._protocol]
     return Comparison(
-        systems=tuple(differences.against_baseline(chosen, settings, measure)),
+        systems=results,
         protocol=protocols[0].name if protocols else "none",
         protocol_description=_distinct(protocol.describe() for protocol in protocols),
         signatures={
@@ -146,7 +156,7 @@ def compare_scores(
         paired_seeds=settings.paired_seeds,
         test_sets=len(sets),
         sentences=sum(test_set._shape(chosen[0].name)[1] for test_set in sets),
-        by_length=tuple(_by_length(sets, chosen, length_bins)),
+        by_length=tuple(_by_length(sets, chosen, settings)),
         warnings=tuple(dict.fromkeys(notices)),
     )
 
@@ -186,26 +196,31 @@ def _check_pairs(base: System, *others: System) -> None:
 
 
 def _by_length(
-    sets: list[Scores], systems: list[System], bins: Sequence[int]
+    sets: list[Scores], systems: list[System], settings: options.Settings
 ) -> Iterator[LengthBucket]:
     if any(test_set._source is None for test_set in sets):
         return
     source = [line for test_set in sets for line in test_set._source or ()]
     unit, lengths = scripts.lengths(source)
+    bins, names = settings.length_bins, [system.name for system in systems]
     buckets = np.searchsorted(bins, lengths)
     for index in np.unique(buckets):
         inside = buckets == index
-        scores: dict[str, dict[str, float]] = {}
-        for system in systems:
-            for metric, counts in system.counts.items():
-                seeds = metric.score(np.hstack(counts)[:, inside].sum(1))
-                scores.setdefault(metric.name(), {})[system.name] = fmean(seeds)
+        scores, intervals = {}, {}
+        for metric in systems[0].counts:
+            counts = [np.hstack(system.counts[metric])[:, inside] for system in systems]
+            means = (fmean(metric.score(seeds.sum(1))) for seeds in counts)
+            scores[metric.name()] = dict(zip(names, means, strict=True))
+            if names[1:] and inside.sum() >= options.FEW_SENTENCES:
+                found = differences.intervals(counts, metric.score, settings)
+                intervals[metric.name()] = dict(zip(names[1:], found, strict=True))
         yield LengthBucket(
             low=int(bins[index - 1]) + 1 if index else 0,
             high=int(bins[index]) if index < len(bins) else None,
             unit=unit,
             sentences=int(inside.sum()),
             by_metric=scores,
+            intervals=intervals,
         )
 
 

@@ -11,13 +11,12 @@ from numpy.typing import NDArray
 from fairseq_caps.scoring import metrics, significance
 from fairseq_caps.scoring.measure import Measure
 from fairseq_caps.scoring.metrics.bleu import Bleu
-from fairseq_caps.scoring.options import Settings
+from fairseq_caps.scoring.options import FEW_SENTENCES, Settings
 from fairseq_caps.scoring.power import Noise, SeedScores
 from fairseq_caps.scoring.results import MetricResult, Notice, SystemResult
 from fairseq_caps.scoring.scores import Scores
 from fairseq_caps.scoring.significance import Array, Counts, Difference, ScoreFunction
 
-_FEW_SENTENCES = 50
 _UNITS_PER_BIT = 1000  # of a loss, since the tests resample whole numbers
 
 SetCounts = Sequence[Counts]  # one system in one metric: (seeds, sentences, counts) for each set
@@ -59,13 +58,18 @@ def against_baseline(
             with_power=name in (metrics.DEFAULT, measure.name),
             in_points=not is_external,
         )
-    for index, system in enumerate(systems):
-        lengths = Bleu.lengths(system.counts[Bleu]) if Bleu in system.counts else (None, None)
+    lengths = [
+        Bleu.lengths(system.counts[Bleu]) if Bleu in system.counts else (None, None)
+        for system in systems
+    ]
+    base_length = lengths[0][0]
+    for index, (system, (length, ref_length)) in enumerate(zip(systems, lengths, strict=True)):
         yield SystemResult(
             name=system.name,
             by_metric={name: results[index] for name, results in columns.items()},
-            hyp_length=lengths[0],
-            ref_length=lengths[1],
+            hyp_length=length,
+            ref_length=ref_length,
+            length_difference=(length or 0) / base_length - 1 if index and base_length else None,
         )
 
 
@@ -86,6 +90,15 @@ def compare_losses(
     ]
     results = _against_first(counts, per_token, Settings(paired_seeds=paired_seeds))
     return dict(zip(systems, results, strict=True))
+
+
+def intervals(
+    systems: Sequence[Counts], score: ScoreFunction, settings: Settings
+) -> list[tuple[float, float]]:
+    """Give the main test's interval for each system after the first, on a part of the sentences."""
+    resampled = _bootstrap([[counts] for counts in systems], score, settings)
+    before, *afters = zip((score(counts.sum(1)) for counts in systems), resampled, strict=True)
+    return [_test(before, after, settings)[0].ci for after in afters]
 
 
 def _against_first(
@@ -114,7 +127,7 @@ def _against_first(
     differences, noises = [], []
     for other, after, count in zip(others, afters, differing, strict=True):
         (delta, ci, p), noise = _test(before, after, settings)
-        if settings.test == "randomization" or 0 < count < _FEW_SENTENCES:
+        if settings.test == "randomization" or 0 < count < FEW_SENTENCES:
             shuffled = significance.two_sided_p(_shuffle(base, other, score, settings), delta)
             # On so few sentences, the bootstrap alone would not keep its level.
             p = shuffled if settings.test == "randomization" else max(p, shuffled)
@@ -175,7 +188,7 @@ def _shuffle(base: SetCounts, other: SetCounts, score: ScoreFunction, settings: 
 
 def few_sentence_notices(base: System, *others: System) -> Iterator[Notice]:
     for other in others:
-        if 0 < (count := base.differing_sentences(other)) < _FEW_SENTENCES:
+        if 0 < (count := base.differing_sentences(other)) < FEW_SENTENCES:
             yield Notice(
                 "few-sentences",
                 f"{other.name} and {base.name} differ on only {count} of the sentences, too few "

@@ -17,6 +17,8 @@ FORMATS = ("table", "json", "markdown", "latex", "csv")
 RESAMPLES = 10_000
 SEED = 12345
 LENGTH_BINS = (10, 20, 30, 40, 50)
+FEW_SENTENCES = 50  # on fewer, the bootstrap's interval is not reliable
+MUCH_LONGER = 0.01  # of the baseline's length; at 40 BLEU, it is worth about 0.4
 
 
 def check_choice(flag: str, value: str, choices: Sequence[str]) -> None:

@@ -5,7 +5,8 @@ from abc import ABC, abstractmethod
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from fairseq_caps.display.tables import latex, markdown, terminal
+from fairseq_caps.display import latex
+from fairseq_caps.display.tables import markdown, terminal
 from fairseq_caps.scoring import metrics, options, tables
 from fairseq_caps.scoring.measure import Measure, flat_name
 
@@ -80,6 +81,7 @@ class SystemResult(_FlatFields):
     by_metric: dict[str, MetricResult] = field(hash=False)
     hyp_length: float | None  # BLEU's token counts: summed over test sets, averaged over seeds
     ref_length: float | None
+    length_difference: float | None = None  # from the baseline's `hyp_length`, as a share of it
 
     @property
     def seed_count(self) -> int:
@@ -89,13 +91,18 @@ class SystemResult(_FlatFields):
     def length_ratio(self) -> float | None:
         return (self.hyp_length or 0) / self.ref_length if self.ref_length else None
 
+    @property
+    def differs_in_length(self) -> bool:
+        return abs(self.length_difference or 0) > options.MUCH_LONGER
+
     def to_dict(self) -> dict[str, Any]:
         fields: dict[str, Any] = {"name": self.name}
         if metrics.DEFAULT not in self.by_metric:
             fields |= _flatten(metrics.DEFAULT, self.by_metric[metrics.EXTERNAL]) | _WITHOUT_TEXT
         for metric, result in self.by_metric.items():
             fields |= _flatten(metric, result)
-        return fields | {"hyp_length": self.hyp_length, "ref_length": self.ref_length}
+        lengths = ("hyp_length", "ref_length", "length_difference")
+        return fields | {name: getattr(self, name) for name in lengths}
 
 
 def _flatten(metric: str, result: MetricResult) -> dict[str, Any]:
@@ -104,22 +111,45 @@ def _flatten(metric: str, result: MetricResult) -> dict[str, Any]:
 
 @dataclass(frozen=True, kw_only=True)
 class LengthBucket(_FlatFields):
-    """The sentences whose source has `low` to `high` units. `bleu[name]` is a system's score."""
+    """The sentences whose source has `low` to `high` units. `bleu[name]` is a system's score.
+
+    `delta[name]` is its difference from the baseline's and `ci[name]` the 95% interval of that,
+    with prefixes as in `SystemResult`. Both are empty if the bucket is too small.
+    """
 
     low: int
     high: int | None  # inclusive; None for the last, open bucket
     unit: str  # "words", or "characters" for a source written without spaces
     sentences: int
     by_metric: dict[str, dict[str, float]]  # and then by system
+    # Likewise, without the baseline.
+    intervals: dict[str, dict[str, tuple[float, float]]] = field(default_factory=dict)
 
     @property
     def label(self) -> str:
         return f"{self.low}+" if self.high is None else f"{self.low}-{self.high}"
 
+    @property
+    def is_too_small(self) -> bool:
+        return self.sentences < options.FEW_SENTENCES
+
+    def differences(self, metric: str) -> dict[str, float]:
+        """Return the difference from the baseline of each system that has an interval."""
+        scores = self.by_metric[metric]
+        baseline = next(iter(scores.values()))
+        return {name: scores[name] - baseline for name in self.intervals.get(metric, {})}
+
     def to_dict(self) -> dict[str, Any]:
         fields = asdict(self)
         scores = fields.pop("by_metric")
-        return fields | {"bleu": None, "chrf": None} | scores
+        del fields["intervals"]
+        fields |= dict.fromkeys(["bleu", "chrf", "chrf_delta", "chrf_ci"]) | scores
+        for metric in scores:
+            tests = {"delta": self.differences(metric), "ci": self.intervals.get(metric, {})}
+            fields |= {flat_name(metric, name): values for name, values in tests.items()}
+            if metrics.DEFAULT not in scores:
+                fields |= tests
+        return fields
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -203,7 +233,9 @@ class Comparison(_FlatFields):
             return json.dumps(self.to_dict(), indent=2, allow_nan=False)
         if format == "csv":
             return tables.as_csv(self)
-        scores = tables.score_table(self, notes=tables.power_notes(self))
-        shown = filter(None, [scores, tables.length_table(self), tables.frequency_table(self)])
-        render = {"table": terminal, "markdown": markdown, "latex": latex}[format]
+        by_length = tables.length_table(self)
+        notes = [*tables.power_notes(self), *([] if by_length else tables.small_bucket_notes(self))]
+        scores = tables.score_table(self, notes=notes)
+        shown = filter(None, [scores, by_length, tables.frequency_table(self)])
+        render = {"table": terminal, "markdown": markdown, "latex": latex.table}[format]
         return "\n\n".join(map(render, shown))

@@ -12,15 +12,19 @@ from typing import TYPE_CHECKING, Any
 from fairseq_caps.display.escaping import escape_csv
 from fairseq_caps.display.tables import Table
 from fairseq_caps.scoring.measure import Measure, flat_name
+from fairseq_caps.scoring.options import FEW_SENTENCES
 from fairseq_caps.scoring.power import POWER, TARGET
 from fairseq_caps.scoring.significance import ALPHA
 
 if TYPE_CHECKING:
-    from fairseq_caps.scoring.results import Comparison, MetricResult, SystemResult
+    from fairseq_caps.scoring.results import Comparison, LengthBucket, MetricResult, SystemResult
+
+# Short translations pay the brevity penalty, and long ones lose precision.
+LENGTH_MATTERS = "which alone can change BLEU by about the same percentage"
 
 
 def score_table(comparison: "Comparison", subject: str = "", notes: Sequence[str] = ()) -> Table:
-    """Make a row for each system, with every metric's score and the test of the one that decides.
+    """Make a row for each system, with every metric's score and p, and one metric's whole test.
 
     A report gives a `subject`, which replaces the number of sentences in the caption and keeps the
     column of seeds even if no system has several. `notes` come before the table's own.
@@ -32,11 +36,11 @@ def score_table(comparison: "Comparison", subject: str = "", notes: Sequence[str
         columns["Seeds"] = [str(system.seed_count) for system in systems]
     for measure in measures:
         columns[measure.title] = list(score_cells(comparison, measure.name).values())
-    columns |= difference_columns(comparison)
+    columns |= difference_columns(comparison, of_all_metrics=False)
     size = counted(comparison.sentences, "sentence")
     if comparison.test_sets > 1:
         size = f"Mean of {comparison.test_sets} test sets, {size}"
-    notes = list(notes)
+    notes = [*notes, *length_notes(comparison)]
     if has_seeds:
         notes.append("Scores are the mean ± the standard deviation over seeds.")
     notes += [f"{title}: lower is better." for _, title, is_lower in measures if is_lower]
@@ -46,16 +50,68 @@ def score_table(comparison: "Comparison", subject: str = "", notes: Sequence[str
 
 
 def length_table(comparison: "Comparison", subject: str = "") -> Table | None:
-    buckets, measure = comparison.by_length, comparison.measure()
-    if not buckets:
+    """Make a row for each system in each bucket of source length that is large enough."""
+    if not (buckets := [bucket for bucket in comparison.by_length if not bucket.is_too_small]):
         return None
-    columns = {"System": [*(system.name for system in comparison.systems), "(sentences)"]}
+    measure = comparison.measure()
+    spec, rows = measure.format_spec, []
     for bucket in buckets:
-        scores = bucket.by_metric[measure.name].values()
-        cells = [format(score, measure.format_spec) for score in scores]
-        columns[bucket.label] = [*cells, f"{bucket.sentences:,}"]
+        differences = bucket.differences(measure.name)
+        for name, score in bucket.by_metric[measure.name].items():
+            rows.append([f"{bucket.label}, {name}", f"{bucket.sentences:,}", figure(score, spec)])
+            if differences:
+                ends = bucket.intervals[measure.name].get(name)
+                rows[-1] += [figure(differences.get(name), f"+{spec}"), interval(ends, f"+{spec}")]
+    header, notes = ["Length, system", "Sentences", measure.title], small_bucket_notes(comparison)
+    if buckets[0].intervals:
+        header += [f"{measure.title} diff.", "95% interval"]
+        notes.insert(0, bucket_interval_note(comparison))
     title = f"{measure.title} by source length in {buckets[0].unit}"
-    return Table.of_columns(caption(comparison, title, subject), columns)
+    return Table(caption(comparison, title, subject), header, rows, notes)
+
+
+def what_is_counted(comparison: "Comparison") -> str:
+    """Name the sources of chance that the intervals and p account for."""
+    with_seeds = [system.seed_variance for system in comparison.systems[1:]]
+    if all(with_seeds):
+        return "test sentences and seeds"
+    if any(with_seeds):
+        return "test sentences, and seeds where both systems have several"
+    return "test sentences only, not seeds"
+
+
+def bucket_interval_note(comparison: "Comparison") -> str:
+    return (
+        f"The intervals of the differences from {comparison.systems[0].name} count "
+        f"{what_is_counted(comparison)}. They are not corrected for several lengths or systems, so "
+        "one in twenty may leave out zero by chance."
+    )
+
+
+def small_bucket_notes(comparison: "Comparison") -> list[str]:
+    if not (small := [bucket for bucket in comparison.by_length if bucket.is_too_small]):
+        return []
+    sizes = ", ".join(f"{bucket.label} has {bucket.sentences}" for bucket in small)
+    return [f"Source lengths with fewer than {FEW_SENTENCES} sentences are left out: {sizes}."]
+
+
+def length_findings(systems: Sequence["SystemResult"]) -> list[str]:
+    """Name the systems whose translations differ much in length from the first's, if any do."""
+    changes = [
+        f"{system.name} ({system.length_difference:+.1%})"
+        for system in systems
+        if system.differs_in_length
+    ]
+    if not changes:
+        return []
+    return [
+        f"the translations of {', '.join(changes)} differ in length from those of "
+        f"{systems[0].name}, {LENGTH_MATTERS}"
+    ]
+
+
+def length_notes(comparison: "Comparison") -> list[str]:
+    return [f"T{finding[1:]}." for finding in length_findings(comparison.systems)]
 
 
 def frequency_table(comparison: "Comparison", subject: str = "") -> Table | None:
@@ -84,6 +140,7 @@ def as_csv(comparison: "Comparison") -> str:
             row: dict[str, Any] = {"name": escape_csv(system.name), "seeds": system.seed_count}
             if bucket:
                 row |= {metric: scores[system.name] for metric, scores in bucket.by_metric.items()}
+                row |= _differences_in(bucket, system.name)
                 # With the unit, or a spreadsheet would read 11-20 as a date.
                 row["source_length"] = f"{bucket.label} {bucket.unit}"
                 row |= {"sentences": bucket.sentences, **protocol}
@@ -91,12 +148,23 @@ def as_csv(comparison: "Comparison") -> str:
                 row |= _scores_and_tests(comparison, system)
                 row |= {"source_length": "all", "sentences": comparison.sentences, **protocol}
                 row |= {"detectable": system.detectable, "seeds_needed": system.seeds_needed}
+                row["length_difference"] = system.length_difference
             rows.append(row)
     text = io.StringIO()
     writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
     writer.writeheader()
     writer.writerows(rows)
     return text.getvalue().removesuffix("\n")
+
+
+def _differences_in(bucket: "LengthBucket", system: str) -> dict[str, float]:
+    fields: dict[str, float] = {}
+    for metric, intervals in bucket.intervals.items():
+        if system in intervals:
+            names = (flat_name(metric, name) for name in ("delta", "ci_low", "ci_high"))
+            values = bucket.differences(metric)[system], *intervals[system]
+            fields |= dict(zip(names, values, strict=True))
+    return fields
 
 
 def _scores_and_tests(comparison: "Comparison", system: "SystemResult") -> dict[str, Any]:
@@ -131,9 +199,24 @@ def score_cells(comparison: "Comparison", metric: str | None = None) -> dict[str
     return {name: mean_and_sd(result.mean, result.sd, spec) for name, result in results.items()}
 
 
-def difference_columns(comparison: "Comparison") -> dict[str, list[str]]:
+def difference_columns(
+    comparison: "Comparison", *, of_all_metrics: bool = True
+) -> dict[str, list[str]]:
+    """Make the columns of the deciding metric's test, and then each other metric's corrected p.
+
+    A table that has those metrics' scores can do without the differences `of_all_metrics`.
+    """
     measure, results = comparison.measure(), comparison.results()
-    return significance_columns(results.values(), measure.title, f"+{measure.format_spec}")
+    columns = significance_columns(results.values(), measure.title, f"+{measure.format_spec}")
+    p = "Holm p" if "Holm p" in columns else "p"
+    for other in map(comparison.measure, comparison.metrics if columns else ()):
+        if other != measure:
+            rows = comparison.results(other.name).values()
+            theirs = significance_columns(rows, other.title, f"+{other.format_spec}")
+            if of_all_metrics:
+                columns[f"{other.title} diff."] = theirs[f"{other.title} diff."]
+            columns[f"{other.title} {p}"] = theirs[p]
+    return columns
 
 
 def significance_columns(
@@ -144,9 +227,7 @@ def significance_columns(
     columns = {}
     if tests:
         columns[f"{title} diff."] = [figure(row.delta, spec) for row in rows]
-        columns["95% interval"] = [
-            f"[{row.ci[0]:{spec}}, {row.ci[1]:{spec}}]" if row.ci else "" for row in rows
-        ]
+        columns["95% interval"] = [interval(row.ci, spec) for row in rows]
         columns["p"] = [p_value(row.p) for row in rows]
     if tests > 1:
         columns["Holm p"] = [p_value(row.p_holm) for row in rows]
@@ -155,6 +236,10 @@ def significance_columns(
 
 def figure(value: float | None, spec: str = ".2f") -> str:
     return "" if value is None else format(value, spec)
+
+
+def interval(ends: tuple[float, float] | None, spec: str) -> str:
+    return f"[{ends[0]:{spec}}, {ends[1]:{spec}}]" if ends else ""
 
 
 def mean_and_sd(mean: float | None, sd: float | None, spec: str = ".2f") -> str:

@@ -1,7 +1,7 @@
 import pytest
 
 from fairseq_caps.display import escaping
-from fairseq_caps.display.tables import Table, latex, markdown, terminal
+from fairseq_caps.display.tables import Table, markdown, terminal
 
 TABLE = Table("Scores", ["system", "BLEU"], [["a_b|c", "1,234.5 ± 2"], ["上海", ""]], ["5% level"])
 
@@ -36,14 +36,6 @@ def test_markdown():
         "",
         "- 5% level",
     ]
-
-
-def test_latex_sets_figures_as_mathematics_and_notes_in_the_caption():
-    lines = [line.strip() for line in latex(TABLE).split("\n")]
-    assert r"\begin{tabular}{lr}" in lines
-    assert r"a\_b\textbar{}c & $1{,}234.5 \pm 2$ \\" in lines
-    assert r"上海 &  \\" in lines
-    assert r"\caption{Scores. 5\% level.}" in lines
 
 
 @pytest.mark.parametrize(

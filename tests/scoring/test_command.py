@@ -53,7 +53,7 @@ def test_json_is_the_functions_result(run, arguments):
 
 @pytest.mark.parametrize("format", options.FORMATS)
 def test_every_format_gives_the_protocol_and_what_is_not_counted(run, arguments, format):
-    flags = "--protocol", "nist", "--source", "ref.de", "--format", format
+    flags = "--protocol", "nist", "--source", "ref.de", "--length-bins=20", "--format", format
     out = run(*arguments, *flags).out
     assert out.count("nist") >= (1 if format == "json" else 2)
     assert "tok:13a" in out
@@ -66,9 +66,10 @@ def test_every_format_gives_the_protocol_and_what_is_not_counted(run, arguments,
 def test_the_table_shows_the_results(run, arguments, metric, prefix):
     system = json.loads(run(*arguments, "--format=json").out)["systems"][1]
     delta, (low, high), *ps = (system[prefix + key] for key in ("delta", "ci", "p", "p_holm"))
+    ps.append(system["p_holm" if prefix else "chrf_p_holm"])  # the other metric's
     row = run(*arguments, "--metric", metric).out.splitlines()[5]
     scores = "{bleu:.2f} ± {bleu_sd:.2f} {chrf:.2f} ± {chrf_sd:.2f}".format(**system)
-    test = f"{delta:+.2f} [{low:+.2f}, {high:+.2f}] {ps[0]:.4f} {ps[1]:.4f}"
+    test = f"{delta:+.2f} [{low:+.2f}, {high:+.2f}] {ps[0]:.4f} {ps[1]:.4f} {ps[2]:.4f}"
     assert " ".join(row.split()) == f"{NAME} 3 {scores} {test}"
 
 
@@ -80,7 +81,7 @@ def test_one_system_is_just_scored(run, arguments):
 
 def test_names_stay_text(run, arguments):
     assert r"| =a\_b\&c\|d | 3 |" in run(*arguments, "--format=markdown").out
-    assert r"=a\_b\&c\textbar{}d & $3$ &" in run(*arguments, "--format=latex").out
+    assert r"=a\_b\&c\textbar{}d & 3 &" in run(*arguments, "--format=latex").out
     rows = list(csv.DictReader(io.StringIO(run(*arguments, "--format=csv").out)))
     assert [row["name"] for row in rows] == ["base", f"'{NAME}", "run6"]
     assert float(rows[1]["delta"]) == pytest.approx(float(rows[1]["bleu"]) - float(rows[0]["bleu"]))

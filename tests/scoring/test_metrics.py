@@ -39,6 +39,7 @@ def test_the_command_knows_it(add_metric, systems, corpus, write, capsys):
     add_metric()
     files = [write(name, lines) for name, (lines,) in systems.items()]
     arguments = ["compare", *files, "--ref", write("ref", corpus.ref), "--source=ref"]
+    arguments.append("--length-bins=3")
 
     def run(format):
         main([*arguments, "--resamples=200", "--metric=exact", f"--format={format}"])

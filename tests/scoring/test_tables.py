@@ -19,12 +19,12 @@ def scores(corpus):
     ("names", "headings"),
     [
         ("a", []),
-        ("ab", ["BLEU diff.", "95% interval", "p"]),
-        ("abc", ["BLEU diff.", "95% interval", "p", "Holm p"]),
+        ("ab", ["BLEU diff.", "95% interval", "p", "chrF p"]),
+        ("abc", ["BLEU diff.", "95% interval", "p", "Holm p", "chrF Holm p"]),
     ],
 )
 def test_a_table_with_a_subject_always_shows_the_seeds(scores, names, headings):
-    result = compare_scores(scores, systems=list(names), resamples=100)
+    result = compare_scores(scores, systems=list(names), resamples=100, length_bins=[20])
     table = tables.score_table(result, subject="The endpoint: news")
     assert table.caption == f"The endpoint: news, {PROTOCOL}"
     assert table.header == ["System", "Seeds", "BLEU", "chrF", *headings]

@@ -4,8 +4,9 @@ import itertools
 from collections.abc import Iterable, Iterator
 from statistics import fmean
 
-from fairseq_caps.experiment.report.results import Results, TrainingResult
-from fairseq_caps.experiment.report.verdict import FLAT, FROZEN, idle_routing
+from fairseq_caps.experiment.report.results import Results, TrainingResult, is_untrained
+from fairseq_caps.experiment.report.verdict import FLAT, FROZEN, idle_routing, set_label
+from fairseq_caps.scoring.tables import length_findings
 
 _OVERFITTED = 0.05  # bits per token above the lowest validation loss
 _FALLING = 0.02  # bits per token, over the last quarter of training
@@ -17,22 +18,25 @@ def collect(results: Results, baseline: str, further: list[str]) -> list[str]:
     """List the warnings, each once. `baseline` is the recipe's, which may not have been run."""
     average = results.settings.average
     trainings = [training for training in results.trainings if not training.diverged]
+    trained = [training for training in trainings if not is_untrained(training)]
     starts = [start for start in results.starts if not start.diverged]
     warnings = [
         *_of_run(results, baseline),
-        *_of_trainings(trainings, average),
+        *_of_trainings(trained, average),
         *_of_trainings(starts, average, prefix="the start of "),
         *_of_convergence(trainings),
         *of_cut(training.cut for training in trainings),
         *of_pieces(training.in_pieces for training in results.trainings),
         *of_hindsight(results, baseline),
         *_of_tests(results),
+        *_of_lengths(results),
         *_of_routing(trainings),
         *further,
     ]
     for comparison in results.of_kind("endpoint", "all"):
         # The advice names flags of `compare`, which `run` does not have.
-        warnings += [notice.finding for notice in comparison.scores.warnings]
+        notices = (notice for notice in comparison.scores.warnings if notice.code != "length")
+        warnings += [notice.finding for notice in notices]
     return list(dict.fromkeys(warnings))
 
 
@@ -146,6 +150,12 @@ def _of_tests(results: Results) -> Iterator[str]:
                     f"{count} training(s) chose the {which} length penalty of the list, {end:g}; "
                     "a value beyond it might suit them better."
                 )
+
+
+def _of_lengths(results: Results) -> Iterator[str]:
+    for comparison in results.of_kind("endpoint", "control", "size"):
+        for finding in length_findings(comparison.scores.systems):
+            yield f"On {set_label(comparison.sets)}, {finding}."
 
 
 def _of_routing(trainings: list[TrainingResult]) -> Iterator[str]:

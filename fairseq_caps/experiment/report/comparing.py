@@ -15,6 +15,7 @@ from fairseq_caps.experiment.report.results import (
     LossComparison,
     Output,
     SetComparison,
+    is_untrained,
 )
 from fairseq_caps.experiment.store import word_counts
 from fairseq_caps.experiment.store.run import Groups, Run
@@ -63,14 +64,22 @@ def of_sets(
         alone = [scoring.compare_scores(sets, systems=[name]) for name in names]
         rows = tuple(comparison.systems[0] for comparison in alone)
         result = dataclasses.replace(alone[0], systems=rows, by_length=())
-    # The run detokenised its translations itself; loose full stops in them are the model's.
-    warnings = [
-        notice
-        for notice in result.warnings
-        if notice.code != "tokenized" or not re.match(r"(\S+/)?systems/", notice.message)
-    ]
-    result = dataclasses.replace(result, warnings=tuple(warnings))
+    warnings = tuple(notice for notice in result.warnings if not _is_expected(notice, groups))
+    result = dataclasses.replace(result, warnings=warnings)
     return SetComparison(kind, [*scores], names[0] if has_baseline and names[1:] else None, result)
+
+
+def _is_expected(notice: scoring.Notice, groups: Groups) -> bool:
+    """Tell whether a warning about a user's files has an innocent cause in a run."""
+    if notice.code == "tokenized":
+        # The run detokenised its translations itself; loose full stops in them are the model's.
+        return bool(re.match(r"(\S+/)?systems/", notice.message))
+    # A model that was not trained has no spread over seeds to understate.
+    return notice.code == "same-seeds" and any(
+        notice.message.startswith(f"two seeds of {name} ")
+        and all(is_untrained(training.summary()) for training in group)
+        for name, group in groups.items()
+    )
 
 
 def by_frequency(

@@ -22,6 +22,7 @@ from fairseq_caps.experiment.report.results import (
     Scan,
     SystemSummary,
     TrainingResult,
+    is_untrained,
 )
 from fairseq_caps.experiment.spec import flags, privacy, weights
 from fairseq_caps.experiment.spec.config import ResolvedConfig
@@ -44,7 +45,7 @@ def gather(run: Run) -> Results:
     scored = run.scored_on(*tests) if tests else {}
     tested = {name: group for name, group in scored.items() if name in to_test}
     trainings = [_training(training, valid_set) for training in trained]
-    ceilings, warnings = scores.ceilings(run.config, data) if data else ([], [])
+    ceilings, warnings = scores.ceilings(run, data) if data else ([], [])
     summary = _data_summary(data, ceilings) if data else None
     results = Results(
         recipe=recipe.name,
@@ -77,7 +78,7 @@ def gather(run: Run) -> Results:
         versions=records.installed_versions(),
     )
     for training in trainings:
-        if not training.diverged:
+        if not (training.diverged or is_untrained(training)):
             warnings += weights.caveats(run.config, training.system, training.updates)
     controls = None
     if results.baseline in tested:
@@ -177,6 +178,7 @@ def _later_decodings(
             for group in groups.values()
             for training in group
         ]
+        notices = (notice for compared in comparisons for notice in compared.scores.warnings)
         warnings += [
             *caveats.of_pieces(
                 {name: record[name].in_pieces for name in names} for record in decodings
@@ -184,7 +186,8 @@ def _later_decodings(
             *caveats.of_cut({name: record[name].cut for name in names} for record in decodings),
             *map(privacy.without_folders, later.record.warnings),
             *verdict.overlap(summary, names),
-            *(notice.finding for compared in comparisons for notice in compared.scores.warnings),
+            # A difference in length is noted under the table of its own set.
+            *(notice.finding for notice in notices if notice.code != "length"),
         ]
         yield LaterDecoding(
             name=later.name,

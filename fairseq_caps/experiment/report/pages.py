@@ -6,8 +6,9 @@ from pathlib import Path
 
 import jinja2
 
+from fairseq_caps.display import latex as tex
 from fairseq_caps.display import tables as formats
-from fairseq_caps.display.escaping import escape_latex, escape_markdown, escape_terminal
+from fairseq_caps.display.escaping import escape_markdown, escape_terminal
 from fairseq_caps.display.tables import Table
 from fairseq_caps.experiment.report import method, tables, verdict
 from fairseq_caps.experiment.report.results import Inspected, Results
@@ -61,8 +62,8 @@ def latex(results: Results, sections: Sections) -> str:
     """Render the verdict and the tables for `\\input`. Example sentences would need a package."""
     lines = [results.verdict, *_details(results), *results.notes, *results.warnings]
     blocks = (block for section in sections.values() for block in section)
-    rendered = (formats.latex(block) for block in blocks if isinstance(block, Table))
-    return "\n\n".join(["\n".join(map(escape_latex, lines)), *rendered]) + "\n"
+    rendered = (tex.table(block) for block in blocks if isinstance(block, Table))
+    return "\n\n".join(["\n".join(map(tex.text, lines)), *rendered]) + "\n"
 
 
 def _details(results: Results) -> list[str]:

@@ -15,7 +15,8 @@ from fairseq_caps.experiment.report.results import Results
 
 _DASHES = ("-", "--", ":", "-.")
 _DPI = 200
-_FEW = 20  # a bucket with fewer sentences or words is drawn faintly, since its score is noisy
+_LINE = 90  # characters in the width of a plot
+_FEW = 20  # a bucket with fewer words is drawn faintly, since its score is noisy
 
 
 def save(results: Results, folder: Path) -> dict[str, bytes]:
@@ -56,7 +57,10 @@ def _legend(figure: Figure) -> None:
     for axes in figure.axes:
         lines, labels = axes.get_legend_handles_labels()
         handles.update(zip(labels, lines, strict=True))
-    figure.legend(handles.values(), handles, loc="outside right upper")
+    # Above the panels, since a grid's long names would leave them no width beside it.
+    columns = max(1, _LINE // (max(map(len, handles), default=0) + 8))
+    figure.set_figheight(figure.get_figheight() + 0.22 * math.ceil(len(handles) / columns))
+    figure.legend(handles.values(), handles, loc="outside upper left", ncols=columns)
 
 
 def _differences(results: Results) -> Figure | None:
@@ -91,7 +95,9 @@ def _curves(results: Results) -> Figure | None:
         late: list[float] = []
         for training in results.trainings:
             curve = training.train_curve if title == "Training" else training.valid_curve
-            updates, losses = zip(*curve, strict=True) if curve else ((), ())
+            if not curve:
+                continue
+            updates, losses = zip(*curve, strict=True)
             style = _style(results, training.system) | {"marker": "o" if len(curve) < 4 else ""}
             axes.plot(updates, losses, lw=1, alpha=0.8, label=training.system, **style)
             late += losses[len(losses) // 5 :]
@@ -125,36 +131,49 @@ def _entropy(results: Results) -> Figure | None:
 
 
 def _length(results: Results) -> Figure | None:
-    if not (scores := results.endpoint_scores) or len(scores.by_length) < 2:
+    """Draw the scores by source length, and beside them the differences with their intervals."""
+    scores, metric = results.endpoint_scores, results.metric
+    buckets = [bucket for bucket in (scores.by_length if scores else ()) if not bucket.is_too_small]
+    if len(buckets) < 2:
         return None
-    buckets = [
-        (bucket.label, bucket.sentences, bucket.by_metric[results.metric])
-        for bucket in scores.by_length
-    ]
-    xlabel = f"Source length in {scores.by_length[0].unit} (sentences)"
-    return _by_bucket(results, buckets, xlabel, results.metric_title)
+    figure = Figure((8.5, 3.2), layout="constrained")
+    tested = buckets[0].differences(metric)
+    panels = figure.subplots(1, 2 if tested else 1, squeeze=False)[0]
+    for name in buckets[0].by_metric[metric]:
+        values = [bucket.by_metric[metric][name] for bucket in buckets]
+        panels[0].plot(values, marker="o", label=name, **_style(results, name))
+    panels[0].set_ylabel(results.metric_title)
+    for index, name in enumerate(tested):
+        places = np.arange(len(buckets)) + (index - (len(tested) - 1) / 2) * 0.6 / len(tested)
+        lows, highs = zip(*(bucket.intervals[metric][name] for bucket in buckets), strict=True)
+        deltas = [bucket.differences(metric)[name] for bucket in buckets]
+        style = _style(results, name)
+        panels[1].vlines(places, lows, highs, linewidth=2, **style)
+        panels[1].plot(places, deltas, "o", color=style["color"])
+    if tested:
+        panels[1].axhline(0, color="#888888", linewidth=1, zorder=0)
+        panels[1].set_ylabel("Difference from the baseline,\nwith its 95% interval")
+    labels = [f"{bucket.label}\n({bucket.sentences:,})" for bucket in buckets]
+    for axes in panels:
+        axes.set_xticks(range(len(buckets)), labels, size="small")
+        axes.set_xlim(-0.5, len(buckets) - 0.5)
+    figure.supxlabel(f"Source length in {buckets[0].unit} (sentences)", size="medium")
+    return figure
 
 
 def _frequency(results: Results) -> Figure | None:
-    if not (scores := results.endpoint_scores) or len(scores.by_frequency) < 2:
+    if not (scores := results.endpoint_scores) or len(buckets := scores.by_frequency) < 2:
         return None
-    buckets = [(bucket.label, bucket.words, bucket.f_measure) for bucket in scores.by_frequency]
-    xlabel = "Frequency in the training text (words in the reference)"
-    return _by_bucket(results, buckets, xlabel, "Word F-measure")
-
-
-def _by_bucket(
-    results: Results, buckets: list[tuple[str, int, dict[str, float]]], xlabel: str, ylabel: str
-) -> Figure:
-    """Draw a line for each system. A bucket is its label, its size and each system's score."""
     figure = Figure((8.5, 3.2), layout="constrained")
-    axes, is_small = figure.subplots(), [size < _FEW for _, size, _ in buckets]
-    for name in buckets[0][2]:
-        scores, style = [by_system[name] for _, _, by_system in buckets], _style(results, name)
-        axes.plot(scores, marker="o", fillstyle="none", alpha=0.35, lw=1, **style)
-        axes.plot(np.where(is_small, np.nan, scores), marker="o", label=name, **style)
-    axes.set_xticks(range(len(buckets)), [f"{label}\n({size:,})" for label, size, _ in buckets])
+    axes, is_small = figure.subplots(), [bucket.words < _FEW for bucket in buckets]
+    for name in buckets[0].f_measure:
+        values, style = [bucket.f_measure[name] for bucket in buckets], _style(results, name)
+        axes.plot(values, marker="o", fillstyle="none", alpha=0.35, lw=1, **style)
+        axes.plot(np.where(is_small, np.nan, values), marker="o", label=name, **style)
+    labels = [f"{bucket.label}\n({bucket.words:,})" for bucket in buckets]
+    axes.set_xticks(range(len(buckets)), labels)
+    xlabel = "Frequency in the training text (words in the reference)"
     if any(is_small):
         xlabel += f"\nPoints are faint where the count in brackets is below {_FEW}"
-    axes.set(xlabel=xlabel, ylabel=ylabel)
+    axes.set(xlabel=xlabel, ylabel="Word F-measure")
     return figure

@@ -63,6 +63,11 @@ class Inspected:
         return {"system": self.system, "seed": self.seed, **self.inspection}
 
 
+def is_untrained(summary: Summary) -> bool:
+    """Tell whether this is a pretrained model as it came, and so the same under every seed."""
+    return not (summary.updates or summary.diverged)
+
+
 class TrainingResult(Summary, Launch):
     system: str
     seed: int
@@ -200,6 +205,10 @@ class Results(BaseModel):
     @property
     def winner(self) -> str | None:
         return self.scan.winner if self.scan else None
+
+    @property
+    def untrained(self) -> set[str]:
+        return {training.system for training in self.trainings if is_untrained(training)}
 
     @property
     def is_validation_only(self) -> bool:

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from fairseq_caps.display.tables import Table
-from fairseq_caps.experiment.report import method, tables
+from fairseq_caps.experiment.report import method, paper, tables
 from fairseq_caps.experiment.report.results import Example, Inspected, Results
 from fairseq_caps.experiment.report.verdict import listed
-from fairseq_caps.scoring.tables import frequency_table, length_table
+from fairseq_caps.scoring.tables import frequency_table, length_table, small_bucket_notes
 
 
 @dataclass
@@ -36,6 +36,7 @@ def lay_out(results: Results, svgs: dict[str, bytes]) -> Sections:
     validation = tables.validation(results)
     scores, where = results.endpoint_scores, f"on {listed(results.endpoint)}"
     sections: dict[str, list[Block | None]] = {
+        "The table for a paper": [paper.table(results)],
         "The scan": [validation if results.scan else None],
         "Validation scores" if results.is_validation_only else "Test scores": [
             *tables.endpoint_and_controls(results),
@@ -44,7 +45,8 @@ def lay_out(results: Results, svgs: dict[str, bytes]) -> Sections:
                 "Differences with their 95% intervals, which are not corrected for several "
                 "systems or test sets. The endpoint is shaded.",
             ),
-            tables.by_test_set(results),
+            # The paper's table has all of this but the mean of all sets.
+            tables.by_test_set(results) if results.of_kind("all") else None,
             tables.published(results),
             tables.differences_by_test_set(results),
             tables.by_seed(results),
@@ -70,13 +72,15 @@ def lay_out(results: Results, svgs: dict[str, bytes]) -> Sections:
             tables.routing(results),
             *map(_seed_to_show, results.inspections_by_system().values()),
         ],
-        "Where it helps": [
+        "By sentence length and word frequency": [
             plot(
                 "length",
-                f"{results.metric_title} by source length, averaged over seeds. These differences "
-                "are not tested for significance.",
+                f"{results.metric_title} by source length, averaged over seeds. The table below "
+                "has the figures.",
             ),
-            length_table(scores, where) if scores else None,
+            (length_table(scores, where) or " ".join(small_bucket_notes(scores)))
+            if scores
+            else None,
             plot("frequency", "Word accuracy by the word's frequency, averaged over seeds."),
             frequency_table(scores, where) if scores else None,
         ],
@@ -86,9 +90,9 @@ def lay_out(results: Results, svgs: dict[str, bytes]) -> Sections:
     }
     if results.examples:
         sections["Where the systems differ most"] = [
-            "These sentences have the largest gains and losses in chrF, averaged over seeds. For "
-            "each, the two seeds shown are those whose difference is nearest that average. Any "
-            "two models differ somewhere, so these examples are not evidence.",
+            "These sentences have the largest differences in chrF, in either direction, averaged "
+            "over seeds. For each, the two seeds shown are those whose difference is nearest that "
+            "average. Any two models differ somewhere, so these examples are not evidence.",
             *map(example_listing, results.examples),
         ]
     sections["Method"] = [Listing("", list(method.of_run(results)))]
@@ -101,9 +105,9 @@ def _seed_to_show(seeds: list[Inspected]) -> Inspected:
 
 
 def example_listing(example: Example) -> Listing:
-    change = f"{'gains' if example.chrf_delta > 0 else 'loses'} {abs(example.chrf_delta):.1f} chrF"
+    difference = f"{example.system} minus {example.outputs[0].system}"
     outputs = [(f"{output.system}, seed {output.seed}", output.text) for output in example.outputs]
     return Listing(
-        f"{example.system} {change} on {example.set}, line {example.line}",
+        f"{example.set}, line {example.line}: {difference} is {example.chrf_delta:+.1f} chrF",
         [("source", example.source), ("reference", example.reference), *outputs],
     )

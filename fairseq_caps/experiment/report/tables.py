@@ -7,7 +7,10 @@ from fairseq_caps.experiment.report import method, verdict
 from fairseq_caps.experiment.report.results import LaterDecoding, LossComparison, Results
 from fairseq_caps.experiment.report.verdict import listed, set_label
 from fairseq_caps.inspection import tables as inspection_tables
+from fairseq_caps.scoring import SystemResult
+from fairseq_caps.scoring.options import MUCH_LONGER
 from fairseq_caps.scoring.tables import (
+    LENGTH_MATTERS,
     caption,
     difference_columns,
     figure,
@@ -33,7 +36,10 @@ def _caveats(results: Results, sets: Sequence[str]) -> list[str]:
 def endpoint_and_controls(results: Results) -> Iterator[Table]:
     for comparison in results.of_kind(*_TITLES):
         subject = f"{_TITLES[comparison.kind]}: {set_label(comparison.sets)}"
-        yield score_table(comparison.scores, subject, _caveats(results, comparison.sets))
+        notes = _caveats(results, comparison.sets)
+        if comparison.against:
+            notes.append(f"Only {results.metric_title} decides; any other metric's p is secondary.")
+        yield score_table(comparison.scores, subject, notes)
 
 
 def later(decoding: LaterDecoding, warnings: Sequence[str] = ()) -> Iterator[Table]:
@@ -96,8 +102,8 @@ def differences_by_test_set(results: Results) -> Table | None:
         ],
         [
             *_caveats(results, results.test_sets),
-            "These p-values are not corrected for looking at several test sets. Only the endpoint "
-            "decides the verdict.",
+            "Unlike the marks in the first table, these p-values are not corrected for looking at "
+            "several test sets. Only the endpoint decides the verdict.",
         ],
     )
 
@@ -147,24 +153,35 @@ def by_seed(results: Results) -> Table | None:
 
 
 def length_ratio(results: Results) -> Table | None:
-    if not (scores := results.endpoint_scores):
+    if not (shown := results.by_test_set()):
         return None
-    columns = {
-        "System": [system.name for system in scores.systems],
-        "Length ratio": [figure(system.length_ratio, ".3f") for system in scores.systems],
-    }
+    header = ["System", *(title for title, _ in shown)]
+    rows = [
+        [systems[0].name, *map(_length_cell, systems)]
+        for systems in zip(*(scores.systems for _, scores in shown), strict=True)
+    ]
     if results.settings.length_penalties:
         tuned = [training for training in results.trainings if training.length_penalty is not None]
-        columns["Length penalty, by seed"] = [
-            ", ".join(f"{seed.length_penalty:g}" for seed in tuned if seed.system == name)
-            for name in columns["System"]
-        ]
-    return Table.of_columns(
-        f"The length of the translations of {listed(results.endpoint)}",
-        columns,
+        header.append("Length penalty, by seed")
+        for row in rows:
+            chosen = (seed.length_penalty for seed in tuned if seed.system == row[0])
+            row.append(", ".join(f"{penalty:g}" for penalty in chosen))
+    notes = [
         "The ratio is the translations' length over the references', in BLEU's tokens. Below 1, "
-        "the brevity penalty takes about 1% of BLEU for each 0.01.",
-    )
+        "the brevity penalty takes about 1% of BLEU for each 0.01; above 1, the surplus words "
+        "lower the precisions."
+    ]
+    if any(system.differs_in_length for _, scores in shown for system in scores.systems):
+        notes.append(
+            f"In brackets is any difference of over {MUCH_LONGER:.0%} from the length of "
+            f"{results.baseline}'s translations, {LENGTH_MATTERS}."
+        )
+    return Table("The length ratio of the translations", header, rows, notes)
+
+
+def _length_cell(system: SystemResult) -> str:
+    flag = f"({system.length_difference:+.1%}) " if system.differs_in_length else ""
+    return flag + figure(system.length_ratio, ".3f")
 
 
 def loss(comparison: LossComparison) -> Table:

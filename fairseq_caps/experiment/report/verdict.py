@@ -3,12 +3,18 @@
 from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean
 
-from fairseq_caps.experiment.report.results import DataSummary, Results, TrainingResult
+from fairseq_caps.experiment.report.results import (
+    DataSummary,
+    Results,
+    TrainingResult,
+    is_untrained,
+)
 from fairseq_caps.scoring import Comparison, metrics
 from fairseq_caps.scoring.tables import is_detected, p_value, power_notes
 
 FLAT, FROZEN = 0.95, 0.05  # the couplings' entropy, where 1 is uniform
 _MANY_CUT = 0.01  # of the endpoint's translations; fewer are only among the warnings
+_MUCH_OF_DIFFERENCE = 0.25  # where 1% of length is worth 1% of BLEU; less is only a warning
 _CONTROLS = {
     "control": "the control, which has no routing",
     "size": "the control for size, which has about as many parameters but no merger",
@@ -69,6 +75,7 @@ def _conditions(results: Results) -> Iterator[str]:
     if not (scores := results.endpoint_scores):
         return
     trainings = [training for training in results.trainings if training.system in scores.results()]
+    yield from _length_as_cause(scores)
     yield from overlap(results.data, results.endpoint)
     cut = sum(len(seed.cut.get(name, ())) for seed in trainings for name in results.endpoint)
     if cut > _MANY_CUT * (total := len(trainings) * scores.sentences):
@@ -76,9 +83,26 @@ def _conditions(results: Results) -> Iterator[str]:
     for state, places in idle_routing(trainings).items():
         meaning = "uniform" if state == "flat" else "one-hot"
         yield f"Routing ended {state} in {places}: the couplings are nearly {meaning}."
-    precisions = sorted({training.precision for training in trainings if training.precision})
+    trained = (training for training in trainings if not is_untrained(training))
+    precisions = sorted({training.precision for training in trained if training.precision})
     if len(precisions) > 1:
         yield f"The trainings differ in precision: {'; '.join(precisions)}."
+
+
+def _length_as_cause(scores: Comparison) -> Iterator[str]:
+    """Say where the translations' length could account for much of a detected difference."""
+    if scores.metric != metrics.DEFAULT:
+        return
+    baseline, *others = scores.systems
+    for system in others:
+        result, change = system.by_metric[scores.metric], system.length_difference or 0
+        is_much = abs(change) * baseline.bleu >= _MUCH_OF_DIFFERENCE * abs(result.delta or 0)
+        if is_detected(result) and system.differs_in_length and is_much:
+            yield (
+                f"The translations of {system.name} are {abs(change):.1%} "
+                f"{'longer' if change > 0 else 'shorter'} than {baseline.name}'s, which may "
+                "explain much of that difference."
+            )
 
 
 def _outcome(results: Results) -> str:
