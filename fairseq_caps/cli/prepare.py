@@ -6,7 +6,7 @@ from typing import Any
 
 # How argparse reads the flags that are neither a switch nor one string.
 _PARSING: dict[str, dict[str, Any]] = {
-    **{name: {"nargs": "+", "action": "extend"} for name in ("train", "test")},
+    **{name: {"nargs": "+", "action": "extend"} for name in ("train", "test", "subword_model")},
     **{name: {"nargs": "*", "action": "extend"} for name in ("pretokenized", "pretokenized_train")},
     **{name: {"type": int} for name in ("max_words", "vocab_size", "workers")},
     "max_ratio": {"type": float},

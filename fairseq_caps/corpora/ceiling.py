@@ -85,7 +85,11 @@ def warning(ceilings: Sequence[Ceiling], settings: Settings, raw: str = "--raw")
     if not low:
         return None
     listed = ", ".join(f"{ceiling.bleu:.2f} on {ceiling.set}" for ceiling in low)
-    if settings.subword == OWN_MODEL:
+    if settings.forms:
+        cure = (
+            "the data-bin's tokenisation or subwords change the text, or its dictionary lacks some"
+        )
+    elif settings.subword == OWN_MODEL:
         cure = f"the subword model normalises text; {raw} without that model keeps it as it is"
     else:
         cure = f"tokenising changes the text, or the dictionary lacks some; {raw} keeps it as it is"

@@ -19,7 +19,9 @@ class PrepareJob:
     train: tuple[Path, ...]  # the user's prefixes or tab-separated files
     places: dict[str, Path]  # the same, for validation and test sets by name
     data_dir: Path | None
-    subword_model: Path | None
+    subword_models: tuple[Path, ...]  # the user's own: one for both languages, or one for each
+    data_bin: Path | None  # the user's own
+    stated: dict[str, bool]  # `raw` and `lowercase` if given, to be held against that data-bin
     cores: int
     overwrite: bool
     quiet: bool

@@ -54,8 +54,17 @@ class PrepareOptions(Settings):
     data_dir: Annotated[_Path, expecting("a folder")] = option(
         "", "a folder with the corpus's files (default: $FAIRSEQ_CAPS_DATA)", "DIR"
     )
-    subword_model: Annotated[_Path | None, expecting("a file")] = option(
-        None, "your own sentencepiece model; implies --raw", "FILE"
+    data_bin: Annotated[_Path | None, expecting("a folder")] = option(
+        None,
+        "a folder of fairseq-preprocess: keep its dictionaries and, unless --train is given, its "
+        "training split; needs --subword-model",
+        "DIR",
+    )
+    subword_model: Annotated[_Paths, expecting("a file")] = option(
+        (),
+        "your own sentencepiece model, for raw text; with --data-bin, the model or BPE codes that "
+        "made it, or the source's and the target's",
+        "FILE",
     )
     moses: bool = option(False, "tokenise by Moses' rules, and then learn BPE, as most papers do")
     workers: Count | None = option(None, "processes (default: one a core)", "N")
@@ -85,7 +94,13 @@ def resolve(corpus: str, **options: Any) -> PrepareJob:
         train=tuple(Path(item).expanduser() for item in checked.train),
         places=places,
         data_dir=Path(checked.data_dir) if checked.data_dir else None,
-        subword_model=Path(checked.subword_model).expanduser() if checked.subword_model else None,
+        subword_models=tuple(Path(item).expanduser() for item in checked.subword_model),
+        data_bin=Path(checked.data_bin).expanduser() if checked.data_bin else None,
+        stated={
+            name: getattr(checked, name)
+            for name, flags in (("raw", ("raw", "moses")), ("lowercase", ("lowercase",)))
+            if any(options.get(given) is not None for given in flags)
+        },
         cores=checked.workers or workers.all_cores(),
         overwrite=checked.overwrite,
         quiet=checked.quiet,
@@ -97,16 +112,41 @@ def _checked(definition: known.Definition, options: dict[str, Any]) -> PrepareOp
     explicit = {name: value for name, value in options.items() if value is not None}
     values = {name: value for name, value in allowed.items() if value is not None} | explicit
     values["raw"] = _is_raw(definition, explicit)
-    values |= _implied_by_raw(explicit, values["raw"])
+    required = definition.required
+    if "data_bin" in explicit and "data_bin" in allowed:
+        _check_beside_data_bin(explicit)
+        required = tuple(name for name in required if name != "train")
+    else:
+        values |= _implied_by_raw(explicit, values["raw"])
     for name in values:
         if name not in allowed:
             hint = suggest(name, list(allowed))
             raise UsageError(f"the corpus {definition.name} has no option {name}; {hint}")
-    if lacking := [flag(name) for name in definition.required if not values.get(name)]:
+    if lacking := [flag(name) for name in required if not values.get(name)]:
         raise UsageError(f"a {definition.name} corpus needs {', '.join(lacking)}")
     values.update(zip(("source_lang", "target_lang"), definition.langs, strict=False))
     values["lowercase_first"] = definition.lowercase_first and values["lowercase"]
-    return validate(PrepareOptions, values, lambda keys: flag(keys[0]))
+    checked = validate(PrepareOptions, values, lambda keys: flag(keys[0]))
+    if len(checked.subword_model) > (2 if checked.data_bin else 1):
+        reason = "expected one file, or with --data-bin the source's and the target's"
+        raise OptionError("--subword-model", ",".join(checked.subword_model), reason)
+    return checked
+
+
+def _check_beside_data_bin(explicit: dict[str, Any]) -> None:
+    """Refuse the options that a given data-bin has settled already."""
+    if not explicit["data_bin"]:
+        raise UsageError("--data-bin is empty; name a folder")
+    if not explicit.get("subword_model"):
+        raise UsageError(
+            "--data-bin needs --subword-model: the sentencepiece model or BPE codes that made it"
+        )
+    reasons = dict.fromkeys(("subword", "vocab", "vocab_size"), "--data-bin has its own subwords")
+    if "train" not in explicit:
+        reason = "without --train, the training split of --data-bin is kept as it is"
+        reasons |= dict.fromkeys(("max_words", "max_ratio", "pretokenized_train"), reason)
+    for name in reasons.keys() & explicit.keys():
+        raise OptionError(flag(name), repr(explicit[name]), reasons[name])
 
 
 def _is_raw(definition: known.Definition, explicit: dict[str, Any]) -> Any:

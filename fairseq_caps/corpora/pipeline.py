@@ -5,19 +5,25 @@ import dataclasses
 import importlib.metadata
 import json
 import os
-import shutil
 from pathlib import Path
 from typing import Any
 
 import fairseq_caps
 from fairseq_caps.corpora import ceiling, folder, known, training_text
+from fairseq_caps.corpora.given import building, data_bins, fitting
 from fairseq_caps.corpora.job import PrepareJob
 from fairseq_caps.corpora.options import resolve
-from fairseq_caps.corpora.prepared import FORMAT_VERSION, Prepared, ceilings_of, read_manifest
+from fairseq_caps.corpora.prepared import (
+    FORMAT_VERSION,
+    Prepared,
+    ceilings_of,
+    read_manifest,
+    settings_of,
+)
 from fairseq_caps.corpora.reading import mismatches
 from fairseq_caps.corpora.reading.corpus import Corpus, Input, Segments
 from fairseq_caps.corpora.settings import PREPROCESSING_VERSION, Settings, flag
-from fairseq_caps.corpora.steps import binary, eval_sets, subwords
+from fairseq_caps.corpora.steps import eval_sets
 from fairseq_caps.corpora.steps.codecs import Codec
 from fairseq_caps.corpora.steps.pieces import Pieces
 from fairseq_caps.errors import UsageError
@@ -40,7 +46,7 @@ def prepare(corpus: str, out: str | os.PathLike[str], **options: Any) -> Prepare
                 job = resolve(corpus, **{**options, "moses": True})
                 job.say(f"{path} was prepared with Moses, and stays so unless --raw is given")
     data = prepare_folder(job, path)
-    if warning := ceiling.warning(ceilings_of(data), job.settings):
+    if warning := ceiling.warning(ceilings_of(data), settings_of(data)):
         job.warn(warning)
     return data
 
@@ -60,6 +66,8 @@ def prepare_folder(job: PrepareJob, out: Path) -> Prepared:
             corpus = _locate(job)
         _check_inputs_are_outside(out, corpus)
         sets = {name: corpus.read_set(name) for name in corpus.set_inputs}
+        if job.data_bin:
+            job = fitting.fitted(job, sets)
         mismatches.check_sets(sets, job)
         with folder.claimed(out):
             if not _is_finished(out, corpus, job):
@@ -69,12 +77,17 @@ def prepare_folder(job: PrepareJob, out: Path) -> Prepared:
 
 def _locate(job: PrepareJob) -> Corpus:
     corpus = known.definitions()[job.corpus].locate(job)
-    if not (model := job.subword_model):
-        return corpus
-    if not model.is_file():
-        raise UsageError(f"--subword-model {model} is not a file")
-    Pieces(model)  # refuses a file that is not a sentencepiece model
-    return dataclasses.replace(corpus, model_inputs=[Input.of(model)])
+    for model in job.subword_models:
+        if not model.is_file():
+            raise UsageError(f"--subword-model {model} is not a file")
+        if not job.data_bin:
+            Pieces(model)  # refuses a file that is not a sentencepiece model
+    dictionaries, split = data_bins.inputs(job) if job.data_bin else ([], [])
+    return dataclasses.replace(
+        corpus,
+        train_inputs=[*corpus.train_inputs, *map(Input.of, split)],
+        model_inputs=list(map(Input.of, (*job.subword_models, *dictionaries))),
+    )
 
 
 def _check_inputs_are_outside(out: Path, corpus: Corpus) -> None:
@@ -117,6 +130,10 @@ def _difference(manifest: dict[str, Any], job: PrepareJob, corpus: Corpus) -> st
     if manifest["corpus"] != job.corpus:
         return f"from the corpus {manifest['corpus']}, not {job.corpus}"
     asked = job.settings.model_dump(mode="json", exclude={"rules"})
+    if bool(manifest["settings"]["forms"]) != bool(job.data_bin):
+        return "without --data-bin" if job.data_bin else "with --data-bin"
+    if job.data_bin:  # these follow from the inputs
+        asked |= {name: manifest["settings"][name] for name in fitting.FOUND} | job.stated
     if not job.overwrite:  # two spellings may mean the same, so the files that it gives decide
         del asked["encoding"]
     if manifest["settings"]["raw"] != asked["raw"]:  # first, since other settings follow from it
@@ -150,17 +167,15 @@ def _tools(settings: Settings) -> dict[str, str]:
 
 def _build(out: Path, corpus: Corpus, sets: dict[str, Segments], job: PrepareJob) -> None:
     settings, tools = job.settings, _tools(job.settings)
-    text = training_text.build(out, corpus, sets, tools, job)
     with folder.scratch(out, "result") as built:
         for name in folder.PUBLISHED:
             (built / name).mkdir()
-        for name in subwords.models(settings):
-            shutil.copyfile(text.models.folder / name, built / "subwords" / name)
-        for name in (f"dict.{lang}.txt" for lang in settings.langs):
-            shutil.copyfile(text.segmented / name, built / "data-bin" / name)
-        binary.binarize_training(text.segmented, built / "data-bin", text.counts["kept"], job)
+        if job.data_bin:
+            text = building.build(out, built, corpus, sets, job)
+        else:
+            text = training_text.build(out, built, corpus, sets, tools, job)
         codecs = {lang: Codec(built, lang, settings) for lang in settings.langs}
-        entries = eval_sets.write_sets(sets, codecs, text.cleaned, built, job)
+        entries = eval_sets.write_sets(sets, codecs, text.sources, built, job)
         if stale := folder.foreign_splits(out, built):
             job.warn(
                 f"{stale[0].relative_to(out)} was binarised with the old dictionary; make it again"
@@ -173,7 +188,7 @@ def _build(out: Path, corpus: Corpus, sets: dict[str, Segments], job: PrepareJob
             "tools": tools,
             "inputs": corpus.inputs,
             "train": text.counts,
-            "subwords": text.models.result,
+            "subwords": text.subwords,
             "dictionary": {lang: codec.dictionary.size for lang, codec in codecs.items()},
             "sets": entries,
             "warnings": job.warnings,

@@ -20,7 +20,7 @@ from fairseq_caps.records import Record, read_versioned
 from fairseq_caps.scoring.protocols import Protocol
 from fairseq_caps.text.lines import read_lines
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class _Manifest(Record):
@@ -40,6 +40,8 @@ class _Manifest(Record):
     def _migrate_and_check(self) -> "_Manifest":
         if self.format_version == 1:
             self.settings |= {"raw": False, "rules": 1}
+        if self.format_version < 3:
+            self.settings["forms"] = None
         if self.format != FORMAT or Settings.model_fields.keys() - self.settings.keys():
             raise ValueError("another kind of file, or a setting is missing")
         Settings.taken_from(self.settings)
@@ -103,6 +105,8 @@ class Prepared:
         text = [settings.langs, settings.pretokenized, settings.lowercase, settings.lowercase_first]
         if settings.preprocessing_version > 1:  # older fingerprints must stay as they are
             text += [settings.preprocessing_version, settings.raw]
+        if settings.forms:
+            text.append(self.manifest["settings"]["forms"])
         self.fingerprint = digest([text, [eval_set.name for eval_set in sets], listed])
 
     def _check(self, listed: dict[str, Any]) -> None:
@@ -143,9 +147,13 @@ class Prepared:
             counts = [f"{entry['segments']:,}", str(len(entry["references"]))]
             last = f"{entry['in_training']:,}", f"{best.bleu:.2f}"
             rows.append([entry["name"], entry["split"], *counts, *rates, *last])
+        forms = "".join(
+            f"{lang}: {form.describe()}\n" for lang, form in (settings.forms or {}).items()
+        )
         return (
             f"training pairs: {train['read']:,} read, {train['kept']:,} kept; dropped: {dropped}\n"
-            f"vocabulary ({settings.vocab}): {learned} {unit}, {entries} dictionary entries\n\n"
+            f"vocabulary ({settings.vocab}): {learned} {unit}, {entries} dictionary entries\n"
+            f"{forms}\n"
         ) + tables.terminal(tables.Table("", header, rows), left_aligned=2)
 
     def __repr__(self) -> str:

@@ -69,6 +69,29 @@ _Columns = Annotated[
 ]
 
 
+class Form(Options):
+    """How one language's text was made in the user's own data-bin, and so how the sets must be."""
+
+    moses: str | None  # the language whose rules tokenised it, or None if it is not tokenised
+    normalized: bool  # by Moses' normalize-punctuation.perl
+    escaped: bool  # as &apos;
+    hyphen: str | None  # the token for a hyphen that was split off, such as @-@
+    lowercase: Literal["no", "first", "last"]  # before or after tokenising
+    restricted: bool  # to a vocabulary, as by `subword-nmt apply-bpe --vocabulary`
+
+    def describe(self) -> str:
+        parts = {
+            "not tokenised": not self.moses,
+            f"tokenised as {self.moses}": self.moses,
+            "punctuation normalised": self.normalized,
+            "escaped": self.escaped,
+            f"hyphens as {self.hyphen}": self.hyphen,
+            "lower-cased" + " first" * (self.lowercase == "first"): self.lowercase != "no",
+            "subwords restricted to a vocabulary": self.restricted,
+        }
+        return ", ".join(text for text, holds in parts.items() if holds)
+
+
 class Settings(Options):
     source_lang: _Language = option(..., "the source files' suffix, such as en", "LANG")
     target_lang: _Language = option(..., "the target files' suffix", "LANG")
@@ -105,6 +128,7 @@ class Settings(Options):
         "use sentencepiece alone, which changes no text (the default, but for WMT14 and NIST)",
     )
     rules: Literal[1, 2] = 2  # the stored name of `preprocessing_version`
+    forms: dict[str, Form] | None = None  # by language, with --data-bin
 
     @model_validator(mode="after")
     def _check_together(self) -> "Settings":
@@ -119,7 +143,7 @@ class Settings(Options):
                 "--raw tokenises nothing, so raw sets could not match --pretokenized-train; "
                 "give one or the other"
             )
-        if not self.raw and self.subword not in ("bpe", "sentencepiece"):
+        if not (self.raw or self.forms) and self.subword not in ("bpe", "sentencepiece"):
             raise UsageError(f"--subword {self.subword} needs --raw, and cannot go with Moses")
         return self
 
@@ -138,11 +162,17 @@ class Settings(Options):
     @property
     def has_merges(self) -> bool:
         """Tell whether the subwords are subword-nmt's, and not sentencepiece's."""
-        return self.subword == "bpe" and not self.raw
+        return self.subword == "bpe" and (bool(self.forms) or not self.raw)
+
+    @property
+    def counts_pieces(self) -> bool:
+        """Tell whether cleaning measures a sentence in subwords, and not in words."""
+        return self.raw or bool(self.forms)
 
     @classmethod
     def taken_from(cls, values: Mapping[str, Any]) -> "Settings":
         """Read every field from `values` with no defaults, so a lost one is never made up."""
+        values = {"forms": None, **values}  # older records have none
         return cls(**{name: values[name] for name in cls.model_fields})
 
 

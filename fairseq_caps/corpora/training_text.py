@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from fairseq_caps.corpora import folder
 from fairseq_caps.corpora.job import PrepareJob
 from fairseq_caps.corpora.reading import mismatches
 from fairseq_caps.corpora.reading.corpus import Bitext, Corpus, Segments
-from fairseq_caps.corpora.steps import cleaning, subword_learning, subwords
+from fairseq_caps.corpora.steps import binary, cleaning, subword_learning, subwords
 from fairseq_caps.corpora.steps.pieces import Pieces
 from fairseq_caps.corpora.steps.words import Words
 
@@ -20,19 +20,46 @@ _SUBWORD_SETTINGS = ("subword", "vocab", "vocab_size")
 _CLEANING_SETTINGS = ("max_words", "max_ratio")
 
 Read = Callable[[], list[Bitext]]
+Sets = dict[str, Segments]
 
 
 @dataclass(frozen=True)
 class TrainingText:
+    sources: Iterable[str]  # in the form of `Codec.as_cleaned`
+    counts: dict[str, Any]  # the manifest's `train`
+    subwords: dict[str, int]  # the merges or pieces of each model
+
+
+@dataclass(frozen=True)
+class _Stages:
     cleaned: Path  # holds train.LANG as cleaning wrote it
     segmented: Path  # holds train.LANG in subwords, and dict.LANG.txt
     models: folder.Stage
-    counts: dict[str, Any]  # the manifest's `train`
+    counts: dict[str, Any]
 
 
 def build(
-    out: Path, corpus: Corpus, sets: dict[str, Segments], tools: dict[str, str], job: PrepareJob
+    out: Path, built: Path, corpus: Corpus, sets: Sets, tools: dict[str, str], job: PrepareJob
 ) -> TrainingText:
+    """Put the subword models, the dictionaries and the training split into `built`."""
+    settings, stages = job.settings, _run_stages(out, corpus, sets, tools, job)
+    for name in subwords.models(settings):
+        shutil.copyfile(stages.models.folder / name, built / "subwords" / name)
+    for name in (f"dict.{lang}.txt" for lang in settings.langs):
+        shutil.copyfile(stages.segmented / name, built / "data-bin" / name)
+    binary.binarize_training(stages.segmented, built / "data-bin", stages.counts["kept"], job)
+    sources = _lines(stages.cleaned / f"train.{settings.source_lang}")
+    return TrainingText(sources, stages.counts, stages.models.result)
+
+
+def _lines(path: Path) -> Iterator[str]:
+    with open(path, encoding="utf-8", newline="\n") as file:
+        yield from (line[:-1] for line in file)
+
+
+def _run_stages(
+    out: Path, corpus: Corpus, sets: Sets, tools: dict[str, str], job: PrepareJob
+) -> _Stages:
     """Run the stages. The corpus is read, or downloaded, only if one of them needs it."""
     with contextlib.ExitStack() as unpacked:
 
@@ -54,7 +81,7 @@ def _settings_without(job: PrepareJob, left_out: tuple[str, ...]) -> dict[str, A
 
 def _moses_stages(
     out: Path, read: Read, inputs: list[str], tools: dict[str, str], job: PrepareJob
-) -> TrainingText:
+) -> _Stages:
     settings = job.settings
 
     def tokenize(target: Path) -> dict[str, Any]:
@@ -75,21 +102,21 @@ def _moses_stages(
     segment = functools.partial(subwords.segment, tokenized.folder, models.folder, pairs, job)
     segmented = folder.stage(out, "segmented", [key, models.content], segment, job)
     counts = {**tokenized.result, "subwords": segmented.result}
-    return TrainingText(tokenized.folder, segmented.folder, models, counts)
+    return _Stages(tokenized.folder, segmented.folder, models, counts)
 
 
 def _raw_stages(
     out: Path, read: Read, inputs: list[str], tools: dict[str, str], job: PrepareJob
-) -> TrainingText:
+) -> _Stages:
     """Learn the models before cleaning, since lengths are counted in their pieces."""
     settings = job.settings
 
     def learn(target: Path) -> dict[str, Any]:
         bitexts = read()  # its warnings go with this stage, whichever the model
-        if not job.subword_model:
+        if not job.subword_models:
             return subword_learning.from_raw_text(bitexts, job, target)
         (name,) = subwords.models(settings)
-        return {name: len(Pieces(shutil.copyfile(job.subword_model, target / name)))}
+        return {name: len(Pieces(shutil.copyfile(job.subword_models[0], target / name)))}
 
     def segment(target: Path) -> dict[str, Any]:
         paths = (models.folder / subwords.model_name(settings, lang) for lang in settings.langs)
@@ -105,4 +132,4 @@ def _raw_stages(
     models = folder.stage(out, "models", key, learn, job)
     key = [inputs, _settings_without(job, ()), tools, models.content]
     segmented = folder.stage(out, "segmented", key, segment, job)
-    return TrainingText(segmented.folder, segmented.folder, models, segmented.result)
+    return _Stages(segmented.folder, segmented.folder, models, segmented.result)

@@ -214,8 +214,8 @@ def test_version_1_opens_and_a_newer_one_is_refused(tmp_path):
     assert prepared.decode("Der H@@ und schl@@ äft , oder ?") == "Der Hund schläft, oder?"
     assert [len(one.references) for one in prepared.tests] == [2]
     assert "4 kept" in prepared.summary()
-    files.write_json(moved / "manifest.json", {**prepared.manifest, "format_version": 3})
-    with pytest.raises(NewerFormatError, match=r"format version 3.*upgrade"):
+    files.write_json(moved / "manifest.json", {**prepared.manifest, "format_version": 4})
+    with pytest.raises(NewerFormatError, match=r"format version 4.*upgrade"):
         Prepared(moved)
     lacking = {**prepared.manifest, "settings": {"source_lang": "en", "target_lang": "de"}}
     wrong = {**prepared.manifest, "settings": {**prepared.manifest["settings"], "vocab": 3}}

@@ -16,6 +16,6 @@ DEFINITION = Definition(
     name="custom",
     about="your own parallel text",
     locate=locate,
-    options={"source_lang": None, "target_lang": None, **OWN_FILES},
+    options={"source_lang": None, "target_lang": None, **OWN_FILES, "data_bin": None},
     required=("source_lang", "target_lang", "train", "valid"),
 )

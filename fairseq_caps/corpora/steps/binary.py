@@ -5,16 +5,22 @@ these files to its own, byte for byte.
 """
 
 import array
+import re
 import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from fairseq_caps.corpora.job import PrepareJob
 from fairseq_caps.corpora.steps.blocks import mapped_blocks
+from fairseq_caps.errors import UsageError
 
 SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")
 EOS, UNK = 2, 3
 _HEADER = struct.Struct("<9sQBQ")  # a mark, the version, the type of the ids, and the lines
+_MARK = b"MMIDIDX\0\0"
+# The array module's name for each type of id, by fairseq's number for it.
+_TYPES = {1: "B", 2: "b", 3: "h", 4: "i", 5: "q", 8: "H", 9: "I", 10: "Q"}
+_ENTRY = re.compile(r"(.*) (-?\d+)( #fairseq:overwrite)?\s*")
 
 Encoded = tuple[bytes, bytes]  # the ids of some lines, and each line's length as int32
 
@@ -32,11 +38,27 @@ class Dictionary:
     """fairseq's dictionary. Text that spells a special symbol is unknown, never padding or EOS."""
 
     def __init__(self, path: Path) -> None:
-        symbols = path.read_text(encoding="utf-8").split()[::2]
-        self.ids = {symbol: index for index, symbol in enumerate(symbols, len(SPECIALS))}
-        self.size = len(SPECIALS) + len(symbols)
-        # The array module's name for the type, and fairseq's number for it.
-        self._type, self._code = ("H", 8) if self.size < 65_500 else ("I", 9)
+        self.symbols, self.counts = list(SPECIALS), [0] * len(SPECIALS)
+        self.ids = dict.fromkeys(SPECIALS, 0)
+        for number, line in enumerate(path.read_bytes().splitlines(), 1):
+            try:
+                entry = _ENTRY.fullmatch(line.decode())
+            except UnicodeError:
+                raise UsageError(f"{path}, line {number:,}: this is not UTF-8") from None
+            if not entry:
+                raise UsageError(f"{path}, line {number:,}: expected a symbol, a space and a count")
+            if entry[1] in self.ids and not entry[3]:
+                raise UsageError(
+                    f"{path}, line {number:,}: fairseq has {entry[1]} already, and would refuse it"
+                )
+            self.ids[entry[1]] = len(self.symbols)
+            self.symbols.append(entry[1])
+            self.counts.append(int(entry[2]))
+        for symbol in SPECIALS:
+            del self.ids[symbol]
+        self.size = len(self.symbols)
+        self._code = 8 if self.size < 65_500 else 9
+        self._type = _TYPES[self._code]
 
     def ids_of(self, symbols: Iterable[str]) -> list[int]:
         """Number one line's symbols, and add the end of the sentence."""
@@ -65,26 +87,39 @@ class Dictionary:
         sizes = numpy.frombuffer(lengths, dtype=numpy.int32)
         starts = (sizes.cumsum(dtype=numpy.int64) - sizes) * array.array(self._type).itemsize
         with open(f"{prefix}.idx", "wb") as file:
-            file.write(_HEADER.pack(b"MMIDIDX", 1, self._code, len(sizes)))
+            file.write(_HEADER.pack(_MARK, 1, self._code, len(sizes)))
             file.write(lengths)
             file.write(starts.tobytes())
 
-    def read(self, prefix: Path) -> Iterator[str]:
-        """Stream the lines that `write` wrote."""
-        symbols = [*SPECIALS, *self.ids]
+    def read(self, prefix: Path, step: int = 1) -> Iterator[str]:
+        """Stream the lines of PREFIX.bin, or with `step` every so many."""
+        symbols, (id_type, sizes) = self.symbols, read_index(prefix)
+        width = array.array(id_type).itemsize
         with open(f"{prefix}.bin", "rb") as file:
-            for size in read_sizes(prefix):
-                ids = array.array(self._type)
-                ids.fromfile(file, size)
-                yield " ".join([symbols[index] for index in ids[:-1]])
+            for number, size in enumerate(sizes):
+                line = file.read(size * width)
+                if number % step == 0:
+                    yield " ".join([symbols[index] for index in array.array(id_type, line)[:-1]])
+
+
+def read_index(prefix: Path) -> tuple[str, Sequence[int]]:
+    """Read the type of the ids, and the number of symbols in each line with the one at its end."""
+    path, sizes = Path(f"{prefix}.idx"), array.array("i")
+    with open(path, "rb") as file:
+        header = file.read(_HEADER.size).ljust(_HEADER.size, b"\xff")
+        mark, _, code, lines = _HEADER.unpack(header)
+        if mark != _MARK:
+            raise UsageError(
+                f"{path} is not in fairseq's mmap format; binarise it with --dataset-impl mmap"
+            )
+        if code not in _TYPES or path.stat().st_size < _HEADER.size + 12 * lines:
+            raise UsageError(f"{path} is damaged")
+        sizes.fromfile(file, lines)
+    return _TYPES[code], sizes
 
 
 def read_sizes(prefix: Path) -> Sequence[int]:
-    """Read the number of symbols in each line, with the one that ends it."""
-    with open(f"{prefix}.idx", "rb") as file:
-        sizes = array.array("i")
-        sizes.fromfile(file, _HEADER.unpack(file.read(_HEADER.size))[-1])
-    return sizes
+    return read_index(prefix)[1]
 
 
 def split_prefix(data_bin: Path, split: str, lang: str, langs: tuple[str, str]) -> Path:

@@ -30,7 +30,7 @@ def _reason_to_drop(source: list[str], target: list[str], settings: Settings) ->
         return "too_long"
     if max(map(len, source + target)) > MAX_WORD_CHARACTERS:
         return "long_word"
-    if settings.preprocessing_version > 1 and not settings.raw:
+    if settings.preprocessing_version > 1 and not settings.counts_pieces:
         # A token may be a whole unspaced phrase.
         shorter, longer = sorted(map(scripts.words_in, (source, target)))
     if settings.max_ratio and longer > settings.max_ratio * shorter:
@@ -113,7 +113,7 @@ def split_and_clean(
 def describe_dropped(dropped: dict[str, int], settings: Settings) -> str:
     phrases = {
         "empty": "with an empty side",
-        "too_long": f"over {settings.max_words} {'pieces' if settings.raw else 'words'}",
+        "too_long": f"over {settings.max_words} {'pieces' if settings.counts_pieces else 'words'}",
         "long_word": f"with a word over {MAX_WORD_CHARACTERS:,} characters",
         "length_ratio": f"with a length ratio over {settings.max_ratio:g}",
         "metadata": "of talks' metadata",

@@ -1,5 +1,6 @@
 """The validation and test sets, written raw and binarised, with no line left out."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +14,17 @@ _FAIRSEQ_POSITIONS = 1024
 
 
 def write_sets(
-    sets: dict[str, Segments], codecs: dict[str, Codec], cleaned: Path, out: Path, job: PrepareJob
+    sets: dict[str, Segments],
+    codecs: dict[str, Codec],
+    training_sources: Iterable[str],
+    out: Path,
+    job: PrepareJob,
 ) -> list[dict[str, Any]]:
     """Write each set raw and binarised, and return its entry for the manifest."""
     source_lang, target_lang = langs = job.settings.langs
     as_cleaned = codecs[source_lang].as_cleaned
-    sources = {
-        name: [f"{as_cleaned(line)}\n".encode() for line in segments.source]
-        for name, segments in sets.items()
-    }
-    with open(cleaned / f"train.{source_lang}", "rb") as training:
-        seen = set().union(*sources.values()).intersection(training)
+    sources = {name: list(map(as_cleaned, segments.source)) for name, segments in sets.items()}
+    seen = set().union(*sources.values()).intersection(training_sources)
     entries = []
     for index, (name, segments) in enumerate(sets.items()):
         source, *references = _write_raw(name, segments, out, langs)

@@ -18,22 +18,38 @@ def detokenizer(lang: str) -> Any:
 
 
 @functools.cache
-def tokenizer(lang: str) -> Callable[[str], str]:
-    """Make a function that normalises punctuation and then tokenises, with no escapes."""
-    from sacremoses import MosesPunctNormalizer, MosesTokenizer
+def normalizer(lang: str) -> Callable[[str], str]:
+    """Make a function that normalises punctuation."""
+    from sacremoses import MosesPunctNormalizer
 
-    full = MosesTokenizer(lang)
-    _patch_letter_tests(full)
-    _patch_nonbreaking_prefixes(full)
-    without_apostrophes = _copy_without_apostrophe_rules(full)
     rules = _guarded_substitutions(MosesPunctNormalizer(lang))
 
     def apply(line: str) -> str:
         for required, substitute, replacement in rules:
             if required in line:
                 line = substitute(replacement, line)
+        return line
+
+    return apply
+
+
+@functools.cache
+def tokenizer(
+    lang: str, *, normalize: bool = True, split_hyphens: bool = False, escape: bool = False
+) -> Callable[[str], str]:
+    """Make a function that normalises punctuation and then tokenises."""
+    from sacremoses import MosesTokenizer
+
+    full = MosesTokenizer(lang)
+    _patch_letter_tests(full)
+    _patch_nonbreaking_prefixes(full)
+    without_apostrophes = _copy_without_apostrophe_rules(full)
+    normalized = normalizer(lang) if normalize else str
+
+    def apply(line: str) -> str:
+        line = normalized(line).strip()
         chosen = full if "'" in line else without_apostrophes
-        return chosen.tokenize(line.strip(), escape=False, return_str=True)
+        return chosen.tokenize(line, split_hyphens, escape=escape, return_str=True)
 
     return apply
 

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from fairseq_caps.corpora.settings import Settings
+from fairseq_caps.corpora.settings import Form, Settings
 from fairseq_caps.corpora.steps import masking, moses
 from fairseq_caps.text import languages, scripts
 
@@ -77,6 +77,45 @@ class Words:
             return masking.apply_jieba(_jieba, line) if self._masked else _jieba(line)
         tokenize = moses.tokenizer(self._lang)
         return masking.apply_moses(tokenize, line, self._lang) if self._masked else tokenize(line)
+
+
+class GivenWords:
+    """One language's way to words and back, as it was in the user's own data-bin."""
+
+    def __init__(self, form: Form, *, pretokenized: bool = False) -> None:
+        self._form, self._pretokenized = form, pretokenized
+
+    def split(self, line: str) -> list[str]:
+        form = self._form
+        if form.lowercase == "first":
+            line = line.lower()
+        if not self._pretokenized:
+            line = self._tokenize(line.rstrip("\r\n").replace("\n", " "))
+        if form.lowercase == "last":
+            line = line.lower()
+        if form.hyphen:
+            line = line.replace(" @-@ ", f" {form.hyphen} ")
+        return line.split(" ")  # subword-nmt and sentencepiece see any other white space
+
+    def join(self, words: list[str]) -> str:
+        form = self._form
+        if self._pretokenized or not form.moses:
+            return " ".join(words)
+        words = ["@-@" if word == form.hyphen else word for word in words]
+        words = masking.with_marks_joined(words, split_by_moses=True)
+        lang = "en" if form.moses == "zh" else form.moses
+        line = moses.detokenizer(lang).detokenize(words, unescape=form.escaped)
+        line = " ".join(line.replace("@-@", "-").split())  # a model may write one anywhere
+        return _SPACE_BY_WIDE.sub("", line) if form.moses == "zh" else line
+
+    def _tokenize(self, line: str) -> str:
+        form = self._form
+        if not form.moses:
+            return moses.normalizer("en")(line).strip() if form.normalized else line
+        if form.moses == "zh":
+            return " ".join(_jieba(line).split())
+        options = {"split_hyphens": bool(form.hyphen), "escape": form.escaped}
+        return moses.tokenizer(form.moses, normalize=form.normalized, **options)(line)
 
 
 def _jieba(line: str) -> str:

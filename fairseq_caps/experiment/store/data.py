@@ -17,7 +17,7 @@ from fairseq_caps.experiment.store.run import DATA, Run
 
 _SYNTHETIC = "synthetic"
 _UNKNOWN_VOCABULARY = 64_000
-_PATHS = ("train", "valid", "test", "data_dir", "subword_model")
+_PATHS = ("train", "valid", "test", "data_dir", "subword_model", "data_bin")
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,8 @@ def vocabulary_size(table: dict[str, Any], base: Path) -> int:
     """Tell from a recipe's [data] how large its vocabulary is, before the corpus is prepared."""
     if type(size := table.get("vocab_size")) is int:
         return size
-    data_bin = base / Path(str(table.get("prepared"))).expanduser() / "data-bin"
+    place = table.get("data_bin", f"{table.get('prepared')}/data-bin")
+    data_bin = base / Path(str(place)).expanduser()
     sizes = [path.read_bytes().count(b"\n") for path in data_bin.glob("dict.*.txt")]
     return max(sizes, default=_UNKNOWN_VOCABULARY)
 
