@@ -10,14 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_caps.corpora.job import PrepareJob
-from fairseq_caps.corpora.reading import cells, tabular, titles
+from fairseq_caps.corpora.reading import cells, tabular
 from fairseq_caps.corpora.reading.cells import NotText, Record
 from fairseq_caps.errors import UsageError
 
 Fields = dict[str, Any]
 Objects = Callable[[], Iterator[tuple[int, Fields]]]  # numbered, and made by `fields`
 
-_SHOWN = 20  # keys, in a message
 _KINDS = {bool: "a truth value", float: "a number", list: "a list", dict: "an object"}
 
 
@@ -66,21 +65,14 @@ def records(path: Path, objects: Objects, job: PrepareJob) -> Iterator[Record]:
 
 def _choose(path: Path, keys: list[str], sample: list[Fields], job: PrepareJob) -> list[str]:
     settings = job.settings
-    listed = ", ".join(f"{number} {key!r}" for number, key in enumerate(keys[:_SHOWN], 1))
-    advice = f"--columns says which of its keys to read, by number: {listed}"
-    chosen = [keys[index] for index in tabular.named_columns(path, keys, len(keys), job)]
-    if len(chosen) < 2 or len(keys) < max((settings.columns or (1, 2))[:2]):
+    rows = [[_text(found.get(key), key) for key in keys] for found in sample]
+    columns = tabular.named_columns(path, keys, rows, len(keys), job)
+    if not columns or len(keys) < max((settings.columns or (1, 2))[:2]):
         raise UsageError(
-            f"{path}: found no one key for {settings.source_lang} and one for "
-            f"{settings.target_lang}; {advice}"
+            f"{path}: its keys do not give one for {settings.source_lang} and one for "
+            f"{settings.target_lang}; --columns says which to read: {tabular.listed(keys)}"
         )
-    for key in () if settings.columns else chosen[:2]:
-        # "source" often names the corpus that a pair is from, and "id" is not only Indonesian.
-        texts = [text for found in sample if type(text := _text(found.get(key), key)) is str]
-        are_labels = len(set(texts)) * 4 < len(texts) and titles.are_most(texts, titles.is_label)
-        if any(texts) and (are_labels or titles.are_most(texts, titles.is_number)):
-            raise UsageError(f"{path}: {key!r} holds numbers or labels, not sentences; {advice}")
-    return chosen
+    return [keys[index] for index in columns]
 
 
 def _text(value: Any, key: str) -> str:

@@ -13,6 +13,7 @@ from fairseq_caps.corpora.reading.titles import Titles
 from fairseq_caps.errors import UsageError
 from fairseq_caps.text import languages
 
+_LISTED = 20  # titles, in a message
 _AS_CSV = "; with commas or semicolons between the columns, end its name in .csv"
 
 
@@ -71,11 +72,12 @@ class Table:
         if width < max((settings.columns or (1, 2))[:2]):
             number, row = first[0] if first else (self._title_line, self._titles or [""])
             raise UsageError(self._too_narrow(number, row, width))
-        columns = named_columns(self._path, self._titles or [], width, self._job)
+        rows = [row for _, row in first]
+        columns = named_columns(self._path, self._titles or [], rows, width, self._job)
         named = Titles(self._titles or [], settings.langs)
         if self._titles and not named.columns():
             self._check_unclear_titles(self._titles, named.are_certain())
-        self.columns = columns or self._text_columns([row for _, row in first], width)
+        self.columns = columns or self._text_columns(rows, width)
 
     def _too_narrow(self, number: int, row: list[str], width: int) -> str:
         return f"{self._path} has {width} column(s), too few for a source and a target"
@@ -167,7 +169,9 @@ def sample(records: Iterable[Record]) -> list[Record]:
     return list(itertools.islice(filled, cells.SAMPLE))
 
 
-def named_columns(path: Path, row: list[str], width: int, job: PrepareJob) -> list[int]:
+def named_columns(
+    path: Path, row: list[str], below: list[list[str]], width: int, job: PrepareJob
+) -> list[int]:
     """Return the source's column and the references', if --columns or a `row` of titles says."""
     wanted = job.settings.columns or ()
     asked = [column - 1 for column in wanted if column <= width]
@@ -179,15 +183,32 @@ def named_columns(path: Path, row: list[str], width: int, job: PrepareJob) -> li
         )
     if 2 <= len(asked) < len(wanted) and path not in job.train:  # training reads only two
         job.warn(f"{path.name} has {width} columns, so some of --columns are not read")
-    references = [index for index in titled[1:] if titles.says_reference(row[index])]
-    outputs = [index for index in titled[1:] if titles.says_target(row[index])]
-    if job.is_new and not asked and references and (rivals := sorted({*outputs} - {*references})):
-        example = ",".join(str(index + 1) for index in (titled[0], *references))
-        raise UsageError(
-            f"{path}: beside {row[references[0]]!r}, {row[rivals[0]]!r} may be a system's output; "
-            f"--columns says which to read, as in --columns {example}"
-        )
+    if titled and not asked and job.is_new:
+        _refuse_false_titles(path, row, titled, below)
     return asked or titled
+
+
+def _refuse_false_titles(
+    path: Path, row: list[str], titled: list[int], below: list[list[str]]
+) -> None:
+    """Refuse a `source` that names a corpus, a `reference` that is an id, and the like."""
+    columns = {at: [other[at] for other in below if at < len(other)] for at in titled}
+    doubts = {at: "holds numbers or labels" for at in titled if titles.are_ids(columns[at])}
+    if len(doubts) in (0, len(titled)):  # if all are numbers, the task is one of numbers
+        outputs = [at for at in titled[1:] if titles.says_target(row[at])]
+        beside_references = len(outputs) < len(titled) - 1
+        doubts = dict.fromkeys(outputs if beside_references else (), "may be a system's output")
+    for at, doubt in doubts.items():
+        rest = [index + 1 for index in titled if index not in doubts]
+        example = f", as in --columns {','.join(map(str, rest))}" if rest[1:] else ""
+        raise UsageError(
+            f"{path}: {row[at]!r} {doubt}; --columns says which to read{example}: {listed(row)}"
+        )
+
+
+def listed(row: list[str]) -> str:
+    """List titles with the numbers that --columns takes."""
+    return ", ".join(f"{number} {title!r}" for number, title in enumerate(row[:_LISTED], 1))
 
 
 def _trimmed(row: list[str]) -> list[str]:

@@ -38,12 +38,19 @@ def are_most(cells: Sequence[str], kind: Callable[[str], bool]) -> bool:
     return sum(map(kind, filled)) > len(filled) / 2 or not filled
 
 
-def says_reference(title: str) -> bool:
-    return bool(re.search("(?<![a-z])ref(erence)?s?(?![a-z])", title, re.I))
+def are_ids(cells: Sequence[str]) -> bool:
+    """Tell whether a column holds numbers, or a few labels over and over."""
+    filled = list(filter(str.strip, cells))
+    are_few = 4 * len(set(filled)) < len(filled)
+    return bool(filled) and (
+        are_most(filled, is_number) or (are_few and are_most(filled, is_label))
+    )
 
 
 def says_target(title: str) -> bool:
-    return bool(re.search(rf"(?<![a-z])(?:{_ROLES[1]})s?(?![a-z])", title, re.I))
+    """Tell whether a title says target or translation, but not reference."""
+    words = {word.removesuffix("s") for word in re.findall("[a-z]+", title.lower())}
+    return bool(words & {*_ROLES[1].split("|")}) and not words & {"ref", "reference"}
 
 
 def find(rows: Sequence[Sequence[str]], langs: tuple[str, str]) -> int | None:

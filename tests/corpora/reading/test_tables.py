@@ -228,6 +228,14 @@ def test_a_target_beside_a_reference_is_not_taken_for_one(read):
     assert read(text, columns="1,3") == [("A dog.", "Ein Hund.")]
 
 
+def test_a_reference_that_is_an_id_is_not_taken_for_text(read):
+    rows = [("Reference", "English", "German"), *((f"D-{n}", *x) for n, x in enumerate(READ))]
+    with pytest.raises(UsageError, match=r"'Reference' holds numbers.* --columns 2,3"):
+        read(saved(rows), "a.csv")
+    assert read(saved(rows), "a.csv", columns="2,3") == READ
+    assert read("source\ttarget\n1 2\t2 1\n") == [("1 2", "2 1")]
+
+
 def test_a_column_with_no_text_is_refused(read):
     with pytest.raises(UsageError, match="every source of this set is empty"):
         read("en\tde\n\tEin Hund.\n\tEine Katze.\n")

@@ -95,9 +95,9 @@ def test_keys_that_name_no_language_are_chosen_by_number(read):
     ("text", "message"),
     [
         (lines({"source": "wiki", "text": "A.", "target": "B."}) * 9, "'source' holds numbers or"),
-        (lines({"src": 1, "tgt": 2}), "'src' holds numbers or labels"),
+        (lines({"src": 1, "tgt": "B."}), "'src' holds numbers or labels"),
         (lines({"src": "A.", "target": "B.", "ref": "C."}), "may be a system's output"),
-        (lines({"en": "a", "fr": "b"}), "no one key for en and one for de"),
+        (lines({"en": "a", "fr": "b"}), "do not give one for en and one for de"),
         (FLAT + '{"en": "a", "de": "b', "line 3: not valid JSON"),
         (FLAT.replace("\n", ""), "line 1: not valid JSON .Extra data"),
         (lines(["a", "b"]), "line 1: not a JSON object"),
