@@ -58,7 +58,7 @@ def evaluate(
 
 def _lacks_loss(training: Training, eval_set: EvalSet, data: Prepared) -> bool:
     # An extra evaluation only changes the search, and a finished run's models may be deleted.
-    if training.evaluation or not training.model.exists():
+    if training.evaluation or training.trial_rate or not training.model.exists():
         return False
     is_needed = training.config.needs_loss(eval_set.name, data.valid.name)
     return is_needed and not training.has_losses(eval_set.name)

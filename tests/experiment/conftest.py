@@ -67,6 +67,8 @@ PRELOADED = [
     "torch._dynamo",
     "fairseq_caps.experiment.evaluation",
     "sacremoses",
+    "fairseq_caps.experiment.backends.huggingface.trainer",  # passed over if it cannot be imported
+    "peft",
 ]
 
 

@@ -29,6 +29,13 @@ _MODELS = {
     "llama": ("LlamaForCausalLM", {**_TEXT, "num_key_value_heads": 2}),
     "qwen2": ("Qwen2ForCausalLM", {**_TEXT, "num_key_value_heads": 2}),
     "m2m": ("M2M100ForConditionalGeneration", _BART),
+    "mbart": ("MBartForConditionalGeneration", _BART),
+    "mt5": ("MT5ForConditionalGeneration", {**_T5, "decoder_start_token_id": 0}),
+    **{
+        name.lower(): (f"{name}ForCausalLM", {**_TEXT, "num_key_value_heads": 2, "head_dim": 8})
+        for name in ("Mistral", "Qwen3", "Gemma", "Gemma2", "Gemma3")
+    },
+    "olmo": ("OlmoForCausalLM", {**_TEXT, "num_key_value_heads": 2}),  # of no known family
 }
 
 

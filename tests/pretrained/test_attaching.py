@@ -14,10 +14,11 @@ from fairseq_caps.routing import CapsuleBlock, Merger
 
 TWO_STACKS = "Dec1 Dec2 Dec3 ED1 ED2 ED3 Enc1 Enc2"
 POSITIONS = {
-    "t5": "Dec1 Dec2 ED1 ED2 Enc1 Enc2",
-    **dict.fromkeys(("bart", "marian"), TWO_STACKS),
+    **dict.fromkeys(("t5", "mt5"), "Dec1 Dec2 ED1 ED2 Enc1 Enc2"),
+    **dict.fromkeys(("bart", "mbart", "marian", "m2m"), TWO_STACKS),
     **dict.fromkeys(("t5-encoder", "bert", "roberta", "vit", "dinov2"), "Enc1 Enc2"),
-    **dict.fromkeys(("gpt2", "llama"), "Dec1 Dec2"),
+    **dict.fromkeys(("gpt2", "llama", "mistral", "qwen2", "qwen3"), "Dec1 Dec2"),
+    **dict.fromkeys(("gemma", "gemma2", "gemma3"), "Dec1 Dec2"),
 }
 GRAFTING = ["em", "dynamic", "uniform", "gate", "gate-control", "feedback", "feedback-control"]
 
@@ -174,8 +175,8 @@ M2M = {"Enc": r".*encoder\..*\.out_proj", "ED": ["encoder_attn.out_proj"]}
 @pytest.mark.parametrize(
     ("name", "targets", "expected"),
     [
-        ("qwen2", ["o_proj"], "Dec1 Dec2"),
-        ("qwen2", r".*\.self_attn\.o_proj", "Dec1 Dec2"),
+        ("olmo", ["o_proj"], "Dec1 Dec2"),
+        ("olmo", r".*\.self_attn\.o_proj", "Dec1 Dec2"),
         ("m2m", M2M, "ED1 ED2 ED3 Enc1 Enc2"),
     ],
 )
@@ -201,12 +202,12 @@ def test_other_models_name_their_projections(tiny, name, targets, expected):
         ("gpt2", {"backend": "fast"}, "fast"),
         ("bart", {"positions": "all", "num_output": 5}, "num_output=5: must divide"),
         ("bert", {"modules_to_save": ["head"]}, "modules_to_save=head: no module has that name"),
-        ("qwen2", {}, "qwen2 is none of t5, bart"),
-        ("qwen2", {"target_modules": ["proj"]}, "no module of this qwen2 has that name"),
-        ("qwen2", {"target_modules": "("}, "is not a regular expression"),
-        ("qwen2", {"target_modules": ["down_proj"]}, "in no module whose class has Attention"),
+        ("olmo", {}, "olmo is none of t5, mt5"),
+        ("olmo", {"target_modules": ["proj"]}, "no module of this olmo has that name"),
+        ("olmo", {"target_modules": "("}, "is not a regular expression"),
+        ("olmo", {"target_modules": ["down_proj"]}, "in no module whose class has Attention"),
         (
-            "qwen2",
+            "olmo",
             {"target_modules": {"Decoder": ["o_proj"]}},
             "its keys must be among Enc, Dec, ED",
         ),
@@ -250,7 +251,7 @@ def test_an_attention_that_would_skip_the_merger_is_refused():
 
 
 def test_a_projection_of_the_input_is_refused(tiny):
-    model = attach(tiny("qwen2"), target_modules=["q_proj"])
+    model = attach(tiny("olmo"), target_modules=["q_proj"])
     with pytest.raises(ValueError, match="q_proj reads the attention's input"):
         tiny.output(model)
 

@@ -27,7 +27,7 @@ def saved(tiny, tmp_path):
     [
         ("bart", {"routing": "em", "positions": "all", "iterations": 2, "em_temperature": 0.5}),
         ("vit", {"routing": "feedback", "iterations": 3}),
-        ("qwen2", {"routing": "dynamic", "num_output": 2, "target_modules": ("o_proj",)}),
+        ("olmo", {"routing": "dynamic", "num_output": 2, "target_modules": ("o_proj",)}),
     ],
 )
 def test_a_loaded_model_computes_the_saved_one(tiny, tmp_path, name, arguments):

@@ -100,6 +100,7 @@ def _method(record: ExportRecord, training: Training, results: Results) -> metho
     if training.start:
         start_flags = flags.text(privacy.public(training.start.flags))
         yield "Started from", f"a model trained with {start_flags}"
+    yield from method.origin(results)
     yield "Training flags", flags.text(privacy.public(training.flags))
     yield "Weights", method.weights(results)
     yield "Decoding flags", " ".join(record.decode_flags) or "none"

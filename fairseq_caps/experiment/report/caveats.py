@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from statistics import fmean
 
+from fairseq_caps.experiment.report import rates
 from fairseq_caps.experiment.report.results import Results, TrainingResult, is_untrained
 from fairseq_caps.experiment.report.verdict import FLAT, FROZEN, idle_routing, set_label
 from fairseq_caps.scoring.tables import length_findings
@@ -30,6 +31,7 @@ def collect(results: Results, baseline: str, further: list[str]) -> list[str]:
         *of_hindsight(results, baseline),
         *_of_tests(results),
         *_of_lengths(results),
+        *rates.caveats(results),
         *_of_routing(trainings),
         *further,
     ]

@@ -16,7 +16,9 @@ from fairseq_caps.experiment.report.results import (
     Inspected,
     LaterDecoding,
     LossComparison,
+    Origin,
     PublishedFigures,
+    RateChoice,
     Results,
     RunSettings,
     Scan,
@@ -35,7 +37,7 @@ from fairseq_caps.inspection import stored
 
 def gather(run: Run) -> Results:
     recipe, trained, measure = run.recipe, run.trained(), scores.measure_of(run.config)
-    data = run.open_data() if trained else None
+    data = run.open_data() if trained or any(t.trained for t in run.trials) else None
     sets = run.test_sets(data) if data else []
     tests = [test_set.name for test_set in sets]
     valid_set, valid = str(run.valid), scores.on_validation_set(run, data) if data else {}
@@ -72,10 +74,11 @@ def gather(run: Run) -> Results:
         published=_published(recipe, tests),
         trainings=trainings,
         starts=[_training(start, valid_set) for start in run.starts_on_disk() if start.trained],
+        rates=_rates(run, data) if data else {},
         inspections=list(_inspections(trained)),
         settings=_settings(run.config),
         data=summary,
-        versions=records.installed_versions(),
+        versions=records.installed_versions(pretrained=recipe.model is not None),
     )
     for training in trainings:
         if not (training.diverged or is_untrained(training)):
@@ -83,7 +86,8 @@ def gather(run: Run) -> Results:
     controls = None
     if results.baseline in tested:
         systems = [system for system in results.systems if system.name in tested]
-        controls = Controls(run.config, systems, trainings)
+        # Rates that were tuned alike are no difference between a system and its control.
+        controls = Controls(dataclasses.replace(run.config, rates={}), systems, trainings)
         warnings += controls.caveats()
     if data and tested:
         by_set = _score_sets(run, data, sets, tested)
@@ -129,6 +133,25 @@ def _prepare_warnings(data: Prepared) -> Iterator[str]:
         for folder in sorted(folders, key=len, reverse=True):
             warning = warning.replace(folder, "")
         yield privacy.without_folders(warning)
+
+
+def _rates(run: Run, data: Prepared) -> dict[str, RateChoice]:
+    return {
+        system: RateChoice(scores=by_rate, chosen=run.config.rates.get(system))
+        for system, by_rate in scores.of_rates(run, data).items()
+    }
+
+
+def _origin(config: ResolvedConfig) -> Origin | None:
+    model = config.recipe.model
+    if config.origin is None:
+        return None
+    return Origin(
+        name=privacy.origin(config.recipe),
+        identity=config.origin,
+        is_pretrained=model is not None,
+        prefix=model.prefix if model else None,
+    )
 
 
 def _inspections(trainings: list[Training]) -> Iterator[Inspected]:
@@ -249,7 +272,7 @@ def _settings(config: ResolvedConfig) -> RunSettings:
     recipe, extra = config.recipe, config.extra_flags
     # These two may differ by training.
     shared = flags.without(config.shared_flags(start=True), ("--max-tokens", "--update-freq"))
-    graft = recipe.graft.flags if recipe.graft else {}
+    graft = recipe.graft.flags if recipe.graft and recipe.trains_start else {}
     graft = {flag: extra.get(flag, values) for flag, values in graft.items()}
     return RunSettings(
         train_flags=privacy.flags_text(shared),
@@ -257,6 +280,8 @@ def _settings(config: ResolvedConfig) -> RunSettings:
         extra_flags=privacy.flags_text(extra),
         decode_flags=privacy.flags_text(recipe.decode.flags),
         length_penalties=sorted(recipe.decode.length_penalties),
+        learning_rates=sorted(recipe.train.learning_rates),
+        origin=_origin(config),
         paired_seeds=recipe.score.paired_seeds,
         tokens_per_update=config.batch.tokens_per_update,
         average=recipe.train.average,

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from fairseq_caps.corpora.settings import OWN_MODEL
-from fairseq_caps.experiment.report.results import Results
+from fairseq_caps.experiment.report.results import Results, is_untrained
 from fairseq_caps.experiment.store.records import Versions
 from fairseq_caps.text.languages import name_of
 
@@ -32,6 +32,10 @@ def data(results: Results) -> Lines:
     vocabulary = "{vocab} {subword} vocabulary of up to {vocab_size:,} subwords"
     if settings["subword"] == OWN_MODEL:
         vocabulary = "a given sentencepiece model"
+    if settings.get("forms"):
+        vocabulary = "the dictionaries and subword model of a given data-bin"
+    if results.pretrained:
+        vocabulary = "the model's own tokeniser"
     yield (
         "Data",
         f"{results.data.corpus}, {settings['source_lang']} to {settings['target_lang']}, "
@@ -39,6 +43,8 @@ def data(results: Results) -> Lines:
         f"{' on raw text' if settings['raw'] else ''}"
         f"{', lower-cased' if settings['lowercase'] else ''}",
     )
+    if not results.data.ceilings:
+        return
     ceilings = ", ".join(
         f"{ceiling.bleu:.2f} on {ceiling.set}" for ceiling in results.data.ceilings
     )
@@ -48,6 +54,15 @@ def data(results: Results) -> Lines:
     )
 
 
+def origin(results: Results) -> Lines:
+    if model := results.settings.origin:
+        label = "Pretrained model" if model.is_pretrained else "Checkpoint"
+        identity = model.identity.removeprefix(f"{model.name}, ")
+        yield label, f"{model.name} ({identity}), from which every system and seed starts"
+        if model.prefix:
+            yield "Prefix of each source", f'"{model.prefix}"'
+
+
 def weights(results: Results) -> str:
     settings = results.settings
     if settings.weights == "best":
@@ -55,7 +70,7 @@ def weights(results: Results) -> str:
     if settings.weights == "ema":
         return "the exponential moving average at the end of training"
     # A short training may have saved fewer than the recipe asks for.
-    trainings = (training for training in results.trainings if not training.diverged)
+    trainings = (t for t in results.trainings if not (t.diverged or is_untrained(t)))
     counts = sorted({len(seed.averaged_updates) for seed in trainings} or {settings.average})
     if counts == [1]:
         return "the last checkpoint"
@@ -71,7 +86,11 @@ def of_run(results: Results) -> Lines:
     settings, trainings = results.settings, (*results.starts, *results.trainings)
     yield "Recipe", ": ".join(filter(None, [results.recipe, results.description]))
     yield from data(results)
+    yield from origin(results)
     yield "Training flags", settings.train_flags
+    if chosen := [f"{c.chosen} for {name}" for name, c in results.rates.items() if c.chosen]:
+        tried = ", ".join(map(str, settings.learning_rates))
+        yield "Learning rate", f"{', '.join(chosen)}; each the best of {tried} on validation"
     if settings.graft_flags is not None:
         yield (
             "Graft",

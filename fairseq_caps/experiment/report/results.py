@@ -127,12 +127,28 @@ class PublishedFigures(Published):
     not_comparable: str | None  # why, if they cannot stand beside this run's
 
 
+class RateChoice(BaseModel):
+    scores: dict[str, float]  # on the validation set, by learning rate
+    chosen: str | None
+
+
+class Origin(BaseModel):
+    """The user's checkpoint or the pretrained model, from which every training starts."""
+
+    name: str
+    identity: str  # its checksum, or its revision on the hub
+    is_pretrained: bool
+    prefix: str | None
+
+
 class RunSettings(BaseModel):
     train_flags: str
     graft_flags: str | None
     extra_flags: str
     decode_flags: str
     length_penalties: list[float]
+    learning_rates: list[float]
+    origin: Origin | None
     paired_seeds: bool
     tokens_per_update: int
     average: int
@@ -191,6 +207,7 @@ class Results(BaseModel):
     published: PublishedFigures | None
     trainings: list[TrainingResult]
     starts: list[TrainingResult]
+    rates: dict[str, RateChoice]  # by system
     inspections: list[Annotated[InstanceOf[Inspected], _flattened]]
     settings: RunSettings
     data: DataSummary | None
@@ -205,6 +222,11 @@ class Results(BaseModel):
     @property
     def winner(self) -> str | None:
         return self.scan.winner if self.scan else None
+
+    @property
+    def pretrained(self) -> Origin | None:
+        origin = self.settings.origin
+        return origin if origin and origin.is_pretrained else None
 
     @property
     def untrained(self) -> set[str]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from fairseq_caps.display.tables import Table
-from fairseq_caps.experiment.report import method, paper, tables
+from fairseq_caps.experiment.report import method, paper, rates, tables
 from fairseq_caps.experiment.report.results import Example, Inspected, Results
 from fairseq_caps.experiment.report.verdict import listed
 from fairseq_caps.scoring.tables import frequency_table, length_table, small_bucket_notes
@@ -54,6 +54,7 @@ def lay_out(results: Results, svgs: dict[str, bytes]) -> Sections:
         ],
         "Loss, the secondary endpoint": list(map(tables.loss, results.losses)),
         "Training": [
+            rates.table(results),
             None if results.scan else validation,
             plot(
                 "curves",
@@ -66,7 +67,7 @@ def lay_out(results: Results, svgs: dict[str, bytes]) -> Sections:
             plot(
                 "entropy",
                 "The entropy of the last iteration's couplings during training, on a sample of "
-                "tokens and with dropout on. One line for each seed. Running fairseq-caps inspect "
+                f"{_entropy_sample(results)}. One line for each seed. Running fairseq-caps inspect "
                 "on the run's folder adds a table and a figure of each block.",
             ),
             tables.routing(results),
@@ -97,6 +98,10 @@ def lay_out(results: Results, svgs: dict[str, bytes]) -> Sections:
         ]
     sections["Method"] = [Listing("", list(method.of_run(results)))]
     return {title: list(filter(None, blocks)) for title, blocks in sections.items() if any(blocks)}
+
+
+def _entropy_sample(results: Results) -> str:
+    return "validation tokens" if results.pretrained else "tokens and with dropout on"
 
 
 def _seed_to_show(seeds: list[Inspected]) -> Inspected:

@@ -146,6 +146,11 @@ def qualifications(results: Results) -> Iterator[str]:
     """Yield what the headline must be read with: the test's power, and the controls."""
     if results.endpoint_scores:
         yield from power_notes(results.endpoint_scores)
+    if origin := results.settings.origin:
+        yield (
+            f"All seeds share one start, {origin.name}. So the test covers the luck of fine-tuning "
+            "that model, and not the luck of training it."
+        )
     for control in results.of_kind(*_CONTROLS):
         sentence = _judge(control.scores, set_label(control.sets))
         yield f"Against {_CONTROLS[control.kind]}: {sentence}"

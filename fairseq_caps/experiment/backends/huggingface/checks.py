@@ -43,10 +43,10 @@ def check_decoding(search: Flags, where: str) -> None:
 def check_data(run: Run, data: Prepared) -> None:
     """Check the data against the tokeniser, store its ceilings, and build each system once."""
     settings = settings_of(data)
-    if not settings.raw or settings.lowercase or settings.subword == OWN_MODEL:
+    if not settings.raw or settings.lowercase or settings.subword == OWN_MODEL or settings.forms:
         raise UsageError(
             "a pretrained model reads raw text with its own tokeniser; under [data], give "
-            "raw = true, and neither lowercase nor subword_model"
+            "raw = true, and none of lowercase, subword_model and data_bin"
         )
     saved = SavedModel.of(run.trainings[0], data)
     tokens = tokens_of(saved)

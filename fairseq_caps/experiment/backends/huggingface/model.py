@@ -34,7 +34,11 @@ class HuggingFaceModel(Model):
     def __init__(self, saved: SavedModel, search: Flags, *, cpu: bool = False) -> None:
         self._options = options.for_search(search, "[decode] flags")
         self.tokens = tokens_of(saved)
-        self.network = networks.load(saved.weights, saved.vocabulary, cpu=cpu)
+        device = "cuda" if torch.cuda.is_available() and not cpu else "cpu"
+        dtype = torch.bfloat16 if self._options.bf16 else torch.float32
+        if self._options.fp16 and device == "cuda":  # as in fairseq, a CPU stays in fp32
+            dtype = torch.float16
+        self.network = networks.load(saved.weights, saved.vocabulary, dtype, device)
         # The recipe alone decides the search. Of the model's own settings, only its bans stay.
         self.network.generation_config = transformers.GenerationConfig(
             bad_words_ids=self.network.generation_config.bad_words_ids,
@@ -59,7 +63,8 @@ class HuggingFaceModel(Model):
         penalty = self._options.lenpen if length_penalty is None else length_penalty
         pieces = [self._cut_to_fit(line) for line in lines]
         sources = self.tokens.sources([piece for line in pieces for piece in line])
-        began, beams = time.perf_counter(), {}
+        beams: dict[int, list[list[int]]] = {}
+        began = time.perf_counter()
         sizes = self._options.max_tokens, self._options.batch_size
         for batch in by_length(list(map(len, sources)), *sizes):
             outputs = self.search([sources[index] for index in batch], nbest, penalty)
@@ -107,7 +112,7 @@ class HuggingFaceModel(Model):
         """Make a line's k-th translation from the k-th of each of its pieces."""
         hypotheses = [
             Hypothesis(
-                " ".join(self.tokens.text(beam[rank]) for beam in pieces),
+                " ".join(self.tokens.text(beam[rank]) for beam in pieces).strip(),
                 is_cut=any(beam[rank][-1] != self.tokens.end for beam in pieces),
             )
             for rank in range(nbest)

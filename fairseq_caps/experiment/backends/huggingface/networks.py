@@ -30,8 +30,10 @@ class SystemRecord(Versioned):
     files: dict[str, str]  # the SHA-256 of each, by name
 
 
-def load_base(source: Path | str, dropout: float | None = None) -> Any:
-    """Load a model in fp32, since in 16 bits a small update is lost to rounding."""
+def load_base(
+    source: Path | str, dropout: float | None = None, dtype: torch.dtype = torch.float32
+) -> Any:
+    """Load a model. Training needs fp32, since in 16 bits a small update is lost to rounding."""
     config = transformers.AutoConfig.from_pretrained(source)
     if not config.is_encoder_decoder:
         raise UsageError(f"a run needs an encoder-decoder, and this is a {config.model_type}")
@@ -39,7 +41,7 @@ def load_base(source: Path | str, dropout: float | None = None) -> Any:
         if hasattr(config, name):
             setattr(config, name, dropout)
     return transformers.AutoModelForSeq2SeqLM.from_pretrained(
-        source, config=config, dtype=torch.float32, use_kernels=False
+        source, config=config, dtype=dtype, use_kernels=False
     )
 
 
@@ -104,16 +106,16 @@ def save(network: Any, kind: str, folder: Path) -> None:
         record.write(partial / RECORD)
 
 
-def load(folder: Path, base: Path, *, cpu: bool) -> Any:
+def load(folder: Path, base: Path, dtype: torch.dtype, device: str) -> Any:
     record = read_versioned(folder / RECORD, SystemRecord, FORMAT_VERSION)
     for name, checksum in record.files.items():
         if not (folder / name).is_file() or files.checksum(folder / name) != checksum:
             raise UsageError(f"{folder / name} is missing, or has changed since it was trained")
-    network = load_base(folder if record.kind == "whole" else base)
+    network = load_base(folder if record.kind == "whole" else base, dtype=dtype)
     if record.kind == "mergers":
         pretrained.load(network, folder)
     elif record.kind == "lora":
         import peft
 
-        network = peft.PeftModel.from_pretrained(network, folder).merge_and_unload()
-    return network.eval().to("cuda" if torch.cuda.is_available() and not cpu else "cpu")
+        network = peft.PeftModel.from_pretrained(network, folder).get_base_model()
+    return network.eval().to(device)

@@ -99,6 +99,8 @@ class SearchOptions(Options):
     no_repeat_ngram_size: _Whole = 0
     batch_size: Count | None = None
     max_tokens: Count = 2000
+    fp16: bool = False
+    bf16: bool = False
 
     def limit_for(self, source_length: int) -> int:
         """Give the most tokens of a translation. With neither flag, it grows with the source."""

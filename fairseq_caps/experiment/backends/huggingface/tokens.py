@@ -50,6 +50,9 @@ class Tokens:
 
     def _set_languages(self, table: Pretrained, langs: tuple[str, str]) -> None:
         tokenizer, (source, target) = self.tokenizer, langs
+        for code, lang in zip((table.source_lang, table.target_lang), langs, strict=True):
+            if code and languages.differ(languages.of(code), languages.of(lang)):
+                raise UsageError(f"a language of [model] is {code}, but the data has {lang}")
         if hasattr(tokenizer, "set_tgt_lang_special_tokens"):  # M2M100, NLLB and mBART
             codes = list(getattr(tokenizer, "lang_code_to_id", tokenizer.extra_special_tokens))
             tokenizer.src_lang = _code_for(table.source_lang or source, codes, "source_lang")
@@ -77,8 +80,7 @@ class Tokens:
         return [[*ids, self.end] for ids in encoded]
 
     def _encode(self, **arguments: Any) -> list[list[int]]:
-        """Tokenise. A </s> in the user's text stays text."""
-        return self.tokenizer(**arguments, split_special_tokens=True, verbose=False).input_ids
+        return self.tokenizer(**arguments, verbose=False).input_ids
 
     def pairs(self, sources: Sequence[str], targets: Sequence[str]) -> list[Pair]:
         return list(map(Pair, self.sources(sources), self.targets(targets)))

@@ -1,0 +1,32 @@
+"""The report's account of how each system's learning rate was chosen."""
+
+from collections.abc import Iterator
+
+from fairseq_caps.display.tables import Table
+from fairseq_caps.experiment.report.results import Results
+from fairseq_caps.experiment.report.verdict import listed
+from fairseq_caps.experiment.spec.recipe import TUNING_SEED
+
+
+def table(results: Results) -> Table | None:
+    if not results.rates:
+        return None
+    choices, spec = results.rates.values(), results.measure.format_spec
+    columns = {"System": list(results.rates)}
+    for rate in map(str, results.settings.learning_rates):
+        scores = (choice.scores.get(rate) for choice in choices)
+        columns[rate] = ["" if score is None else format(score, spec) for score in scores]
+    columns["Chosen"] = [choice.chosen or "" for choice in choices]
+    caption = f"{results.metric_title} on {results.valid_set}, by learning rate"
+    note = f"Each rate was tried once, with seed {TUNING_SEED}, which has no part in the test."
+    return Table.of_columns(caption, columns, note)
+
+
+def caveats(results: Results) -> Iterator[str]:
+    rates = list(map(str, results.settings.learning_rates))
+    for end, which in ((rates[0], "lowest"), (rates[-1], "highest")) if len(rates) > 1 else ():
+        if systems := [name for name, choice in results.rates.items() if choice.chosen == end]:
+            yield (
+                f"{listed(systems)} chose the {which} learning rate of the list, {end}; a rate "
+                "beyond it might be better still."
+            )
