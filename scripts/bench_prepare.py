@@ -5,6 +5,8 @@
 Each SEED is the prefix of real text, SEED.en and SEED.de. The corpus is made from it so that no
 cache can flatter either side: each line joins halves of two real ones, and each rare word gives
 way to a made-up one from a Zipf distribution with no end, so the vocabulary never stops growing.
+
+With --formats, it also writes the training pairs in those formats, and times their readers alone.
 """
 
 import argparse
@@ -13,15 +15,20 @@ import itertools
 import json
 import os
 import random
+import re
+import resource
 import shutil
 import subprocess
 import sys
 import time
+import zipfile
+from collections.abc import Iterator
 from pathlib import Path
+from xml.sax.saxutils import escape
 
 from sacremoses import MosesDetokenizer
 
-from fairseq_caps.text.lines import read_lines
+from fairseq_caps.text.lines import iter_lines, read_lines
 
 LANGS = ("en", "de")
 HELD_OUT = 1000
@@ -31,8 +38,23 @@ TAIL, SCALE = 0.6, 5000
 
 OURS = """
 fairseq-caps prepare custom --source-lang en --target-lang de --out . \
-  --train "$TEXT/train" --valid "$TEXT/dev" --test "$TEXT/test" --vocab-size $SIZE \
+  --train "$TEXT/$TRAIN" --valid "$TEXT/dev" --test "$TEXT/test" --vocab-size $SIZE \
   $SUBWORDS --workers $CORES
+"""
+# Reads a file as `prepare` does, and passes over its pairs once.
+READ = """
+import json, pathlib, re, sys, tempfile, time
+from fairseq_caps.corpora import known, options
+path = pathlib.Path(sys.argv[1])
+job = options.resolve("custom", source_lang="en", target_lang="de", train=path, valid=path)
+corpus = known.definitions()["custom"].locate(job)
+with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+    start = time.process_time()
+    pairs = sum(1 for _ in corpus.read_train(pathlib.Path(folder))[0].pairs())
+    seconds = round(time.process_time() - start, 1)
+peak = int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
+row = {"file": path.name, "pairs": pairs, "file_mb": round(path.stat().st_size / 1e6)}
+print(json.dumps({**row, "cpu_seconds": seconds, "peak_mb": round(peak / 1e6)}))
 """
 SUBWORDS = {
     "bpe": "--moses --max-words 80",
@@ -118,6 +140,86 @@ def make_text(seeds: list[str], pairs: int, folder: Path) -> None:
     (folder / "done").touch()
 
 
+Pairs = Iterator[tuple[str, ...]]
+
+
+def write_tsv(pairs: Pairs, path: Path) -> None:
+    with open(path, "w", encoding="utf-8") as file:
+        file.writelines("\t".join(pair) + "\n" for pair in itertools.chain([LANGS], pairs))
+
+
+def write_jsonl(pairs: Pairs, path: Path) -> None:
+    with open(path, "w", encoding="utf-8") as file:
+        for en, de in pairs:
+            print(json.dumps({"translation": {"en": en, "de": de}}, ensure_ascii=False), file=file)
+
+
+def write_parquet(pairs: Pairs, path: Path) -> None:
+    import pyarrow.parquet
+
+    column = [{"en": en, "de": de} for en, de in pairs]
+    pyarrow.parquet.write_table(pyarrow.table({"translation": column}), path)
+
+
+def write_tmx(pairs: Pairs, path: Path) -> None:
+    with open(path, "w", encoding="utf-8") as file:
+        file.write('<tmx version="1.4">\n<header srclang="en"/>\n<body>\n')
+        for pair in pairs:
+            sides = zip(LANGS, map(escape, pair), strict=True)
+            inner = "".join(f'<tuv xml:lang="{lang}"><seg>{x}</seg></tuv>\n' for lang, x in sides)
+            file.write(f"<tu>\n{inner}</tu>\n")
+        file.write("</body>\n</tmx>\n")
+
+
+def write_xlsx(pairs: Pairs, path: Path) -> None:
+    """Fill an empty workbook as Excel would, with the texts in a table of shared strings."""
+    import openpyxl
+    from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
+
+    openpyxl.Workbook().save(empty := path.with_suffix(".empty"))
+    sheet, strings = "xl/worksheets/sheet1.xml", "xl/sharedStrings.xml"
+    with zipfile.ZipFile(empty) as template:
+        parts = {name: template.read(name).decode() for name in template.namelist()}
+    rows = [LANGS, *pairs]
+    cell = '<c r="{}{}" t="s"><v>{}</v></c>'.format
+    data = "".join(
+        f'<row r="{n}">{cell("A", n, 2 * n - 2)}{cell("B", n, 2 * n - 1)}</row>'
+        for n in range(1, len(rows) + 1)
+    )
+    parts[sheet] = re.sub("<sheetData.*sheetData>|<sheetData ?/>", "{}", parts[sheet]).format(
+        f"<sheetData>{data}</sheetData>"
+    )
+    texts = "".join(f"<si><t>{escape(text)}</t></si>" for row in rows for text in row)
+    parts[strings] = f'<sst xmlns="{SHEET_MAIN_NS}">{texts}</sst>'
+    listed = f'<Override PartName="/{strings}" ContentType="{SHARED_STRINGS}"/></Types>'
+    parts["[Content_Types].xml"] = parts["[Content_Types].xml"].replace("</Types>", listed)
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as book:
+        for name, text in parts.items():
+            book.writestr(name, text)
+
+
+WRITERS = {
+    "tsv": write_tsv,
+    "jsonl": write_jsonl,
+    "parquet": write_parquet,
+    "tmx": write_tmx,
+    "xlsx": write_xlsx,
+}
+
+
+def in_format(folder: Path, suffix: str) -> Path:
+    if not (path := folder / f"train.{suffix}").exists():
+        pairs = zip(*(iter_lines(folder / f"train.{lang}") for lang in LANGS), strict=True)
+        WRITERS[suffix](pairs, partial := folder / "partial")
+        partial.rename(path)
+    return path
+
+
+def cpu_seconds_of_children() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def resident_bytes(session: int) -> int:
     """Sum the memory of a process session. Shared pages count in each process, so it errs high."""
     pages = 0
@@ -136,7 +238,7 @@ def measure(script: str, folder: Path, variables: dict[str, object]) -> dict[str
     env = {**os.environ, **{name: str(value) for name, value in variables.items()}}
     env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"
     command = ["bash", "-euo", "pipefail", "-c", script]
-    start, peak = time.perf_counter(), 0
+    start, cpu_start, peak = time.perf_counter(), cpu_seconds_of_children(), 0
     with subprocess.Popen(
         command, cwd=folder, env=env, stdout=sys.stderr, start_new_session=True
     ) as process:
@@ -149,7 +251,11 @@ def measure(script: str, folder: Path, variables: dict[str, object]) -> dict[str
                 os.killpg(process.pid, 9)
     if process.returncode:
         sys.exit(f"error: the run in {folder} failed")
-    return {"seconds": round(time.perf_counter() - start, 1), "peak_mb": round(peak / 1e6)}
+    return {
+        "seconds": round(time.perf_counter() - start, 1),
+        "cpu_seconds": round(cpu_seconds_of_children() - cpu_start, 1),
+        "peak_mb": round(peak / 1e6),
+    }
 
 
 def count_differing_lines(first: Path, second: Path) -> int:
@@ -165,6 +271,8 @@ def main() -> None:
     parser.add_argument(
         "--systems", nargs="*", choices=(*SUBWORDS, "tools"), default=["bpe", "raw", "tools"]
     )
+    parser.add_argument("--formats", nargs="+", choices=WRITERS, default=[])
+    parser.add_argument("--train-from", choices=WRITERS, help="a format, for the whole `prepare`")
     parser.add_argument("--vocab-size", type=int, default=32_000)
     parser.add_argument("--cores", type=int, default=len(os.sched_getaffinity(0)))
     args = parser.parse_args()
@@ -172,10 +280,13 @@ def main() -> None:
         text = args.out.absolute() / f"text-{pairs}"
         if not (text / "done").exists():
             make_text(args.seeds, pairs, text)
+        for suffix in args.formats:
+            subprocess.run([sys.executable, "-c", READ, in_format(text, suffix)], check=True)
+        train = in_format(text, args.train_from).name if args.train_from else "train"
         for system in args.systems:
             folder = text.with_name(f"{system}-{pairs}")
             variables = {"TEXT": text, "SIZE": args.vocab_size, "CORES": args.cores}
-            variables |= {"SUBWORDS": SUBWORDS.get(system, ""), "HELD": HELD_OUT}
+            variables |= {"SUBWORDS": SUBWORDS.get(system, ""), "HELD": HELD_OUT, "TRAIN": train}
             row: dict[str, object] = {"system": system, "pairs": pairs, "cores": args.cores}
             row |= measure(TOOLS if system == "tools" else OURS, folder, variables)
             for lang in LANGS if system not in ("raw", "tools") else ():
