@@ -54,8 +54,6 @@ def graft(stock: Stock, out: Path, block_flags: list[str], *, seed: int) -> list
     }
     if trained_with := dictionaries.of_checkpoint(stock.state, stock.path):
         state[dictionaries.KEY], _ = trained_with
-    if "ema" in stock.state["extra_state"]:  # under --store-ema, fairseq cannot start without it
-        state["extra_state"]["ema"] = state["model"]
     checkpoints.save(state, out)
     return flags
 

@@ -9,8 +9,10 @@ import pytest
 import torch
 from fairseq import options
 from fairseq.data import data_utils
+from fairseq.dataclass.configs import EMAConfig
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.distributed import utils as distributed_utils
+from fairseq.models.ema import EMA
 from fairseq.optim import FP16Optimizer
 
 import fairseq_caps.models
@@ -156,3 +158,12 @@ def test_under_bf16_a_fused_optimiser_gets_each_updates_own_scale(parse):
         optimizer.multiply_grads(1 / 8)
         optimizer.step()
     assert scales == [8, 8, 8]
+
+
+@pytest.mark.parametrize("fp32", [False, True])
+def test_the_ema_of_an_unchanged_pre_norm_model_is_that_model(build, fairseq, batch, fp32):
+    pre_norm = "--encoder-normalize-before --decoder-normalize-before"
+    model = build(f"--arch transformer {fairseq.small} {pre_norm}")
+    ema = EMA(model, EMAConfig(store_ema=True, ema_fp32=fp32))
+    ema.step(model, 1)
+    torch.testing.assert_close(ema.get_model()(*batch)[0], model(*batch)[0])

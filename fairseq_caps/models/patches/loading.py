@@ -14,17 +14,18 @@ from fairseq_caps.errors import UsageError
 from fairseq_caps.models import checkpoints, dictionaries, pruning
 from fairseq_caps.models.patches.patching import around
 
-# The task of the training that is loading a checkpoint, and whether it takes the optimiser too.
-_training: ContextVar[tuple[Any, bool] | None] = ContextVar("training", default=None)
+# The task of the training that is loading a checkpoint, whether it takes the optimiser too,
+# and keeps an EMA.
+_training: ContextVar[tuple[Any, bool, bool] | None] = ContextVar("training", default=None)
 
 
 @contextmanager
-def loading_for_training(task: Any, resumes: bool) -> Iterator[None]:
+def loading_for_training(task: Any, resumes: bool, has_ema: bool) -> Iterator[None]:
     """Have each checkpoint's rows put in the order of the task's dictionaries as it is read.
 
     Later would be too late: fairseq sends the weights to other ranks, and copies them to fp32.
     """
-    token = _training.set((task, resumes))
+    token = _training.set((task, resumes, has_ema))
     try:
         yield
     finally:
@@ -45,7 +46,12 @@ def read_checkpoint(
         if hasattr(stored, "encoder_layers") and not pruning.is_requested(stored):
             pruning.update_args(state.get("args") or state["cfg"].model, stored, arg_overrides)
     if training := _training.get():
-        _reorder_for_training(state, path, *training)
+        task, resumes, has_ema = training
+        _reorder_for_training(state, path, task, resumes)
+        # fairseq fails if no EMA is stored, and would carry an old one into a fine-tuning.
+        if has_ema and not (resumes and "ema" in state["extra_state"]):
+            state["extra_state"].pop("ema_fp32_params", None)
+            state["extra_state"]["ema"] = state["model"]
     return state
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from fairseq import checkpoint_utils
 from fairseq.file_io import PathManager
+from fairseq.models.ema import EMA
 from fairseq.trainer import Trainer
 
 from fairseq_caps.models import checkpoints, dictionaries, flags
@@ -50,7 +51,7 @@ def resume_faithfully(
     if resumes:
         make_room_for_copies(model, stored["model"])
 
-    with loading_for_training(task, resumes):
+    with loading_for_training(task, resumes, trainer.cfg.ema.store_ema):
         extra_state = original(trainer, name, reset_optimizer, *args, **kwargs)
 
     if extra_state is not None and trainer.cfg.ema.store_ema:
@@ -60,6 +61,17 @@ def resume_faithfully(
     if extra_state is not None and resumes and not trainer.cfg.checkpoint.reset_dataloader:
         rebatch_rest_of_epoch(trainer, extra_state["train_iterator"], stored_cfg)
     return extra_state
+
+
+@around(EMA, "restore")
+def keep_final_layer_norms(original: Any, ema: Any, weights: Any, *args: Any, **kwargs: Any) -> Any:
+    """Add the versions that fairseq leaves out of each step of the EMA.
+
+    Without them a pre-norm model takes the weights for those of 2018, and drops its last norms.
+    """
+    buffers = ema.model.named_buffers()
+    versions = {name: buffer for name, buffer in buffers if name.endswith(".version")}
+    return original(ema, {**versions, **weights}, *args, **kwargs)
 
 
 @around(checkpoint_utils, "save_checkpoint")

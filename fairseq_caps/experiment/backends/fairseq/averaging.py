@@ -37,6 +37,11 @@ def average(
         extra = state.get("extra_state") or {}
         extra.pop("ema_fp32_params", None)
         if (ema_weights := extra.pop("ema", None)) and ema:
+            if lost := sorted(state["model"].keys() - ema_weights.keys()):
+                raise UsageError(
+                    f"the EMA in {path} lacks {lost[0]}, which fairseq drops from a pre-norm model "
+                    "unless this release's plugin is loaded; train it again, or use its own weights"
+                )
             state["model"] = ema_weights
         elif ema:
             raise UsageError(f"{path} holds no EMA weights; it was trained without --store-ema")
