@@ -25,7 +25,7 @@ _STACKS = {"encoder": "source", "decoder": "target"}
 _BY_SYMBOL = re.compile(r"(encoder|decoder)\.(embed_tokens\.weight|output_projection\.\w+)")
 # Where a run folder and an export keep the dictionaries, from a model of theirs.
 _FOLDERS = {
-    "run.json": ("data/data-bin", r"(systems/[^/]+|start)/seed\d+/.*"),
+    "run.json": ("data/data-bin", r"(systems/[^/]+|start)/seed\d+/.*|start/model\.pt"),
     "export.json": ("data-bin", "model.pt"),
 }
 
@@ -48,13 +48,18 @@ def of_task(task: Any) -> Symbols | None:
     return {"encoder": "\n".join(source), "decoder": "\n".join(target)}
 
 
-def of_checkpoint(state: Mapping[str, Any], path: Path) -> tuple[Symbols, str] | None:
-    """Return a checkpoint's symbols, from itself or else its data, and words for their source."""
+def of_checkpoint(
+    state: Mapping[str, Any], path: Path, *, is_foreign: bool = False
+) -> tuple[Symbols, str] | None:
+    """Return a checkpoint's symbols, from itself or else its data, and words for their source.
+
+    With `is_foreign`, the data of a run folder that holds it is not taken for its own.
+    """
     if state.get(KEY):
         return state[KEY], "its own"
     settings = state.get("args") or (state.get("cfg") or {}).get("task") or {}
     task = vars(settings) if isinstance(settings, Namespace) else settings
-    folder = _stored_data_bin(path.resolve())
+    folder = None if is_foreign else _stored_data_bin(path.resolve())
     is_sure = folder is not None
     folder = folder or Path(str(task.get("data") or "").split(":")[0])
     langs = [task.get(f"{side}_lang") for side in _STACKS.values()]

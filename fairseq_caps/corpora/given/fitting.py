@@ -213,7 +213,7 @@ def _by_repeating(form: Form, lines: list[str]) -> Form:
     for change in {"moses": form.moses if form.moses == "zh" else "en"}, {"normalized": False}:
         if (other := form.model_copy(update=change)) != form:
             was, now = (len(_not_repeated(either, quoting)) for either in (form, other))
-            form = other if was - now > 2 + 0.02 * len(quoting) else form
+            form = other if was - now > 2 + 0.002 * len(quoting) else form
     return form
 
 

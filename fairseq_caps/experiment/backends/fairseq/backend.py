@@ -6,7 +6,6 @@ from fairseq_caps.experiment.backends.fairseq import (
     exporting,
     extending,
     inspecting,
-    lengths,
     origin,
     preflight,
     training,
@@ -18,7 +17,7 @@ from fairseq_caps.experiment.backends.fairseq.model import load_model
 class FairseqBackend(Backend):
     check = staticmethod(preflight.check)
     check_decoding = staticmethod(preflight.check_decoding)
-    check_data = staticmethod(lengths.check_data)
+    check_data = staticmethod(preflight.check_data)
 
     identify = staticmethod(origin.identify)
     architecture_of = staticmethod(origin.architecture_of)

@@ -12,9 +12,10 @@ from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.optim import lr_scheduler
 from fairseq.tasks.translation import TranslationTask
 
+from fairseq_caps.corpora import Prepared
 from fairseq_caps.display.progress import say
 from fairseq_caps.errors import UsageError
-from fairseq_caps.experiment.backends.fairseq import commands
+from fairseq_caps.experiment.backends.fairseq import commands, lengths, origin
 from fairseq_caps.experiment.launch.hardware import Slot
 from fairseq_caps.experiment.launch.jobs import Job
 from fairseq_caps.experiment.spec import flags, mergers, weights
@@ -27,15 +28,20 @@ from fairseq_caps.models.flags import read_layout, unused_flags
 from fairseq_caps.models.parsing import check_search, parse, quietly, read_overrides
 from fairseq_caps.routing.registry import built_in_mergers
 
+_STACKS = {"encoder": "source", "decoder": "target"}
 # With some of these changed, the baseline's weights would still load, and compute something else.
 _SHAPE = [
     *("activation_fn", "no_scale_embedding", "no_token_positional_embeddings"),
     *("share_all_embeddings", "share_decoder_input_output_embed", "cross_self_attention"),
+    *("layernorm_embedding", "no_cross_attention", "no_decoder_final_norm", "merge_src_tgt_embed"),
+    *("adaptive_input", "adaptive_softmax_cutoff", "adaptive_softmax_factor"),
+    *("tie_adaptive_weights", "tie_adaptive_proj", "decoder_input_dim", "decoder_output_dim"),
     *(
         f"{stack}_{name}"
-        for stack in ("encoder", "decoder")
+        for stack in _STACKS
         for name in ("layers", "embed_dim", "ffn_embed_dim", "attention_heads", "normalize_before")
     ),
+    *(f"{stack}_learned_pos" for stack in _STACKS),
 ]
 _PLAIN_INFERENCE = TranslationTask.build_dataset_for_inference
 
@@ -44,6 +50,10 @@ def check(run: Run, slot: Slot, earlier: Sequence[Run]) -> None:
     for training in {(t.system, t.is_start): t for t in run.all_trainings}.values():
         if "--arch" not in training.flags:
             raise UsageError("[train] flags needs --arch, such as caps_transformer_base")
+        if training.flags["--arch"] != run.config.architecture.get(
+            "--arch", training.flags["--arch"]
+        ):
+            raise UsageError("[graft] from: the checkpoint sets the architecture; leave out --arch")
         argv = commands.train(training, Job(slot)).argv
         args = parse(options.get_training_parser(), argv[1:], f"the flags of {training.system}")
         if not training.started:
@@ -62,6 +72,11 @@ def check(run: Run, slot: Slot, earlier: Sequence[Run]) -> None:
                 "--tensorboard-logdir would write nothing here; pip install tensorboardX"
             )
     _check_weights(run, earlier)
+
+
+def check_data(run: Run, data: Prepared) -> None:
+    lengths.check_data(run, data)
+    origin.check_data(run, data)
 
 
 @functools.cache
@@ -141,16 +156,23 @@ def _check_graft(training: Training, graft: Graft, args: Namespace) -> None:
         raise UsageError(f"[graft]: {system} has no capsule block to graft")
     if not all(spec.kind.starts_as_stock for spec in layout.values()):
         raise UsageError(f"[graft]: {args.caps_routing} does not start as the stock model")
-    if not training.start:
+    if training.is_start:
         return
-    start = flags.words(training.start.flags)
-    before = parse(options.get_training_parser(), ["data", *start], "[train] flags")
-    for name in _SHAPE:
+    start = training.start.flags if training.start else training.config.architecture | mergers.STOCK
+    before = parse(options.get_training_parser(), ["data", *flags.words(start)], "[train] flags")
+    fixed = [*_SHAPE]
+    for stack, side in _STACKS.items():
+        fixed += [f"max_{side}_positions"] if getattr(args, f"{stack}_learned_pos") else []
+        fixed += [] if training.start else [f"{stack}_layers_to_keep"]
+    for name in fixed:
         if getattr(before, name, None) != getattr(args, name, None):
             raise UsageError(
                 f"[graft]: {system} would change --{name.replace('_', '-')}, which the "
                 "trained baseline has fixed"
             )
-    own_flags = {**graft.flags, **recipe.systems[system].flags}
+    # Under [train], it is where a trained start itself begins.
+    own_flags = (
+        {**graft.flags, **recipe.systems[system].flags} if training.start else training.flags
+    )
     if "--finetune-from-model" in own_flags or args.continue_once:
         raise UsageError(f"[graft]: {system} cannot start from another checkpoint")
