@@ -66,7 +66,8 @@ def hold_out(
     show: Callable[[int], None],
 ) -> Split:
     """Draw the sets `names`. They share no sentence with each other, or with the `given` sets."""
-    table = np.fromiter(_rows(pairs(), show), np.dtype((np.uint64, 3)))
+    cells = itertools.chain.from_iterable(_rows(pairs(), show))
+    table = np.fromiter(cells, np.uint64).reshape(-1, 3)
     hashes, is_usable = table[:, :2], table[:, 2].astype(bool)
     candidates, sentences = _candidates(hashes, is_usable)
     texts = (text for segments in given for text in (segments.source, *segments.references))
@@ -88,7 +89,8 @@ def hold_out(
         if number in drawn:
             sets[drawn[number]].source.append(source)
             sets[drawn[number]].references[0].append(target)
-    return Split(sets, ~np.isin(hashes, hashes[list(drawn)]).any(axis=1), pairs)
+    is_held_out = np.isin(hashes, hashes[list(drawn)])
+    return Split(sets, ~(is_held_out[:, 0] | is_held_out[:, 1]), pairs)
 
 
 def _rows(
