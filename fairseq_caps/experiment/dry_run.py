@@ -22,9 +22,9 @@ _FLAGS_IF_FALSE = {"lowercase": ["--no-lowercase"], "raw": ["--moses"], "moses":
 
 def script(request: RunRequest) -> Iterator[str]:
     run, slots, splits = request.run, request.slots, request.source.splits()
-    for system in filter(run.recipe.is_tuned, run.recipe.systems):
-        run = dataclasses.replace(run, config=run.config.with_rate(system, "RATE"))
-    trainings, tokens = run.all_trainings, run.config.batch.tokens_per_update
+    config = dataclasses.replace(run.config, rates=dict.fromkeys(run.recipe.systems, "RATE"))
+    trainings = [dataclasses.replace(training, config=config) for training in run.all_trainings]
+    tokens = config.batch.tokens_per_update
     yield f"# {len(trainings)} training(s), {request.describe_slots()}; {tokens} tokens per update"
     if slots[0].ranks > 1 and not request.world:
         yield "# These are for one machine. For several, start fairseq-caps run under torchrun."

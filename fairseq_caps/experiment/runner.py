@@ -164,13 +164,10 @@ def _choose_rates(request: RunRequest, run: Run, asked: Run, data: Prepared) -> 
     """Try each learning rate, and store each system's best on the validation set."""
     _complete(request, asked, asked.trials, data, [data.valid])
     config, measure = run.config, scores.measure_of(run.config)
-    for system, by_rate in scores.of_rates(asked, data).items():
-        if system in config.rates:
-            continue
-        usable = [str(t.trial_rate) for t in asked.trials if t.system == system and not t.diverged]
-        if not usable:
+    for system in dict.fromkeys(trial.system for trial in asked.trials):
+        if not (by_rate := scores.of_rates(asked, data, system)):
             raise UsageError(f"{system} diverged at every learning rate; give lower ones")
-        best = (min if measure.lower_is_better else max)(usable, key=by_rate.__getitem__)
+        best = (min if measure.lower_is_better else max)(by_rate, key=by_rate.__getitem__)
         say(f"{system}: --lr {best} has the best {measure.title} on {data.valid.name}")
         config = config.with_rate(system, best)
     run = dataclasses.replace(run, config=config)

@@ -57,7 +57,7 @@ def merge(stored: Run, asked: Run, ranks: int) -> Run:
         extension.check(stored, config)
     may_change_length = is_extended or extension.can_stop_sooner(stored, config)
     # Trainings that run.json does not list were copied into the folder, and are held to the rule.
-    copied = [t for t in asked.trainings if t not in started and t.started]
+    copied = [t for t in asked.all_trainings if t not in started and t.started]
     differences = dict.fromkeys(
         _differences(stored, [*started, *copied], config, may_change_length)
     )
@@ -87,6 +87,13 @@ def _differences(
         yield from in_folder
         return  # every training would differ as well
     for training in started:
+        is_tested = not (training.is_start or training.trial_rate)
+        if (
+            is_tested
+            and config.recipe.is_tuned(training.system)
+            and training.system not in config.rates
+        ):
+            yield f"{training} did not get its --lr from [train] learning_rates"
         own_flags = {**training.config.recipe.systems[training.system].flags}
         own_flags |= config.recipe.systems[training.system].flags
         ignore_length = may_change_length and not training.is_start and not flags.length(own_flags)
@@ -109,7 +116,7 @@ def _differences(
 def drop_outdated_scores(stored: Run, run: Run) -> None:
     """Delete the external metric's scores, if its command has been mended since."""
     if settings.of_external_scores(stored.config) != settings.of_external_scores(run.config):
-        for training in (*stored.trials, *stored.trainings):
+        for training in stored.started():
             for name in training.translated_sets():
                 training.output(name, SCORES).unlink(missing_ok=True)
 

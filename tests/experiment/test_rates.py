@@ -1,6 +1,6 @@
 """[train] learning_rates: each system's best on validation, with a seed of its own."""
 
-import json
+import shutil
 
 import pytest
 import sacrebleu
@@ -36,9 +36,10 @@ def test_each_system_trains_its_seeds_at_its_best_rate(tuned, new_lab, tmp_path)
             lines = (folder / "translations/dev.txt").read_text().splitlines()
             scores[folder.name[3:]] = sacrebleu.corpus_chrf(lines, references).score
         assert choice["scores"] == pytest.approx(scores)
-        assert choice["chosen"] == max(scores, key=scores.get) == "0.02"
-        assert "'lr': [0.02]" in (tuned.training(system) / "train.log").read_text()
-    assert "stock and em chose the highest learning rate" in " ".join(report["warnings"])
+        assert choice["chosen"] == max(scores, key=scores.get)
+        assert len(set(scores.values())) == 2
+        assert f"'lr': [{choice['chosen']}]" in (tuned.training(system) / "train.log").read_text()
+    assert "learning rate of the list" in " ".join(report["warnings"])
 
     assert tuned.run() == []
     assert "its learning rates were chosen" in tuned.refused("--", "--max-update", "40")
@@ -47,8 +48,19 @@ def test_each_system_trains_its_seeds_at_its_best_rate(tuned, new_lab, tmp_path)
     assert "[train] learning_rates was" in tuned.refused()
     tuned.out = tmp_path / "wider"
     stages = tuned.run("--reuse", str(first), "--systems", "stock")
-    assert stages == ["training stock at --lr 1e-08", "translating dev with stock at --lr 1e-08"]
-    assert json.loads((tuned.out / "run.json").read_text())["rates"] == {"stock": "0.02"}
+    trials = [stage for stage in stages if "--lr" in stage]
+    assert trials == ["training stock at --lr 1e-08", "translating dev with stock at --lr 1e-08"]
+
+    chosen = tuned.report()["rates"]["stock"]["chosen"]
+    shutil.rmtree(tuned.out / "rates")
+    assert tuned.run("--systems", "stock") == []
+    assert tuned.report()["rates"] == {"stock": {"scores": {}, "diverged": [], "chosen": chosen}}
+
+
+def test_seeds_with_a_given_rate_are_never_pooled_with_tuned_ones(finished):
+    finished.edit("--lr 1e-2 ", "")
+    finished.edit("average = 3", "average = 3\nlearning_rates = [1e-2, 1e-3]")
+    assert "stock seed 1 did not get its --lr from" in finished.refused("--seeds", "1,2")
 
 
 def test_a_dry_run_shows_the_trials_first(tuned, capsys):

@@ -37,7 +37,11 @@ from fairseq_caps.inspection import stored
 
 def gather(run: Run) -> Results:
     recipe, trained, measure = run.recipe, run.trained(), scores.measure_of(run.config)
-    data = run.open_data() if trained or any(t.trained for t in run.trials) else None
+    data = (
+        run.open_data()
+        if trained or any(t.trained for t in run.trials_of(recipe.systems))
+        else None
+    )
     sets = run.test_sets(data) if data else []
     tests = [test_set.name for test_set in sets]
     valid_set, valid = str(run.valid), scores.on_validation_set(run, data) if data else {}
@@ -137,8 +141,12 @@ def _prepare_warnings(data: Prepared) -> Iterator[str]:
 
 def _rates(run: Run, data: Prepared) -> dict[str, RateChoice]:
     return {
-        system: RateChoice(scores=by_rate, chosen=run.config.rates.get(system))
-        for system, by_rate in scores.of_rates(run, data).items()
+        system: RateChoice(
+            scores=scores.of_rates(run, data, system),
+            diverged=[str(t.trial_rate) for t in run.trials_of([system]) if t.diverged],
+            chosen=run.config.rates.get(system),
+        )
+        for system in filter(run.recipe.is_tuned, run.by_system())
     }
 
 

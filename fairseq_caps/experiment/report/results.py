@@ -129,6 +129,7 @@ class PublishedFigures(Published):
 
 class RateChoice(BaseModel):
     scores: dict[str, float]  # on the validation set, by learning rate
+    diverged: list[str]
     chosen: str | None
 
 

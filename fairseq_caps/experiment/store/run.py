@@ -113,10 +113,11 @@ class Run:
 
     @property
     def trials(self) -> list[Training]:
-        """The trainings that choose the learning rate of each system in `trainings`."""
-        return self._trials_of(dict.fromkeys(system for system, _ in self.systems_and_seeds))
+        """The trainings that choose a learning rate, for each system that still needs one."""
+        systems = dict.fromkeys(system for system, _ in self.systems_and_seeds)
+        return self.trials_of(system for system in systems if system not in self.config.rates)
 
-    def _trials_of(self, systems: Iterable[str]) -> list[Training]:
+    def trials_of(self, systems: Iterable[str]) -> list[Training]:
         return [
             Training(self.root, self.config, system, TUNING_SEED, trial_rate=str(rate))
             for system in filter(self.recipe.is_tuned, systems)
@@ -137,7 +138,7 @@ class Run:
         return [Training(self.root, self.config, baseline, seed, is_start=True) for seed in seeds]
 
     def started(self) -> list[Training]:
-        on_disk = [*self.starts_on_disk(), *self._trials_of(self.recipe.systems), *self.trainings]
+        on_disk = [*self.starts_on_disk(), *self.trials_of(self.recipe.systems), *self.trainings]
         return [training for training in on_disk if training.started]
 
     def by_system(self) -> Groups:

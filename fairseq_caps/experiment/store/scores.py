@@ -121,15 +121,14 @@ def on_validation_set(run: Run, data: Prepared) -> dict[str, scoring.SystemResul
     return {system: scoring.compare_scores(scores, systems=[system])[system] for system in groups}
 
 
-def of_rates(run: Run, data: Prepared) -> dict[str, dict[str, float]]:
-    """Give by system the validation score of each learning rate that has been tried."""
-    by_system: dict[str, dict[str, float]] = {}
-    for trial in run.trials:
-        if trial.is_scored(data.valid.name):
-            scored = scoring.compare_scores(score_set(run, data, data.valid, {"trial": [trial]}))
-            score = measure_of(run.config).read(scored.systems[0])
-            by_system.setdefault(trial.system, {})[str(trial.trial_rate)] = score
-    return by_system
+def of_rates(run: Run, data: Prepared, system: str) -> dict[str, float]:
+    """Give the validation score of each learning rate at which a system trained to its end."""
+    by_rate = {}
+    for trial in run.trials_of([system]):
+        if trial.is_scored(data.valid.name) and not trial.diverged:
+            scored = scoring.compare_scores(score_set(run, data, data.valid, {system: [trial]}))
+            by_rate[str(trial.trial_rate)] = measure_of(run.config).read(scored.systems[0])
+    return by_rate
 
 
 def scan_winner(run: Run, valid: dict[str, scoring.SystemResult]) -> str | None:

@@ -75,7 +75,8 @@ def test_translations_and_losses_are_those_of_transformers(family, load, model_f
     [
         ("mt5", "--caps-routing dynamic --caps-freeze-base"),
         ("nllb", "--caps-routing gate"),
-        ("marian", "--lora"),
+        ("marian", "--lora --caps-freeze-base"),
+        ("marian", "--caps-positions none"),
         ("mbart50", "--caps-positions none"),
     ],
 )
@@ -95,10 +96,15 @@ def test_what_was_trained_comes_back_whole(family, system, load):
 def test_a_damaged_or_missing_file_never_passes_for_the_untouched_model(
     load, tmp_path, model_folder
 ):
-    load("t5", "--lora")
+    load("t5", "--lora --caps-freeze-base")
     (tmp_path / "model/adapter_model.safetensors").unlink()
     with pytest.raises(ValueError, match="safetensors is missing"):
         networks.load(tmp_path / "model", model_folder("t5"), torch.float32, "cpu")
+
+
+def test_layerdrop_cannot_drop_the_only_layer_that_trains(model_folder):
+    assert transformers.AutoConfig.from_pretrained(model_folder("m2m")).decoder_layerdrop > 0
+    assert networks.load_base(model_folder("m2m")).model.decoder.layerdrop == 0
 
 
 def test_empty_long_and_cut_lines_are_marked(load):

@@ -210,6 +210,7 @@ class Mine(Merger):
         ("--lr 1e-2", "--lr 1e-2 --arch x", "--arch does not apply to a pretrained model"),
         ("--lr 1e-2", "--lr 1e-2 --optimizer muon", "--optimizer 'muon': expected 'adam'"),
         ("--lr 1e-2", "", "give --lr"),
+        ("--caps-freeze-base", "", "--lora leaves the base model frozen"),
         ("--beam 2", "--sampling", "[decode] flags: --sampling does not apply"),
         ('"--lora"', '""', "the flags of lora: say what to train"),
         ('"--lora"', '"--caps-positions none"', "for the model as it is, give --untouched"),

@@ -36,8 +36,6 @@ class HuggingFaceModel(Model):
         self.tokens = tokens_of(saved)
         device = "cuda" if torch.cuda.is_available() and not cpu else "cpu"
         dtype = torch.bfloat16 if self._options.bf16 else torch.float32
-        if self._options.fp16 and device == "cuda":  # as in fairseq, a CPU stays in fp32
-            dtype = torch.float16
         self.network = networks.load(saved.weights, saved.vocabulary, dtype, device)
         # The recipe alone decides the search. Of the model's own settings, only its bans stay.
         self.network.generation_config = transformers.GenerationConfig(
@@ -85,7 +83,7 @@ class HuggingFaceModel(Model):
         room = max(1, self.max_source_length - len(empty) - _MARGIN)
         tokenizer = self.tokens.tokenizer
         pieces = cut_to_fit(tokenizer.tokenize(line, verbose=False), room)
-        return ["".join(piece).replace("▁", " ").strip() for piece in pieces]
+        return [tokenizer.convert_tokens_to_string(piece).strip() for piece in pieces]
 
     def search(self, sources: list[list[int]], nbest: int, penalty: float) -> list[list[list[int]]]:
         """Give each source's best translations, as tokens without the prompt."""

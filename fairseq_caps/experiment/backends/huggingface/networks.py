@@ -37,12 +37,24 @@ def load_base(
     config = transformers.AutoConfig.from_pretrained(source)
     if not config.is_encoder_decoder:
         raise UsageError(f"a run needs an encoder-decoder, and this is a {config.model_type}")
-    for name in ("dropout", "dropout_rate") if dropout is not None else ():
-        if hasattr(config, name):
-            setattr(config, name, dropout)
-    return transformers.AutoModelForSeq2SeqLM.from_pretrained(
+    # LayerDrop could drop the only layer that trains, and leave nothing with a gradient.
+    changes = {
+        "dropout": dropout,
+        "dropout_rate": dropout,
+        "encoder_layerdrop": 0.0,
+        "decoder_layerdrop": 0.0,
+    }
+    for name, value in changes.items():
+        if hasattr(config, name) and value is not None:
+            setattr(config, name, value)
+    network = transformers.AutoModelForSeq2SeqLM.from_pretrained(
         source, config=config, dtype=dtype, use_kernels=False
     )
+    for module in network.modules():
+        # Marian's come back trainable from loading, though it never saves them.
+        if "Sinusoidal" in type(module).__name__:
+            module.requires_grad_(False)
+    return network
 
 
 def build(folder: Path, options: TrainOptions, name: str) -> Any:

@@ -61,6 +61,8 @@ class TrainOptions(Options):
             raise UsageError(f"--lora-rank needs {LORA}")
         if self.lora and not self.has_positions:
             raise UsageError(f"{LORA} goes where a merger would, so it needs other positions")
+        if self.lora and not self.caps_freeze_base:
+            raise UsageError(f"{LORA} leaves the base model frozen; say so with --caps-freeze-base")
         if self.kind == "whole" and self.caps_freeze_base:
             raise UsageError(
                 "--caps-freeze-base: with --caps-positions none, nothing would be trained; for "
@@ -99,7 +101,6 @@ class SearchOptions(Options):
     no_repeat_ngram_size: _Whole = 0
     batch_size: Count | None = None
     max_tokens: Count = 2000
-    fp16: bool = False
     bf16: bool = False
 
     def limit_for(self, source_length: int) -> int:

@@ -140,7 +140,7 @@ class FineTuning(transformers.TrainerCallback):
             bf16=given.bf16,
             use_cpu=not plan.on_gpus,
             ddp_backend="gloo" if plan.ranks > 1 and not plan.on_gpus else None,
-            ddp_find_unused_parameters=True,  # LayerDrop, as in M2M100, skips some
+            ddp_find_unused_parameters=True,  # a user's merger may have some
             dataloader_pin_memory=plan.on_gpus,
             # The callbacks below decide when to log and to save.
             save_strategy="no",
@@ -241,6 +241,11 @@ def main(argument: str) -> None:
         for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE"):
             os.environ.pop(name, None)
     if plan.ranks > 1 and not plan.is_under_torchrun:
-        torch.multiprocessing.spawn(_train_as_rank, (plan,), plan.ranks)
+        try:
+            torch.multiprocessing.spawn(_train_as_rank, (plan,), plan.ranks)
+        except torch.multiprocessing.ProcessExitedException as error:
+            if error.exit_code != 1:
+                raise
+            sys.exit(1)  # the rank has named the cause
     else:
         _train_as_rank(None, plan)
