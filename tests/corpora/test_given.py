@@ -156,6 +156,12 @@ def test_new_training_text_with_their_dictionaries_alone(theirs, form):
     data = theirs.prepare(train=theirs.root / "train")
     theirs.assert_same(data, "train", "valid", "test")
     assert "only its dictionary says" in data.manifest["warnings"][0]
+    tokenized = {"train": theirs.root / "tok.train", "pretokenized_train": True, "overwrite": True}
+    if "raw" in form:
+        with pytest.raises(UsageError, match="the data-bin's text is not tokenised"):
+            theirs.prepare(**tokenized)
+    else:
+        theirs.assert_same(theirs.prepare(**tokenized), "train", "valid", "test")
 
 
 def test_command_with_fastbpe_codes_reverse_names_int32_and_overwritten_symbols(theirs, capsys):

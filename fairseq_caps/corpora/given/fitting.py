@@ -44,6 +44,9 @@ def fitted(job: PrepareJob, sets: dict[str, Segments]) -> PrepareJob:
     forms = {
         side.lang: _form(side, sides, lines, job) for side, lines in zip(sides, texts, strict=True)
     }
+    for lang in job.settings.pretokenized_train:
+        if not forms[lang].moses:
+            raise OptionError("--pretokenized-train", lang, "the data-bin's text is not tokenised")
     found = {
         "forms": forms,
         "raw": not any(form.moses for form in forms.values()),

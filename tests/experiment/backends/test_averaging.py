@@ -41,6 +41,8 @@ def test_what_cannot_be_averaged_is_refused_and_nothing_is_written(finished, fol
     state = torch.load(last)
     state["cfg"]["model"].caps_iterations = 2  # the same shapes
     torch.save(state, tmp_path / "other.pt")
+    state["extra_state"]["ema"] = {k: v for k, v in state["model"].items() if "norm" not in k}
+    torch.save(state, tmp_path / "ema.pt")
     torch.save({"weight": torch.zeros(1)}, tmp_path / "plain.pt")
     (tmp_path / "cut.pt").write_bytes(last.read_bytes()[:999])
     for words, cause in [
@@ -49,6 +51,7 @@ def test_what_cannot_be_averaged_is_refused_and_nothing_is_written(finished, fol
         ([last, tmp_path / "plain.pt"], "plain.pt is not a fairseq checkpoint"),
         ([last, tmp_path / "cut.pt"], "cut.pt is cut short"),
         ([last, tmp_path / "none.pt"], "none.pt is not a file"),
+        ([tmp_path / "ema.pt", "--ema"], "lacks decoder.*norm"),
         ([last, last], "given twice"),
         ([folder], "--last N"),
         ([tmp_path, "--last", 2], "holds none of fairseq's checkpoints"),

@@ -15,6 +15,7 @@ from fairseq_caps.experiment.spec import flags, mergers
 from fairseq_caps.experiment.store.records import Summary
 from fairseq_caps.experiment.store.training import BEST, Training
 from fairseq_caps.models.graft import graft
+from fairseq_caps.models.parsing import quietly
 from fairseq_caps.models.stock import Stock
 
 # Grafting and averaging hold whole models in this process, so the jobs take turns at them.
@@ -52,7 +53,7 @@ def _make_remaining_updates(training: Training, job: Job) -> None:
         return
     record_launch(training, job.slot, done)
     if not done and (start := training.grafted_onto):
-        with progress.task(f"grafting {training}"), _MEMORY:
+        with progress.task(f"grafting {training}"), _MEMORY, quietly():
             job.check_interrupt()
             words = flags.words(mergers.graft_flags(training.flags))
             graft(Stock.load(start), training.grafted, words, seed=training.seed)
