@@ -68,7 +68,7 @@ def check_data(run: Run, data: Prepared) -> None:
 
 def _other_languages(stock: Stock, data: Prepared) -> str | None:
     ours = [data.source_lang, data.target_lang]
-    theirs = [stock.settings("task").get(f"{side}_lang") for side in _SIDES.values()]
+    theirs = [stock.settings("task").get(f"{side}_lang") or "" for side in _SIDES.values()]
     if all(theirs) and (theirs == ours[::-1] or any(map(languages.differ, theirs, ours))):
         return f"translates {' to '.join(theirs)}, but [data] is {' to '.join(ours)}"
     return None
