@@ -1,11 +1,10 @@
 """The ceiling: the BLEU of a perfect translation, once it has been through subwords and back."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from fairseq_caps.corpora.settings import OWN_MODEL, PREPROCESSING_VERSION, Settings
-from fairseq_caps.corpora.steps.codecs import Codec
 from fairseq_caps.scoring import scores
 from fairseq_caps.scoring.metrics.bleu import Bleu
 from fairseq_caps.scoring.protocols import Protocol, UnsplitError
@@ -46,7 +45,7 @@ def for_target(protocol: Protocol, settings: Settings) -> Protocol:
 def measure(
     name: str,
     references: Sequence[Sequence[str]],
-    codec: Codec,
+    round_trip: Callable[[str], str],
     settings: Settings,
     protocol: Protocol | None = None,
 ) -> Ceiling:
@@ -64,7 +63,7 @@ def measure(
         if protocol:
             raise
         filled = dataclasses.replace(asked, tokenize="char")
-    round_trips = [list(map(codec.round_trip, row)) for row in rows]
+    round_trips = [list(map(round_trip, row)) for row in rows]
     sizes = set(map(len, rows))
     # Where a sentence has fewer references than others, its last stands in.
     runs = [[row[min(index, len(row) - 1)] for row in round_trips] for index in range(max(sizes))]

@@ -211,7 +211,7 @@ def _name_and_place(item: str, langs: tuple[str, str]) -> tuple[str, Path]:
         place = Path(item).expanduser()
         pair = "|".join(("-".join(langs), "-".join(reversed(langs))))
         # Not .csv or .xml: stored recipes and folders have such names as news_csv.
-        forms = "tsv|txt|tab|tmx|jsonl|parquet|xlsx"
+        forms = "tsv|txt|tab|tmx|jsonl?|ndjson|parquet|xls[xm]"
         name = re.sub(rf"(\.({pair}))?(\.({forms}))?(\.gz)?$", "", place.name, flags=re.I)
     # The name becomes a split, which fairseq parses at dots and commas.
     return re.sub(r"[^\w-]+", "_", name).strip("_-") or "set", place

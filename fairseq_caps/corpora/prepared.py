@@ -187,6 +187,6 @@ def ceilings_of(data: Prepared, protocol: Protocol | None = None) -> list[ceilin
         return list(map(ceiling.Ceiling.read, data.manifest["sets"]))
     references = {s.name: list(map(read_lines, s.references)) for s in (data.valid, *data.tests)}
     return [
-        ceiling.measure(name, lines, data._target, data._settings, protocol)
+        ceiling.measure(name, lines, data._target.round_trip, data._settings, protocol)
         for name, lines in references.items()
     ]

@@ -105,6 +105,7 @@ def test_every_system_starts_as_the_checkpoint(own, baseline, tmp_path):
     translations = own.lines("em", "news")
     assert translations == own.lines("stock", "news")
     assert len(set(translations)) > 10
+    assert "All seeds share one start, theirs.pt." in (own.out / "report.md").read_text()
 
     # The run needs the originals no more.
     shutil.rmtree(own.root / "bin")

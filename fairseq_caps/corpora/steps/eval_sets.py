@@ -43,7 +43,9 @@ def write_sets(
             _warn_if_too_long(name, lang, lines, job)
         overlap = sum(sentence in seen for sentence in sources[name])
         warn_of_faults(name, segments, overlap, job)
-        best = ceiling.measure(name, segments.references, codecs[target_lang], job.settings)
+        best = ceiling.measure(
+            name, segments.references, codecs[target_lang].round_trip, job.settings
+        )
         entries.append(
             {
                 "name": name,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fairseq_caps.experiment.spec import flags
-from fairseq_caps.experiment.spec.config import ResolvedConfig
+from fairseq_caps.experiment.spec.config import RAW_TEXT_DEFAULTS, ResolvedConfig
 from fairseq_caps.experiment.spec.flags import Flags
 
 _METRIC, _MAXIMIZE = "--best-checkpoint-metric", "--maximize-best-checkpoint-metric"
@@ -84,10 +84,18 @@ def _no_effect(flag: str, weights: str, needed: str) -> str:
 
 
 def caveats(config: ResolvedConfig, system: str, updates: int) -> Iterator[str]:
-    """Warn if the EMA still holds untrained weights. A graft's starts from trained ones."""
-    if config.recipe.train.weights != "ema" or config.recipe.graft:
+    """Warn if the EMA lacks weights, or holds untrained ones, which a graft's never does."""
+    if config.recipe.train.weights != "ema":
         return
     train_flags = config.flags_of(system)
+    is_pre_norm = any(flag.endswith("normalize-before") for flag in train_flags)
+    if is_pre_norm and config.defaults < RAW_TEXT_DEFAULTS:
+        yield (
+            "An earlier release began this run, and its EMA lost a pre-norm model's final layer "
+            "norms. The scores of each training that it finished are wrong; train them again."
+        )
+    if config.recipe.graft:
+        return
     decay = flags.value(train_flags, "--ema-decay", _EMA_DECAY)
     if (share := _untrained_share(train_flags, updates)) > _NEGLIGIBLE:
         yield (

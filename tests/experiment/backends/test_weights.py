@@ -46,6 +46,16 @@ def test_a_run_that_was_trained_with_such_flags_goes_on(finished, capsys):
     assert "warning: --store-ema has no effect" in capsys.readouterr().err
 
 
+def test_an_earlier_release_s_ema_of_a_pre_norm_model_is_called_wrong(finished):
+    path = finished.out / "run.json"
+    record = json.loads(path.read_text())
+    record["recipe"]["train"] |= {"weights": "ema", "average": 1}
+    record["extra_flags"] = ["--decoder-normalize-before"]
+    for defaults, is_wrong in ((3, False), (2, True)):
+        path.write_text(json.dumps(record | {"defaults": defaults}))
+        assert ("final layer norms" in " ".join(finished.report()["warnings"])) == is_wrong
+
+
 def test_the_best_by_bleu_is_decoded(lab, same_weights):
     lab.edit("average = 3", 'weights = "best"')
     search = ["--eval-bleu-args", '{"beam":1,"max_len_b":10}', "--save-interval-updates", "1"]

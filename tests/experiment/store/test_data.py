@@ -28,7 +28,7 @@ def test_a_prepared_folder_is_used_as_it_is(lab, original, same_weights):
 def test_a_named_tokeniser_is_obeyed(lab, monkeypatch):
     (lab.root / "text/dev.de").write_text("ฉันชอบกินข้าวและดื่มน้ำทุกวัน\n" * 13, "utf-8")
     lab.edit('endpoint = ["news"]', 'endpoint = ["news"]\ntokenize = "13a"')
-    monkeypatch.setattr(runner, "_train_and_evaluate", lambda *_: None)
+    monkeypatch.setattr(runner, "_complete", lambda *_: None)
     assert lab.run() == []
     assert (lab.out / "report.json").exists()
 
@@ -37,7 +37,7 @@ def test_the_ceiling_is_under_the_runs_protocol_and_told_before_training(lab, mo
     for name in ("train", "news"):
         path = lab.root / f"text/{name}.de"
         path.write_text("".join(f"„{line}“\n" for line in read_lines(path)), "utf-8")
-    monkeypatch.setattr(runner, "_train_and_evaluate", lambda *_: None)
+    monkeypatch.setattr(runner, "_complete", lambda *_: None)
     lab.run()
     assert capsys.readouterr().err.count(" on news, so every system's BLEU is low") == 1
     lab.edit('endpoint = ["news"]', 'endpoint = ["news"]\nprotocol = "tokenized"')

@@ -56,7 +56,7 @@ def check_data(run: Run, data: Prepared) -> None:
         ceiling.measure(
             eval_set.name,
             list(map(read_lines, eval_set.references)),
-            tokens,
+            tokens.round_trip,
             settings,
             scores.protocol_of(run.config),
         )
