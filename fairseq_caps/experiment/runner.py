@@ -205,7 +205,7 @@ def _train(training: Training, job: Job, keep: Keep) -> None:
     if summary.diverged:
         return say(f"{training} diverged, and counts as translating nothing (log: {training.log})")
     message = f"{training}: trained for {summary.updates:,} updates"
-    if training.config.recipe.train.weights == "best":
+    if training.config.recipe.train.weights == "best" and summary.averaged_updates:
         message += f", best after {summary.averaged_updates[0]:,}"
     if summary.valid_loss is not None:
         message += f", validation loss {summary.valid_loss:.3f}"

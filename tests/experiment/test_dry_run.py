@@ -38,7 +38,13 @@ def dry_run(capsys, tmp_path, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("name", recipe_files.shipped())
+def test_the_pretrained_recipe_is_checked_without_the_hub(dry_run):
+    trainings, printed = dry_run("t5-multi30k", "--gpus 1 --seeds 7")
+    assert not trainings
+    assert printed.out.count("transformers gets") == 3 * 4 + 4  # the rates' trials, and one seed
+
+
+@pytest.mark.parametrize("name", sorted(recipe_files.shipped().keys() - {"t5-multi30k"}))
 def test_every_recipe_gives_commands_that_fairseq_accepts(dry_run, name):
     trainings, printed = dry_run(name, "--gpus 1 --seeds 7")
     shipped = recipe_files.load(recipe_files.locate(name))

@@ -33,6 +33,8 @@ def positions(model):
 def test_outputs_stay_the_same_until_training_and_when_switched_off(
     tiny, name, implementation, dtype
 ):
+    if (name, implementation) == ("gemma2", "sdpa"):
+        pytest.skip("transformers has no sdpa for Gemma 2")
     model = tiny(name, attn_implementation=implementation).to(dtype)
     assert model.config._attn_implementation == implementation
     stock, names = tiny.output(model), set(model.state_dict())

@@ -22,7 +22,7 @@ def test_wmt22(wmt22):
     scores = score({n: wmt22(f"hyp.{n}") for n in WMT22}, [wmt22("ref.A"), wmt22("ref.B")])
     for test in ("bootstrap", "randomization"):
         result = compare_scores(scores, test=test, resamples=5000)
-        assert not result.warnings
+        assert [notice.code for notice in result.warnings] == ["length"]
         for name, (bleu, p) in WMT22.items():
             assert result[name].bleu == pytest.approx(bleu, abs=5e-5)
             assert result[name].p == (p and pytest.approx(p, abs=0.0004 + 4 * (p / 5000) ** 0.5))

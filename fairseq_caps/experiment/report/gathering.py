@@ -26,13 +26,14 @@ from fairseq_caps.experiment.report.results import (
     TrainingResult,
     is_untrained,
 )
-from fairseq_caps.experiment.spec import flags, privacy, weights
+from fairseq_caps.experiment.spec import flags, mergers, privacy, weights
 from fairseq_caps.experiment.spec.config import ResolvedConfig
 from fairseq_caps.experiment.spec.recipe import Recipe
 from fairseq_caps.experiment.store import extra_evaluation, records, scores
 from fairseq_caps.experiment.store.run import Groups, Run
 from fairseq_caps.experiment.store.training import Training
 from fairseq_caps.inspection import stored
+from fairseq_caps.scoring.tables import is_detected
 
 
 def gather(run: Run) -> Results:
@@ -96,6 +97,7 @@ def gather(run: Run) -> Results:
     if data and tested:
         by_set = _score_sets(run, data, sets, tested)
         results.comparisons = list(comparing.comparisons(run, by_set, tested, controls))
+        warnings += _of_em_against_uniform(run.config, results)
         endpoint = [test_set for test_set in sets if test_set.name in results.endpoint]
         buckets = comparing.by_frequency(run, data, endpoint, tested, by_set[endpoint[0].name])
         first = results.comparisons[0]
@@ -107,6 +109,18 @@ def gather(run: Run) -> Results:
     results.warnings = caveats.collect(results, recipe.baseline, warnings)
     results.verdict = verdict.headline(results)
     return results
+
+
+def _of_em_against_uniform(config: ResolvedConfig, results: Results) -> Iterator[str]:
+    """Warn that a difference between the two need not come from routing."""
+    for comparison in results.of_kind("control"):
+        for name, result in comparison.scores.results().items():
+            if mergers.name_in(config.flags_of(name)) == "em" and is_detected(result):
+                yield (
+                    f"{name} differs from {comparison.against} not only in routing, but in how it "
+                    "forms a capsule. To credit routing, test it against the same system with "
+                    "--caps-iterations 1."
+                )
 
 
 def _score_sets(

@@ -122,6 +122,7 @@ def _entropy(results: Results) -> Figure | None:
         for training in results.trainings:
             if curve := training.entropy_curves.get(position):
                 style = _style(results, training.system)
+                style["marker"] = "o" if len(curve) < 4 else ""
                 axes.plot(*zip(*curve, strict=True), lw=1, label=training.system, **style)
         axes.set(title=position, ylim=(-0.03, 1.03))
         axes.locator_params(axis="x", nbins=4)

@@ -160,6 +160,7 @@ def test_inspect_and_decode_work(finished):
 def test_a_run_needs_the_original_no_more_but_refuses_a_changed_one(lab, model_folder):
     own = shutil.copytree(model_folder("t5"), lab.root / "mine")
     lab.edit(str(model_folder("t5")), "mine")
+    lab.edit("tokens_per_update = 400", 'tokens_per_update = 400\nweights = "best"')
     lab.run("--systems", "untouched")
     (own / "config.json").write_text((own / "config.json").read_text() + "\n")
     assert "[model] pretrained was SHA-256" in lab.refused()

@@ -81,6 +81,12 @@ def test_the_verdict_has_the_sign_the_control_and_the_figures_of_compare(staged)
     assert [row["name"] for row in control["systems"]] == ["uniform", "dynamic", "em"]
     page = (run.out / "report.html").read_text("utf-8")
     assert "lower than uniform; there is no detectable difference for em." in page
+    assert "To credit routing" not in page
+
+
+def test_a_gain_of_em_over_uniform_is_not_credited_to_routing(staged):
+    warnings = staged({"stock": 0.5, "uniform": 0.5, "em": 0.1}).report()["warnings"]
+    assert any(text.startswith("em differs from uniform not only in routing") for text in warnings)
 
 
 def test_no_difference_comes_with_the_power_in_every_format(staged, capsys):

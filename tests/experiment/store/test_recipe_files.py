@@ -9,7 +9,7 @@ from fairseq_caps.experiment.store import recipe_files
 def test_each_listed_recipe_prints_as_a_file_that_means_the_same(tmp_path, capsys):
     main(["recipes"])
     listing = capsys.readouterr().out
-    assert len(recipe_files.shipped()) == 14
+    assert len(recipe_files.shipped()) == 15
     for name, path in recipe_files.shipped().items():
         assert f"\n{name} " in f"\n{listing}"
         main(["recipes", name])
