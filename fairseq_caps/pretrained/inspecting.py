@@ -21,7 +21,7 @@ from fairseq_caps.routing.merger import Merger, evaluating
 from fairseq_caps.routing.positions import Position
 
 Batch = Mapping[str, Any]
-_IGNORED = -100  # transformers' label for padding
+IGNORED = -100  # transformers' label for padding
 
 
 @contextlib.contextmanager
@@ -136,7 +136,7 @@ def _real_tokens(model: Any, batch: Batch, position: Position, heads: Tensor) ->
     mask = batch.get("attention_mask")
     if position.kind != "Enc" and _is_encoder_decoder(model):
         mask, labels = batch.get("decoder_attention_mask"), batch.get("labels")
-        mask = labels.ne(_IGNORED) if mask is None and labels is not None else mask
+        mask = labels.ne(IGNORED) if mask is None and labels is not None else mask
     if mask is None:
         return heads.new_ones(heads.shape[:2], dtype=torch.bool)
     if mask.shape != heads.shape[:2]:
@@ -156,7 +156,7 @@ def _bits(model: Any, batch: Batch, output: Any) -> tuple[Tensor, Tensor]:
         labels, logits = labels[:, 1:], logits[:, :-1]
     nats = F.cross_entropy(logits.flatten(0, -2).float(), labels.flatten(), reduction="none")
     bits = nats.view(len(labels), -1).double().sum(1) / math.log(2)
-    return bits, labels.ne(_IGNORED).reshape(len(labels), -1).sum(1)
+    return bits, labels.ne(IGNORED).reshape(len(labels), -1).sum(1)
 
 
 def _example(

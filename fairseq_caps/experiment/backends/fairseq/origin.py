@@ -23,7 +23,7 @@ from fairseq_caps.text import languages
 
 # These only saved memory, and a recipe could not turn them off.
 _NOT_OF_ARCHITECTURE = ("--checkpoint-activations", "--offload-activations")
-_SIDES = {"encoder": "source", "decoder": "target"}
+SIDES = {"encoder": "source", "decoder": "target"}
 
 _PAIRS, _PAIRS_FOR_LOSS, _LONGEST = 1000, 64, 60  # of a split; the last is in tokens
 # Quantiles of a text's ids. A dictionary that was made again differs mostly in its rare symbols.
@@ -68,7 +68,7 @@ def check_data(run: Run, data: Prepared) -> None:
 
 def _other_languages(stock: Stock, data: Prepared) -> str | None:
     ours = [data.source_lang, data.target_lang]
-    theirs = [stock.settings("task").get(f"{side}_lang") or "" for side in _SIDES.values()]
+    theirs = [stock.settings("task").get(f"{side}_lang") or "" for side in SIDES.values()]
     if all(theirs) and (theirs == ours[::-1] or any(map(languages.differ, theirs, ours))):
         return f"translates {' to '.join(theirs)}, but [data] is {' to '.join(ours)}"
     return None
@@ -77,7 +77,7 @@ def _other_languages(stock: Stock, data: Prepared) -> str | None:
 def _other_symbols(stock: Stock, data: Prepared) -> str | None:
     cure = "give the data-bin on which it was trained as [data] data_bin"
     trained_with = dictionaries.of_checkpoint(stock.state, stock.path, is_foreign=True)
-    for (stack, side), codec in zip(_SIDES.items(), codecs_of(data), strict=True):
+    for (stack, side), codec in zip(SIDES.items(), codecs_of(data), strict=True):
         rows, symbols = len(getattr(stock.model, stack).dictionary), codec.dictionary.symbols
         if rows != len(symbols):
             return f"has {rows:,} {side} symbols, but the data has {len(symbols):,}; {cure}"

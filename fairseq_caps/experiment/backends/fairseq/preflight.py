@@ -28,7 +28,6 @@ from fairseq_caps.models.flags import read_layout, unused_flags
 from fairseq_caps.models.parsing import check_search, parse, quietly, read_overrides
 from fairseq_caps.routing.registry import built_in_mergers
 
-_STACKS = {"encoder": "source", "decoder": "target"}
 # With some of these changed, the baseline's weights would still load, and compute something else.
 _SHAPE = [
     *("activation_fn", "no_scale_embedding", "no_token_positional_embeddings"),
@@ -38,10 +37,10 @@ _SHAPE = [
     *("tie_adaptive_weights", "tie_adaptive_proj", "decoder_input_dim", "decoder_output_dim"),
     *(
         f"{stack}_{name}"
-        for stack in _STACKS
+        for stack in origin.SIDES
         for name in ("layers", "embed_dim", "ffn_embed_dim", "attention_heads", "normalize_before")
     ),
-    *(f"{stack}_learned_pos" for stack in _STACKS),
+    *(f"{stack}_learned_pos" for stack in origin.SIDES),
 ]
 _PLAIN_INFERENCE = TranslationTask.build_dataset_for_inference
 
@@ -50,9 +49,7 @@ def check(run: Run, slot: Slot, earlier: Sequence[Run]) -> None:
     for training in {(t.system, t.is_start): t for t in run.all_trainings}.values():
         if "--arch" not in training.flags:
             raise UsageError("[train] flags needs --arch, such as caps_transformer_base")
-        if training.flags["--arch"] != run.config.architecture.get(
-            "--arch", training.flags["--arch"]
-        ):
+        if run.config.architecture.get("--arch") not in (None, training.flags["--arch"]):
             raise UsageError("[graft] from: the checkpoint sets the architecture; leave out --arch")
         argv = commands.train(training, Job(slot)).argv
         args = parse(options.get_training_parser(), argv[1:], f"the flags of {training.system}")
@@ -161,7 +158,7 @@ def _check_graft(training: Training, graft: Graft, args: Namespace) -> None:
     start = training.start.flags if training.start else training.config.architecture | mergers.STOCK
     before = parse(options.get_training_parser(), ["data", *flags.words(start)], "[train] flags")
     fixed = [*_SHAPE]
-    for stack, side in _STACKS.items():
+    for stack, side in origin.SIDES.items():
         fixed += [f"max_{side}_positions"] if getattr(args, f"{stack}_learned_pos") else []
         fixed += [] if training.start else [f"{stack}_layers_to_keep"]
     for name in fixed:

@@ -77,9 +77,10 @@ class HuggingFaceModel(Model):
         return {each: self.predict(lines, length_penalty=each) for each in length_penalties}
 
     def _cut_to_fit(self, line: str) -> list[str]:
-        empty, whole = self.tokens.sources(["", line])
+        (whole,) = self.tokens.sources([line])
         if len(whole) <= self.max_source_length:
             return [line] if line.strip() else []
+        (empty,) = self.tokens.sources([""])
         room = max(1, self.max_source_length - len(empty) - _MARGIN)
         tokenizer = self.tokens.tokenizer
         pieces = cut_to_fit(tokenizer.tokenize(line, verbose=False), room)

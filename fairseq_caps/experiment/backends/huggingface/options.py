@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from fairseq_caps.errors import OptionError, UsageError
 from fairseq_caps.experiment.spec.flags import LORA, UNTOUCHED, Flags
+from fairseq_caps.experiment.store.plugins import option_flags
 from fairseq_caps.routing.options import declared, flag_name
 from fairseq_caps.routing.registry import DEFAULT_MERGER, merger_named, registered_mergers
 from fairseq_caps.validation import Count, Options, suggest, validate
@@ -113,9 +114,7 @@ class SearchOptions(Options):
 def for_training(flags: Flags, where: str) -> TrainOptions:
     if flags.keys().isdisjoint(_SYSTEM_FLAGS):
         raise UsageError(f"{where}: say what to train, with one of {', '.join(_SYSTEM_FLAGS)}")
-    of_any_merger = {
-        flag_name(name) for kind in registered_mergers().values() for name in declared(kind.Options)
-    }
+    of_any_merger = option_flags(registered_mergers().values())
     own = {flag: flags[flag] for flag in flags if flag in of_any_merger}
     options = _parse(TrainOptions, {f: flags[f] for f in flags if f not in own}, where)
     try:

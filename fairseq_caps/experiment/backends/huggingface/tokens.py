@@ -11,9 +11,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from fairseq_caps.errors import UsageError
 from fairseq_caps.experiment.spec.recipe import Pretrained
+from fairseq_caps.pretrained.inspecting import IGNORED
 from fairseq_caps.text import languages
 
-IGNORED = -100  # transformers' label for a token that has no loss
 _DEFAULT_POSITIONS = 512  # T5's positions are relative, and it was trained on so many
 
 
