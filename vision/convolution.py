@@ -16,9 +16,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fairseq_caps.routing.kernels.derivatives import differentiable_backward
+from fairseq_caps.training.precision import product_dtype
 
-# Floats in a piece of the transformed kernel or images, so that a piece stays in the cache.
-PIECE = 5 << 20
+# Bytes in a piece of the transformed kernel or images, so that a piece stays in the cache.
+PIECE = 20 << 20
 # The share of conv2d's multiplications under which the transforms' memory traffic is repaid.
 WORTHWHILE = 0.6
 # Moving a float through memory takes about as long as this many multiplications.
@@ -26,9 +27,7 @@ TRAFFIC = 24
 
 
 def fourier_is_faster(images: Tensor, weight: Tensor, stride: int) -> bool:
-    if images.device.type != "cpu" or images.dtype != torch.float32:
-        return False
-    if torch.is_autocast_enabled("cpu"):
+    if not images.is_cpu or product_dtype(weight) not in (torch.float32, torch.bfloat16):
         return False
     batch, _, height, width = images.shape
     outputs, _, kernel, _ = weight.shape
@@ -48,13 +47,15 @@ def fourier_conv2d(images: Tensor, weight: Tensor, stride: int) -> Tensor:
     lower, right = rows * stride - images.shape[2], columns * stride - images.shape[3]
     if lower or right:
         images = F.pad(images, (0, right, 0, lower))
-    transforms = _transforms(rows, columns, taps, images.dtype)
-    step = max(16, PIECE // (len(transforms[0]) * max(len(images), len(weight))) // 16 * 16)
+    transforms = _transforms(rows, columns, taps, product_dtype(weight))
+    each_channel = len(transforms[0]) * max(len(images), len(weight)) * transforms[0].itemsize
+    step = max(16, PIECE // each_channel // 16 * 16)
     channels = [slice(start, start + step) for start in range(0, images.shape[1], step)]
     phases = [slice(start, None, stride) for start in range(stride)]
     # Indices of one phase of some channels, which fit the images and the weight alike.
     pieces = list(itertools.product([slice(None)], channels, phases, phases))
-    return _Convolution.apply(images, weight, transforms, pieces)
+    convolve = _Convolution.apply if torch.is_grad_enabled() else _convolve
+    return convolve(transforms, pieces, images, weight)
 
 
 @functools.lru_cache(maxsize=16)
@@ -84,7 +85,8 @@ def _transforms(rows: int, columns: int, taps: int, dtype: torch.dtype) -> tuple
 def _transform(matrix: Tensor, piece: Tensor) -> Tensor:
     """Transform `(n, channels, rows, columns)` into `(products, n, channels)`."""
     count, channels, rows, columns = piece.shape
-    flat = piece.permute(2, 3, 0, 1).reshape(rows * columns, -1)
+    ordered = piece.permute(2, 3, 0, 1).to(matrix.dtype, memory_format=torch.contiguous_format)
+    flat = ordered.reshape(rows * columns, -1)
     return (matrix[:, :rows, :columns].flatten(1) @ flat).view(-1, count, channels)
 
 
@@ -94,36 +96,42 @@ def _adjoint(matrix: Tensor, spectrum: Tensor, rows: int, columns: int) -> Tenso
     return flat.view(rows, columns, *spectrum.shape[1:]).permute(2, 3, 0, 1)
 
 
-def _convolve(transforms: Any, pieces: Any, images: Tensor, weight: Tensor) -> Tensor:
+def _convolve(
+    transforms: Any, pieces: Any, images: Tensor, weight: Tensor, kept: list[Tensor] | None = None
+) -> Tensor:
     for_images, for_kernel, for_output = transforms
-    total = images.new_zeros(len(for_images), len(images), len(weight))
+    total = for_images.new_zeros(len(for_images), len(images), len(weight))
     for piece in pieces:
-        kernel = _transform(for_kernel, weight[piece])
-        total.baddbmm_(_transform(for_images, images[piece]), kernel.mT)
+        spectra = _transform(for_images, images[piece]), _transform(for_kernel, weight[piece])
+        total.baddbmm_(spectra[0], spectra[1].mT)
+        if kept is not None:
+            kept += spectra
     return _adjoint(for_output, total, *for_output.shape[1:])
 
 
 class _Convolution(torch.autograd.Function):
-    """Saves only its inputs, since the transformed kernel is seven times the kernel's size."""
+    """Keeps each piece's spectra for the backward pass, which saves a tenth of a step."""
 
     @staticmethod
-    def forward(ctx: Any, images: Tensor, weight: Tensor, transforms: Any, pieces: Any) -> Tensor:
-        ctx.save_for_backward(images, weight)
+    def forward(ctx: Any, transforms: Any, pieces: Any, images: Tensor, weight: Tensor) -> Tensor:
+        spectra: list[Tensor] = []
+        output = _convolve(transforms, pieces, images, weight, spectra)
+        ctx.save_for_backward(images, weight, *spectra)
         ctx.transforms, ctx.pieces = transforms, pieces
-        return _convolve(transforms, pieces, images, weight)
+        return output
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        images, weight = ctx.saved_tensors
+        images, weight, *spectra = ctx.saved_tensors
         if torch.is_grad_enabled():
             equations = functools.partial(_convolve, ctx.transforms, ctx.pieces)
-            return *differentiable_backward(equations, grad, images, weight), None, None
+            return None, None, *differentiable_backward(equations, grad, images, weight)
         for_images, for_kernel, for_output = ctx.transforms
         total = _transform(for_output, grad)
         grad_images, grad_weight = torch.empty_like(images), torch.empty_like(weight)
-        for piece in ctx.pieces:
-            spectrum = total @ _transform(for_kernel, weight[piece])
-            grad_images[piece] = _adjoint(for_images, spectrum, *images[piece].shape[2:])
-            spectrum = total.mT @ _transform(for_images, images[piece])
+        for index, piece in enumerate(ctx.pieces):
+            of_images, of_kernel = spectra[2 * index : 2 * index + 2]
+            grad_images[piece] = _adjoint(for_images, total @ of_kernel, *images[piece].shape[2:])
+            spectrum = total.mT @ of_images
             grad_weight[piece] = _adjoint(for_kernel, spectrum, *weight[piece].shape[2:])
-        return grad_images, grad_weight, None, None
+        return None, None, grad_images, grad_weight

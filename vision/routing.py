@@ -17,6 +17,7 @@ from torch import Tensor
 
 from fairseq_caps.routing import dynamic_routing, squash
 from fairseq_caps.routing.kernels.derivatives import differentiable_backward
+from fairseq_caps.training.precision import product_dtype
 
 # On a CPU, classes are taken a few at a time, so that about this many floats are in use.
 PIECE = 1 << 20
@@ -32,23 +33,26 @@ def route_votes(inputs: Tensor, weight: Tensor, iterations: int, none_of_the_abo
 
 
 def route(inputs: Tensor, weight: Tensor, iterations: int, none_of_the_above: bool) -> Tensor:
-    """Compute what `route_votes` does, without ever building the votes."""
-    classes = len(weight)
+    """Compute what `route_votes` does, without ever building the votes.
+
+    Under a CPU's autocast the sums are taken in bf16, but the capsules keep the weight's type.
+    """
+    classes, wide, narrow = len(weight), weight.dtype, product_dtype(weight)
     with torch.autocast(inputs.device.type, enabled=False):
-        inputs = inputs.to(weight.dtype).contiguous()
+        inputs, weight = inputs.to(narrow).contiguous(), weight.to(narrow)
         # The first round's couplings are all equal, which leaves one plain product.
         sums = (inputs.flatten(1) @ weight.flatten(2).flatten(0, 1).T).unflatten(1, (classes, -1))
         outputs = classes + 1 if none_of_the_above else classes
-        capsules = squash(sums.transpose(0, 1) / outputs)  # (j, b, d)
+        capsules = squash(sums.transpose(0, 1).to(wide) / outputs)  # (j, b, d)
         logits = None
         for _ in range(iterations - 1):
-            agreement = _SumOverVotes.apply(None, capsules, inputs, weight)  # (j, b, i)
+            agreement = _SumOverVotes.apply(None, capsules.to(narrow), inputs, weight)  # (j, b, i)
             logits = agreement if logits is None else logits + agreement
             if none_of_the_above:
                 couplings = F.pad(logits, (0, 0, 0, 0, 0, 1)).softmax(0)[:classes]
             else:
                 couplings = logits.softmax(0)
-            capsules = squash(_SumOverVotes.apply(couplings, None, inputs, weight))
+            capsules = squash(_SumOverVotes.apply(couplings, None, inputs, weight).to(wide))
     return capsules.transpose(0, 1)
 
 

@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +11,8 @@ from fairseq_caps.bench.spec import SIZES, Benchmark, Measurement
 from fairseq_caps.bench.timing import interleave
 from fairseq_caps.routing import Merger
 from fairseq_caps.routing.registry import merger_named
+from fairseq_caps.training import allocator
+from fairseq_caps.training.precision import cpu_has_bf16
 from fairseq_caps.vision.capsnet import BACKENDS, CapsNet, margin_loss
 
 
@@ -67,29 +69,36 @@ def kept_bytes(module: nn.Module, batch: Tensor) -> int:
 
 def measure_capsnet(spec: Benchmark) -> list[Measurement]:
     """Time the MNIST model, with its decoder and both losses, against its two convolutions."""
+    allocator.keep_freed_memory()  # as `vision train` does
     models = {backend: CapsNet(backend=backend).to(spec.device) for backend in BACKENDS[::-1]}
     first, second = copy.deepcopy((models["tuned"].conv, models["tuned"].primary))
     convolutions = nn.Sequential(first, nn.ReLU(inplace=True), second)  # channels last, as there
     labels = torch.randint(10, (spec.images,), device=spec.device)
-    precision = torch.autocast(spec.device, torch.float16, enabled=spec.fp16)
 
-    def stock(images: Tensor) -> None:
+    def stock(precision: torch.autocast, images: Tensor) -> None:
         with precision:
             maps = convolutions(images)
         # Any tensor of the right shape will do for the output's gradient.
         torch.autograd.grad(maps, list(convolutions.parameters()), maps.detach())
 
-    def step(model: CapsNet, images: Tensor) -> None:
+    def step(model: CapsNet, precision: torch.autocast, images: Tensor) -> None:
         with precision:
             lengths, _, drawn = model(images, labels)
             error = (drawn - images).square().sum() / len(images)
             loss = margin_loss(lengths, labels) + 0.0005 * error
         torch.autograd.grad(loss, list(model.parameters()))
 
-    steps = {backend: functools.partial(step, model) for backend, model in models.items()}
+    work: dict[str, Callable[..., None]] = {"stock": stock}
+    work |= {backend: functools.partial(step, model) for backend, model in models.items()}
+    asked = torch.autocast(spec.device, torch.float16, enabled=spec.fp16)
+    systems = {name: functools.partial(function, asked) for name, function in work.items()}
+    if spec.device == "cpu" and cpu_has_bf16():
+        bf16 = torch.autocast("cpu", torch.bfloat16)
+        for name in "stock", "tuned":
+            systems[f"{name}, bf16"] = functools.partial(work[name], bf16)
     return interleave(
         f"CapsNet, forward and backward, {spec.images} images; stock is its two convolutions alone",
-        {"stock": stock, **steps},
+        systems,
         list(torch.rand(spec.rounds + 1, spec.images, 1, 28, 28, device=spec.device)),
         device=spec.device,
     )

@@ -12,12 +12,13 @@ from torch.optim.adamw import adamw
 # Jordan et al.'s polynomial. Five steps of it bring singular values to between about 0.7 and 1.2.
 _COEFFICIENTS = (3.4445, -4.7750, 2.0315)
 _STEPS = 5
+_WIDE = 32  # columns for each row, from which `_product_of_steps` repays its fp32
 _ADAM_STEP_SIZE = 0.2  # the usual root mean square of Adam's step, at a rate of 1
 
 
-def matrix_shape(weight: Tensor) -> tuple[int, int]:
+def matrix_shape(weight: Tensor, role: str = "matrices") -> tuple[int, int]:
     """Take the first half of the axes as rows, so that the votes' `(h, k, l, D)` are `d` by `d`."""
-    rows = math.prod(weight.shape[: weight.dim() // 2])
+    rows = math.prod(weight.shape[: 1 if role == "filters" else weight.dim() // 2])
     return rows, weight.numel() // max(1, rows)
 
 
@@ -30,6 +31,9 @@ def orthogonalize(matrices: Tensor) -> Tensor:
         return orthogonalize(matrices.mT).mT
     a, b, c = _COEFFICIENTS
     x = matrices / torch.linalg.matrix_norm(matrices, keepdim=True).clamp(min=1e-20)
+    if x.is_cpu and x.shape[2] >= _WIDE * x.shape[1] and x.dtype.itemsize >= 4:
+        with torch.autocast("cpu", enabled=False):
+            return _product_of_steps(x @ x.mT) @ x
     if x.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False):
         x = x.bfloat16()
     for _ in range(_STEPS):
@@ -38,13 +42,28 @@ def orthogonalize(matrices: Tensor) -> Tensor:
     return x.to(matrices.dtype)
 
 
+def _product_of_steps(gram: Tensor) -> Tensor:
+    """Multiply the steps' factors `P = a + bA + cA²` together, since `X ← PX` makes `A ← PAP`.
+
+    A wide `X` is then passed over twice in place of ten times. That needs fp32: rounding gives `A`
+    negative eigenvalues, which grow twelvefold with each step.
+    """
+    a, b, c = _COEFFICIENTS
+    product = identity = torch.eye(gram.shape[1], dtype=gram.dtype)
+    for _ in range(_STEPS):
+        factor = a * identity + torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        product, gram = factor @ product, factor @ gram @ factor
+    return product
+
+
 class Muon(torch.optim.Optimizer):
     """Muon for `matrices`, and AdamW for the `others`, at one learning rate.
 
     A matrix with the gradient `G` moves by `M ← μM + G` and
     `W ← (1 − lr·λ) W − lr · 0.2 · √max(rows, columns) · orthogonalize(G + μM)`.
     That factor makes the step as large as Adam's (Liu et al. 2025). Vectors, such as biases and
-    the gains of norms, get no weight decay `λ`.
+    the gains of norms, get no weight decay `λ`. The weights of convolutions come as `filters`,
+    and are matrices with a row for each filter.
     """
 
     def __init__(
@@ -52,6 +71,7 @@ class Muon(torch.optim.Optimizer):
         matrices: Iterable[Tensor],
         others: Iterable[Tensor],
         *,
+        filters: Iterable[Tensor] = (),
         lr: float,
         momentum: float = 0.95,
         weight_decay: float = 0.0,
@@ -64,6 +84,8 @@ class Muon(torch.optim.Optimizer):
             {"params": [weight for weight in others if weight.dim() > 1], "role": "embeddings"},
             {"params": [weight for weight in others if weight.dim() <= 1], "role": "vectors"},
         ]
+        if filters := list(filters):  # a stored state loads only into as many groups as it had
+            groups.append({"params": filters, "role": "filters"})
         options = {"momentum": momentum, "weight_decay": weight_decay, "betas": betas, "eps": eps}
         # With `fused`, torch loads a stored count of steps onto the weight's device.
         super().__init__(groups, {"lr": lr, "fused": True, **options})
@@ -74,7 +96,8 @@ class Muon(torch.optim.Optimizer):
             loss = closure() if closure else None
         for group in self.param_groups:
             if weights := [weight for weight in group["params"] if weight.grad is not None]:
-                step = self._muon_step if group["role"] == "matrices" else self._adam_step
+                is_muon = group["role"] in ("matrices", "filters")
+                step = self._muon_step if is_muon else self._adam_step
                 step(weights, [weight.grad for weight in weights], group)
         return loss
 
@@ -86,7 +109,7 @@ class Muon(torch.optim.Optimizer):
         torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
         by_shape = defaultdict(list)
         for index, weight in enumerate(weights):
-            by_shape[matrix_shape(weight)].append(index)
+            by_shape[matrix_shape(weight, group["role"])].append(index)
         for shape, indices in by_shape.items():
             stacked = torch.stack([directions[index].reshape(shape) for index in indices])
             steps = orthogonalize(stacked).contiguous()

@@ -52,8 +52,10 @@ def test_a_plugin_is_timed_in_whole_models(bench, plugins):
     assert found == ["stock", "weighted"] * 2
 
 
-def test_the_capsnet_is_timed_on_each_back_end(bench):
-    assert bench("--part capsnet --images 1") == ["stock", "reference", "conv2d", "tuned"]
+@pytest.mark.parametrize("in_bf16", [[], ["stock, bf16", "tuned, bf16"]])
+def test_the_capsnet_is_timed_on_each_back_end(bench, monkeypatch, in_bf16):
+    monkeypatch.setattr("fairseq_caps.bench.modules.cpu_has_bf16", lambda: bool(in_bf16))
+    assert bench("--part capsnet --images 1") == ["stock", "reference", "conv2d", "tuned", *in_bf16]
 
 
 def test_neither_its_name_nor_idle_weights_keep_a_merger_out(bench, odd_plugin):

@@ -50,7 +50,7 @@ def test_the_capsnet_part_of_bench_needs_torch_alone(fairseq):
     argv = ["bench", "--part", "capsnet", "--images", "2", "--rounds", "2", "--format", "json"]
     absent = ["fairseq", "scipy", "PIL", "matplotlib", "rich"]
     results = json.loads(without(fairseq, absent, *argv).stdout)["results"]
-    assert [row["system"] for row in results] == ["stock", "reference", "conv2d", "tuned"]
+    assert [row["system"] for row in results[:4]] == ["stock", "reference", "conv2d", "tuned"]
     assert all("2 images" in row["task"] and len(row["seconds"]) == 2 for row in results)
 
 

@@ -20,12 +20,21 @@ def _seeded():
     torch.manual_seed(0)
 
 
-@pytest.mark.parametrize("shape", [(8, 8), (6, 20), (20, 6)])
+@pytest.mark.parametrize("shape", [(8, 8), (6, 20), (20, 6), (3, 100)])
 def test_each_matrix_of_a_batch_is_orthogonalised_alone_whatever_its_size(shape):
     matrices = torch.randn(3, *shape).double() * torch.tensor([1e-9, 1, 1e4])[:, None, None]
     found = orthogonalize(matrices)
     torch.testing.assert_close(found, torch.stack([*map(by_singular_values, matrices)]))
     assert torch.linalg.svdvals(found).median() == pytest.approx(1, abs=0.3)
+
+
+@pytest.mark.parametrize("rank", [1, 5, 64])
+def test_a_wide_matrix_of_any_rank_keeps_its_precision_under_autocast(rank):
+    matrix = torch.randn(64, rank) @ torch.randn(rank, 4096)
+    with torch.autocast("cpu", torch.bfloat16):
+        found = orthogonalize(matrix[None])[0]
+    wanted = by_singular_values(matrix.double())
+    assert (found - wanted).norm() < 0.01 * wanted.norm()
 
 
 def test_a_gradient_of_zero_moves_nothing():
@@ -54,6 +63,14 @@ def test_steps_follow_the_equations_and_adamw():
         muon.step()
         adam.step()
     torch.testing.assert_close([*matrices, *others], [*expected, *twins])
+
+
+def test_a_convolution_is_a_matrix_with_a_row_for_each_filter():
+    weight = torch.zeros(4, 3, 2, 2, dtype=torch.float64).to(memory_format=torch.channels_last)
+    weight.grad = torch.randn_like(weight)
+    Muon([], [], filters=[weight], lr=1).step()
+    step = by_singular_values(weight.grad.reshape(4, 12))
+    torch.testing.assert_close(weight.reshape(4, 12), -0.2 * 12**0.5 * step)
 
 
 def test_a_weight_without_a_gradient_stays():

@@ -179,13 +179,19 @@ def test_inference_mode_first_leaves_training_possible(monkeypatch):
     assert model.conv.weight.grad.any()
 
 
-def test_autocast_stays_close_to_single_precision():
-    model, images = small(), torch.rand(2, 1, 28, 28)
-    with torch.autocast("cpu", torch.bfloat16):
-        lengths = model(images).lengths
-        lengths.sum().backward()
-    torch.testing.assert_close(lengths, model(images).lengths, rtol=0.1, atol=1e-3)
-    assert model.weight.grad.isfinite().all()
+@pytest.mark.parametrize("backend", ["tuned", "conv2d"])
+def test_autocast_stays_close_to_single_precision(backend, monkeypatch):
+    monkeypatch.setattr(convolution, "fourier_is_faster", lambda *_: True)
+    model, images = small(backend=backend), torch.rand(6, 1, 28, 28)
+    batch, results = Batch(images, torch.arange(6)[:, None], images[:, None]), []
+    for enabled in True, False:
+        with torch.autocast("cpu", torch.bfloat16, enabled=enabled):
+            lengths, loss = model(images).lengths, networks.loss(model, batch, 0.0005)
+        weights = [model.conv.weight, model.primary.weight, model.weight]
+        results.append([lengths, *torch.autograd.grad(loss, weights)])
+    for found, wanted in zip(*results, strict=True):
+        assert found.dtype == torch.float32
+        assert 0 < (found - wanted).norm() < 0.08 * wanted.norm()
 
 
 def test_a_primary_capsule_is_neighbouring_channels_at_one_place():

@@ -17,6 +17,7 @@ from typing import TypeVar
 
 from fairseq_caps.errors import UsageError
 from fairseq_caps.routing.registry import PLUGINS_VARIABLE
+from fairseq_caps.training import allocator
 
 # The command leads a process group, beside a shell that waits on a pipe from us. The pipe closes
 # when we are done or dead, `kill -9` included, and the shell then kills the group: the command,
@@ -26,8 +27,6 @@ _NOT_INHERITED = (
     "TORCHELASTIC_USE_AGENT_STORE",  # a training would look for torchrun's store at its own address
     PLUGINS_VARIABLE,  # a command gets the run folder's copies
 )
-# Left alone, glibc hands each step's memory back to the system, and the next step pays for it anew.
-_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 _CAUSE = re.compile(r"^(?:\[rank\d+\]: )?(?:(?:[\w-]+: )?error: |(?=[\w.]*(?:Error|Exception)\b))")
 _NOT_FOUND = 127  # the shell's status
 _NEARLY_FULL = 16 << 20  # bytes
@@ -81,7 +80,7 @@ def run(command: Command, log: Path, stage: str, tick: Callable[[], None] = lamb
     `stage` names the work in the error, should the command fail.
     """
     inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
-    environment = {**_ALLOCATOR, **inherited, **command.environment}
+    environment = {**allocator.ENVIRONMENT, **inherited, **command.environment}
     environment |= {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8", "LOGLEVEL": "INFO"}
     with open(log, "ab", buffering=0) as output:
         start = output.tell()
