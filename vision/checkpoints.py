@@ -18,7 +18,15 @@ from fairseq_caps.vision.presets import TASKS
 from fairseq_caps.vision.settings import Settings
 
 FORMAT = "fairseq-caps vision"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# The settings that version 2 added, as they were in every training of version 1.
+_BEFORE_VERSION_2 = {
+    "optimizer": "adam",
+    "weight_decay": 0.0,
+    "ema_decay": 0.0,
+    "cpu_precision": "fp32",
+    "began_in_version_1": True,
+}
 BEST, LAST = "best.pt", "last.pt"
 
 
@@ -61,8 +69,9 @@ class Checkpoint:
     path: Path
     settings: Settings
     progress: Progress
-    network: Network  # on the CPU, in evaluation mode
+    network: Network  # on the CPU, in evaluation mode; the moving average, if there is one
     optimizer: dict[str, Any] | None
+    trained_weights: dict[str, Any] | None  # those that the optimiser moves, if not the network's
 
 
 def load_model(path: str | os.PathLike[str]) -> Network:
@@ -76,6 +85,7 @@ def save(
     progress: Progress,
     network: Network,
     optimizer: torch.optim.Optimizer | None = None,
+    trained: Network | None = None,
 ) -> None:
     state = {
         "format": FORMAT,
@@ -84,6 +94,7 @@ def save(
         "progress": dataclasses.asdict(progress),
         "weights": dict(network.state_dict()),
         "optimizer": optimizer.state_dict() if optimizer else None,
+        "trained_weights": dict(trained.state_dict()) if trained else None,
     }
     # torch's own writer would turn a full disk into an error that names neither it nor the file.
     buffer = io.BytesIO()
@@ -109,12 +120,15 @@ def load(path: Path) -> Checkpoint:
         raise UsageError(f"{path} is not a checkpoint of {FORMAT}")
     check_format_version(path, state.get("format_version"), FORMAT_VERSION)
     try:
+        if state["format_version"] == 1:
+            state |= {"settings": state["settings"] | _BEFORE_VERSION_2, "trained_weights": None}
         settings, progress = Settings(**state["settings"]), Progress(**state["progress"])
         if settings.task in TASKS:
             with torch.random.fork_rng(devices=[]):  # leave the caller's random numbers alone
                 network = KINDS[settings.model](**settings.network)
             network.load_state_dict(state["weights"])
-            return Checkpoint(path, settings, progress, network.eval(), state["optimizer"])
+            to_resume = state["optimizer"], state["trained_weights"]
+            return Checkpoint(path, settings, progress, network.eval(), *to_resume)
     except (KeyError, TypeError, ValueError, RuntimeError):
         raise UsageError(f"{path} is damaged: its settings and weights do not fit") from None
     raise UsageError(f"{path} is for the task {settings.task}; upgrade fairseq-caps")

@@ -13,8 +13,7 @@ from fairseq_caps.download import Folder, Remote
 from fairseq_caps.errors import UsageError
 from fairseq_caps.vision import folders, formats
 from fairseq_caps.vision.batches import Images
-from fairseq_caps.vision.presets import FOLDER
-from fairseq_caps.vision.settings import Settings
+from fairseq_caps.vision.presets import FOLDER, Task
 
 MNIST_MIRRORS = (
     "https://ossci-datasets.s3.amazonaws.com/mnist/",
@@ -86,8 +85,7 @@ class Source:
     custom: bool = False
 
     def load(self, dataset: str, split: str) -> Images:
-        if dataset == FOLDER:
-            return folders.training_images(self._image_folder())
+        """Read a split of a published set."""
         if self.custom and download.data_folder(self.folder) is None:
             raise UsageError("--custom-data needs --data-dir, the folder of your files")
         files = _SplitFiles(dataset, self)
@@ -96,10 +94,16 @@ class Source:
             raise UsageError(f"{files.names()}: {len(pixels):,} images and {len(labels):,} labels")
         return Images(pixels, labels, files.is_custom)
 
-    def test_images(self, model: Settings, dataset: str) -> Images:
-        if dataset == FOLDER:
-            return folders.test_images(self._image_folder(), model.classes, model.data)
-        return self.load(dataset, "test")
+    def training_images(self, task: Task) -> Images:
+        if task.dataset == FOLDER:
+            return folders.training_images(self._image_folder(), task)
+        return self.load(task.dataset, "train")
+
+    def test_images(self, task: Task, trained_on: str) -> Images:
+        """Read the test images for a model whose training images have the digest `trained_on`."""
+        if task.dataset == FOLDER:
+            return folders.test_images(self._image_folder(), task, trained_on)
+        return self.load(task.dataset, "test")
 
     def _image_folder(self) -> Path:
         # Never the environment's folder, whose subfolders are data sets and not classes.

@@ -2,8 +2,11 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+
+import numpy as np
+import torch
 
 from fairseq_caps.display import progress
 from fairseq_caps.errors import UsageError
@@ -14,7 +17,17 @@ from fairseq_caps.vision.presets import FOLDER, TASKS, TRANSFER_SETS, Task, mark
 from fairseq_caps.vision.settings import Settings
 
 AFFNIST_COPIES = 32  # of each digit
-_TestSet = tuple[str, Task, batches.Images]  # with its name, and how the images are shown
+ImageSet = tuple[str, Task, batches.Images]  # with its name, and how the images are shown
+
+
+@dataclass(frozen=True)
+class ClassResult:
+    name: str
+    images: int  # that show this class
+    errors: int  # in which it was not found
+    # In percent, like the 95% interval. Both are None if the set has no image of the class.
+    error_percent: float | None
+    interval: tuple[float, float] | None
 
 
 @dataclass(frozen=True)
@@ -26,6 +39,11 @@ class Result:
     errors: int
     error_percent: float
     interval: tuple[float, float]  # 95%, in percent
+    classes: list[ClassResult]
+    # Counts, with a row for each true class. None where an image has two objects, since two
+    # misread digits do not say which was taken for which.
+    confusion: list[list[int]] | None
+    is_wrong: np.ndarray = field(repr=False, compare=False)  # for each image, in the set's order
 
 
 def evaluate(
@@ -45,12 +63,12 @@ def evaluate(
         if settings.task == "mnist-placed":
             on += TRANSFER_SETS if source.has_affnist() else ["mnist-affine"]
     _check_request(models, on, ensemble, repeats)
-    sets = [_load_set(name, settings, source) for name in dict.fromkeys(on)]
+    sets = [load_set(name, settings, source) for name in dict.fromkeys(on)]
     for model in models:
         model.network.to(torch_device)
         if shortfall := model.progress.describe_shortfall(model.settings.stop_at):
             progress.say(f"warning: {model.path} {shortfall}")
-    return [result for test_set in sets for result in _measure(models, test_set, repeats, ensemble)]
+    return [result for test_set in sets for result in measure(models, test_set, repeats, ensemble)]
 
 
 def wilson(share: float, count: int) -> tuple[float, float]:
@@ -69,6 +87,8 @@ def _check_request(
         a, b = first.settings, other.settings
         if a.task != b.task:
             raise UsageError(f"{first.path} is for {a.task} but {other.path} is for {b.task}")
+        if a.resolved_task.size != b.resolved_task.size:
+            raise UsageError(f"{first.path} and {other.path} have different image sizes")
         if a.task == FOLDER and (a.data, a.classes) != (b.data, b.classes):
             raise UsageError(f"{first.path} and {other.path} were trained on different images")
         if "validation" in on and (a.data, a.validation_size) != (b.data, b.validation_size):
@@ -87,12 +107,12 @@ def _check_request(
         raise UsageError(f"--repeats is for sets that are made on the fly, and {task} is not")
 
 
-def _load_set(name: str, settings: Settings, source: Source) -> _TestSet:
+def load_set(name: str, settings: Settings, source: Source) -> ImageSet:
     task = TRANSFER_SETS.get(name, settings.resolved_task)
     if name != "validation":
-        images = source.test_images(settings, task.dataset)
+        images = source.test_images(task, settings.data)
     else:
-        images = source.load(task.dataset, "train")
+        images = source.training_images(task)
         if images.digest() != settings.data:
             raise UsageError(
                 f"these {task.dataset} training images are not the ones that the model was trained "
@@ -103,10 +123,10 @@ def _load_set(name: str, settings: Settings, source: Source) -> _TestSet:
     return mark_custom(label, images.custom), task, images
 
 
-def _measure(
-    models: Sequence[Checkpoint], test_set: _TestSet, repeats: int, ensemble: bool
+def measure(
+    models: Sequence[Checkpoint], image_set: ImageSet, repeats: int = 1, ensemble: bool = False
 ) -> Iterator[Result]:
-    name, task, images = test_set
+    name, task, images = image_set
     repeats = repeats if task.scattered else 1
     rows: list[tuple[str, int | None]] = [
         (mark_custom(model.path, model.settings.custom_data), model.progress.step)
@@ -115,17 +135,48 @@ def _measure(
     if ensemble:
         is_custom = any(model.settings.custom_data for model in models)
         rows.append((mark_custom(f"ensemble of {len(models)}", is_custom), None))
-    errors, done, total = [0] * len(rows), 0, len(images) * repeats
-    with progress.task(name, total) as show:
+    tallies, done = [_Tally(task, len(images) * repeats) for _ in rows], 0
+    with progress.task(name, len(images) * repeats) as show:
         for pixels, labels, _ in batches.fixed_batches(task, images, repeats):
             scores = [networks.scores(model.network, pixels, task.objects) for model in models]
             if ensemble:
                 scores.append(sum(scores[1:], scores[0]))
-            for row, row_scores in enumerate(scores):
-                errors[row] += networks.count_errors(row_scores, labels)
+            for tally, row_scores in zip(tallies, scores, strict=True):
+                tally.add(done, row_scores, labels)
             show(done := done + len(pixels))
     # Images that are made from the same digit are not independent trials.
-    originals = math.ceil(len(images) / (AFFNIST_COPIES if task.dataset == "affnist" else 1))
-    for (label, step), count in zip(rows, errors, strict=True):
-        low, high = wilson(count / total, originals)
-        yield Result(label, step, name, total, count, 100 * count / total, (100 * low, 100 * high))
+    copies = AFFNIST_COPIES if task.dataset == "affnist" else repeats
+    for (label, step), tally in zip(rows, tallies, strict=True):
+        total, errors = len(tally.is_wrong), int(tally.is_wrong.sum())
+        classes = [
+            ClassResult(name, shown, missed, *_error(missed, shown, copies))
+            if shown
+            else ClassResult(name, 0, 0, None, None)
+            for name, shown, missed in zip(task.classes, *tally.by_class.tolist(), strict=True)
+        ]
+        confusion = tally.confusion.tolist() if task.objects == 1 else None
+        error = _error(errors, total, copies)
+        yield Result(label, step, name, total, errors, *error, classes, confusion, tally.is_wrong)
+
+
+def _error(errors: int, images: int, copies: int) -> tuple[float, tuple[float, float]]:
+    """Give the error and its interval in percent, counting `copies` images as one trial."""
+    low, high = wilson(errors / images, math.ceil(images / copies))
+    return 100 * errors / images, (100 * low, 100 * high)
+
+
+class _Tally:
+    """One model's mistakes on a set, by image and by class."""
+
+    def __init__(self, task: Task, images: int) -> None:
+        classes = len(task.classes)
+        self.is_wrong = np.zeros(images, bool)
+        self.by_class = np.zeros((2, classes), int)  # times shown, and times missed
+        self.confusion = np.zeros((classes, classes), int)
+
+    def add(self, start: int, scores: torch.Tensor, labels: torch.Tensor) -> None:
+        is_missed, truth = ~networks.is_found(scores, labels).numpy(), labels.numpy()
+        self.is_wrong[start : start + len(truth)] = is_missed.any(1)
+        np.add.at(self.by_class[0], truth, 1)
+        np.add.at(self.by_class[1], truth, is_missed)
+        np.add.at(self.confusion, (truth[:, 0], scores.topk(1).indices[:, 0].numpy()), 1)

@@ -1,4 +1,4 @@
-"""The paper's figures 3 to 5, from test images."""
+"""The paper's figures 3 to 5, and a confusion matrix, from test images."""
 
 import textwrap
 from collections.abc import Sequence
@@ -11,8 +11,8 @@ from torch import Tensor
 
 from fairseq_caps import files
 from fairseq_caps.errors import UsageError
-from fairseq_caps.vision import batches, checkpoints, networks
-from fairseq_caps.vision.batches import Batch
+from fairseq_caps.vision import batches, checkpoints, confusion, evaluation, networks
+from fairseq_caps.vision.batches import Batch, Images
 from fairseq_caps.vision.capsnet import CapsNet
 from fairseq_caps.vision.datasets import Source
 from fairseq_caps.vision.presets import Task
@@ -24,7 +24,6 @@ CELL = 0.56  # inches
 TITLE_WIDTH = 8  # letters that fit over a cell
 
 
-@torch.no_grad()
 def draw(paths: Sequence[Path], folder: Path, source: Source, device: str, seed: int) -> list[Path]:
     """Write the figures that these models can give."""
     files.refuse_file(folder, "--out")
@@ -32,24 +31,34 @@ def draw(paths: Sequence[Path], folder: Path, source: Source, device: str, seed:
     figures: dict[Path, Figure] = {}
     for path in paths:
         model = checkpoints.load(path)
-        network, task = model.network, model.settings.resolved_task
-        if not isinstance(network, CapsNet) or network.decoder is None:
+        model.network.to(torch_device)
+        image_set = _, task, images = evaluation.load_set("test", model.settings, source)
+        drawn = {}
+        if task.objects == 1:
+            drawn["confusion"] = confusion.draw(*evaluation.measure([model], image_set))
+        if isinstance(model.network, CapsNet) and model.network.decoder is not None:
+            drawn |= _from_the_decoder(model.network, task, images, seed)
+        if not drawn:
             raise UsageError(f"{model.path} has no decoder, so there is nothing to draw")
-        images = source.test_images(model.settings, task.dataset)
-        sample = images.take(np.random.RandomState(seed).permutation(len(images))[:SAMPLE])
-        pieces = list(batches.fixed_batches(task, sample))
-        network.to(torch_device)
-        capsules = torch.cat([network(piece.images.to(torch_device)).capsules for piece in pieces])
-        batch = Batch(*map(torch.cat, zip(*pieces, strict=True)))
-        for name, make in _FIGURES[task.objects].items():
-            if (target := folder / f"capsnet-{name}.png") in figures:
+        for name, figure in drawn.items():
+            if (target := folder / f"{model.settings.model}-{name}.png") in figures:
                 raise UsageError(f"two of these runs would draw {target}; use one --out each")
-            figures[target] = make(network.cpu(), task, batch, capsules.cpu())
+            figures[target] = figure
     folder.mkdir(parents=True, exist_ok=True)
     for target, figure in figures.items():
         with files.atomic(target) as partial:
             figure.savefig(partial, format="png", dpi=100, bbox_inches="tight")
     return list(figures)
+
+
+@torch.no_grad()
+def _from_the_decoder(network: CapsNet, task: Task, images: Images, seed: int) -> dict[str, Figure]:
+    sample = images.take(np.random.RandomState(seed).permutation(len(images))[:SAMPLE])
+    pieces, device = list(batches.fixed_batches(task, sample)), network.weight.device
+    capsules = torch.cat([network(piece.images.to(device)).capsules for piece in pieces]).cpu()
+    batch = Batch(*map(torch.cat, zip(*pieces, strict=True)))
+    makers = _FIGURES[task.objects]
+    return {name: make(network.cpu(), task, batch, capsules) for name, make in makers.items()}
 
 
 def reconstructions(network: CapsNet, task: Task, batch: Batch, capsules: Tensor) -> Figure:

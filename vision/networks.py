@@ -82,10 +82,15 @@ def scores(network: Network, images: Tensor, objects: int) -> Tensor:
     return logits.softmax(1) if objects == 1 else logits.sigmoid()
 
 
+def is_found(class_scores: Tensor, labels: Tensor) -> Tensor:
+    """Tell for each of `labels`, `(n, objects)`, whether it is among as many highest scores."""
+    best = class_scores.topk(labels.shape[1]).indices
+    return (labels[:, :, None] == best[:, None]).any(2)
+
+
 def count_errors(class_scores: Tensor, labels: Tensor) -> int:
     """Count the images whose highest scores are not exactly their labels, in either order."""
-    best = class_scores.topk(labels.shape[1]).indices
-    return int((best.sort().values != labels.sort().values).any(1).sum())
+    return int((~is_found(class_scores, labels)).any(1).sum())
 
 
 def pick_device(name: str) -> torch.device:

@@ -9,8 +9,9 @@ import torch
 from PIL import Image, ImageOps
 from scipy import ndimage
 
+from fairseq_caps.display import progress
 from fairseq_caps.errors import UsageError
-from fairseq_caps.vision import batches, checkpoints, networks, pictures
+from fairseq_caps.vision import batches, checkpoints, listing, networks, pictures
 from fairseq_caps.vision.presets import DRAWN_ON_BLACK, Task
 
 # MNIST's digits fit a box of 20 pixels, and hardly any has strokes thinner than this.
@@ -27,18 +28,28 @@ class Prediction:
 
 
 def predict(checkpoint: Path, paths: Sequence[Path], ink: str, device: str) -> list[Prediction]:
+    """Classify image files. A folder stands for all the images under it."""
     model = checkpoints.load(checkpoint)
     task = model.settings.resolved_task
     if ink != "auto" and task.dataset != "mnist":
         raise UsageError(f"--ink is for handwritten digits, and {model.path} is for {task.dataset}")
+    paths = [
+        file for path in paths for file in (listing.image_files(path) if path.is_dir() else [path])
+    ]
     per_image = 2 if task.dataset == "smallnorb" else 1
     if len(paths) % per_image:
         raise UsageError(f"smallNORB takes stereo pairs, left then right; got {len(paths)} files")
     groups = [paths[start : start + per_image] for start in range(0, len(paths), per_image)]
-    pixels = np.stack([np.concatenate([prepare(p, task, ink) for p in group]) for group in groups])
     network = model.network.to(networks.pick_device(device))
-    pieces = torch.from_numpy(pixels).split(batches.FIXED_BATCH)
-    all_scores = torch.cat([networks.scores(network, piece, task.objects) for piece in pieces])
+    all_scores: list[torch.Tensor] = []
+    with progress.task("classifying", len(groups)) as show:
+        for start in range(0, len(groups), batches.FIXED_BATCH):
+            pixels = [
+                np.concatenate([prepare(path, task, ink) for path in group])
+                for group in groups[start : start + batches.FIXED_BATCH]
+            ]
+            all_scores += networks.scores(network, torch.from_numpy(np.stack(pixels)), task.objects)
+            show(len(all_scores))
     return [
         Prediction(
             " + ".join(map(str, group)),
@@ -53,7 +64,7 @@ def prepare(path: Path, task: Task, ink: str = "auto") -> np.ndarray:
     """Make a file look like the task's images: float32 `(channels, size, size)`, from 0 to 1."""
     if task.dataset not in DRAWN_ON_BLACK:
         return batches.window(task, pictures.middle_square(path, task)[None])[0]
-    grey = pictures.to_grey(pictures.read(path))
+    grey = pictures.to_grey(pictures.read(path, task))
     if task.dataset == "fashion-mnist":
         return _garment(grey, task.size)[None]
     strokes = _strokes(_without_frame(grey), ink)

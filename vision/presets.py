@@ -26,6 +26,7 @@ class Task:
     objects: int = 1  # in each image
     scattered: bool = False  # evaluation, too, takes any window, by a fixed seed
     distorted: bool = False  # evaluation takes affine transforms in place of windows
+    color_profiles: bool = True  # an image file's profile is applied
 
 
 TASKS = {
@@ -77,14 +78,34 @@ class Preset:
     capsnet: Mapping[str, Any] = field(default_factory=dict)
     cnn: Mapping[str, Any] | None = None  # None: a pooling CNN of the CapsNet's size
     steps: int = 300_000
+    batch_size: int = 128
+    optimizer: str = "adam"
+    weight_decay: float = 0.0
+    ema_decay: float = 0.0  # 0: the weights are not averaged
+    reconstruction_weight: float = 0.0005
     lr: float = 1e-3
     schedule: str = "exponential"
     warmup: int = 0
+    validate_every: int | None = None  # None: once an epoch
     stop_at: float | None = None
 
 
 PRESETS = {
     "mnist": Preset("mnist", cnn={}),
+    "mnist-fast": Preset(
+        "mnist",
+        cnn={},
+        steps=5400,
+        batch_size=256,
+        optimizer="muon",
+        weight_decay=0.05,
+        ema_decay=0.998,
+        reconstruction_weight=0.005,
+        lr=0.01,
+        schedule="linear",
+        warmup=100,
+        validate_every=450,
+    ),
     "mnist-no-decoder": Preset("mnist", {"reconstruction": False}, cnn={}),
     "mnist-1-round": Preset("mnist", {"iterations": 1}, cnn={}),
     "mnist-1-round-no-decoder": Preset("mnist", {"iterations": 1, "reconstruction": False}, cnn={}),
@@ -108,7 +129,9 @@ PRESETS = {
         "mnist",
         {"conv_channels": 32, "primary_types": 4},
         steps=800,
-        lr=5e-3,
+        optimizer="muon",
+        weight_decay=0.1,
+        lr=0.02,
         schedule="cosine",
         warmup=30,
     ),

@@ -1,6 +1,7 @@
 """The training loop. The same command again resumes where it was stopped."""
 
 import contextlib
+import copy
 import dataclasses
 import math
 import time
@@ -13,34 +14,77 @@ import torch
 from fairseq_caps import files
 from fairseq_caps.display.progress import task
 from fairseq_caps.errors import UsageError
-from fairseq_caps.vision import batches, checkpoints, networks
+from fairseq_caps.training.precision import cpu_has_bf16
+from fairseq_caps.vision import batches, checkpoints, networks, optimizers
 from fairseq_caps.vision.batches import Images
-from fairseq_caps.vision.checkpoints import BEST, LAST, Progress, Validation, accuracy_percent
+from fairseq_caps.vision.checkpoints import (
+    BEST,
+    LAST,
+    Checkpoint,
+    Progress,
+    Validation,
+    accuracy_percent,
+)
 from fairseq_caps.vision.datasets import Source
-from fairseq_caps.vision.presets import PRESETS, TASKS
+from fairseq_caps.vision.presets import FOLDER, PRESETS, TASKS, Preset
 from fairseq_caps.vision.settings import Settings
 
 METRICS = "metrics.json"
 SAVE_SECONDS = 120.0
+# What a run keeps when it resumes: the processor's default, and those that version 2 changed.
+_KEPT = ("cpu_precision",)
+_KEPT_FROM_VERSION_1 = (*_KEPT, "began_in_version_1", "optimizer", "lr", "weight_decay")
 
 
 @contextlib.contextmanager
 def open_run(
-    folder: Path, preset: str, source: Source, device: str, **changes: Any
+    folder: Path,
+    preset: str,
+    source: Source,
+    device: str,
+    image_size: int | None = None,
+    **changes: Any,
 ) -> Iterator["Run"]:
     """Lock `folder`, and start or resume the run in it. `changes` go to `Settings.from_preset`."""
     files.refuse_file(folder, "--out")
     torch_device = networks.pick_device(device)
-    images = source.load(TASKS[changes.get("task", PRESETS[preset].task)].dataset, "train")
-    settings = Settings.from_preset(preset, images, **changes)
-    folder.mkdir(parents=True, exist_ok=True)
     try:
+        settings, images = _resolve(PRESETS[preset], source, _saved(folder), image_size, changes)
+        folder.mkdir(parents=True, exist_ok=True)
         with files.exclusive(folder):
             yield Run(folder, settings, images, torch_device)
     except RuntimeError as error:  # on a CPU, torch has no class for running out of memory
         if isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error):
             raise UsageError("out of memory; lower --batch-size, or the model's sizes") from None
         raise
+
+
+def _saved(folder: Path) -> Checkpoint | None:
+    saved = checkpoints.load(folder / LAST) if (folder / LAST).exists() else None
+    if saved and saved.progress.step == 0 and not (folder / BEST).exists():
+        return None  # a false start holds nothing to keep, so the settings may change
+    return saved
+
+
+def _resolve(
+    preset: Preset,
+    source: Source,
+    saved: Checkpoint | None,
+    image_size: int | None,
+    changes: dict[str, Any],
+) -> tuple[Settings, Images]:
+    """Read the images, and settle the settings. A begun run keeps the defaults that it had."""
+    task = TASKS[changes.get("task", preset.task)]
+    if image_size and task.dataset != FOLDER:
+        raise UsageError(f"--image-size is for --task {FOLDER}; this task's is {task.size}")
+    task = dataclasses.replace(task, size=image_size or task.size)
+    defaults = {"cpu_precision": "bf16" if cpu_has_bf16() else "fp32"}
+    if saved:
+        task = dataclasses.replace(task, color_profiles=saved.settings.resolved_task.color_profiles)
+        kept = _KEPT_FROM_VERSION_1 if saved.settings.began_in_version_1 else _KEPT
+        defaults = {name: getattr(saved.settings, name) for name in kept}
+    images = source.training_images(task)
+    return Settings.from_preset(preset, task, images, defaults | changes), images
 
 
 class Run:
@@ -50,12 +94,9 @@ class Run:
         self.folder, self.settings, self.device = folder, settings, device
         self.task = settings.resolved_task
         self.training, self.validation = batches.split(images, settings.validation_size)
-        saved = checkpoints.load(folder / LAST) if (folder / LAST).exists() else None
-        if saved and saved.progress.step == 0 and not (folder / BEST).exists():
-            saved = None  # a false start holds nothing to keep, so the settings may change
-        if saved:
+        if saved := _saved(folder):
             _check_resumable(saved, settings)
-            self.network, self.progress = saved.network, saved.progress
+            self.result, self.progress = saved.network, saved.progress
         else:
             for name in BEST, METRICS:
                 if (folder / name).exists() and not (folder / LAST).exists():
@@ -63,14 +104,22 @@ class Run:
                         f"{folder} holds {name} but no {LAST} to resume from; choose another --out"
                     )
             torch.manual_seed(settings.seed)
-            self.network = networks.KINDS[settings.model](**settings.network)
+            self.result = networks.KINDS[settings.model](**settings.network)
             self.progress = Progress()
-        self.network.to(device)
-        self.optimizer = torch.optim.Adam(self.network.parameters(), fused=True)
+        # `result` is validated and stored: the network that is trained, or its moving average.
+        self.result.to(device)
+        self.network = copy.deepcopy(self.result) if settings.ema_decay else self.result
+        self.optimizer = optimizers.build(self.network, settings)
+        if saved and saved.trained_weights:
+            self.network.load_state_dict(saved.trained_weights)
         if saved and saved.optimizer:
             self.optimizer.load_state_dict(saved.optimizer)
         # Also after a resume: a kill may have come between the checkpoint and the metrics.
         self._save()
+
+    @property
+    def precision(self) -> str:
+        return self.settings.cpu_precision if self.device.type == "cpu" else "fp32"
 
     @property
     def finished(self) -> bool:
@@ -93,7 +142,7 @@ class Run:
                     progress.loss_sum = 0.0
                 progress.seconds += time.monotonic() - start
                 if validates and progress.best is progress.history[-1]:
-                    checkpoints.save(self.folder / BEST, settings, progress, self.network)
+                    checkpoints.save(self.folder / BEST, settings, progress, self.result)
                 if validates or time.monotonic() - saved_at >= SAVE_SECONDS:
                     self._save()
                     saved_at = time.monotonic()
@@ -108,22 +157,28 @@ class Run:
         batch = batches.Batch(*(tensor.to(self.device) for tensor in batch))
         # For dropout. The CPU's generator reads only the low 32 bits.
         torch.manual_seed((settings.seed * 1_000_003 + step + 1) % 2**32)
-        self.optimizer.param_groups[0]["lr"] = settings.learning_rate(step)
+        for group in self.optimizer.param_groups:
+            group["lr"] = settings.learning_rate(step)
         self.optimizer.zero_grad()
-        loss = networks.loss(self.network.train(), batch, settings.reconstruction_weight)
+        autocast = torch.autocast("cpu", torch.bfloat16, enabled=self.precision == "bf16")
+        with autocast:
+            loss = networks.loss(self.network.train(), batch, settings.reconstruction_weight)
         loss.backward()
         if not math.isfinite(value := loss.item()):
             raise UsageError(f"the loss is {value} at step {step + 1}; restart with a lower --lr")
-        self.optimizer.step()
+        with autocast:  # for the products of Muon
+            self.optimizer.step()
+        if settings.ema_decay:
+            optimizers.update_average(self.result, self.network, settings.ema_decay, step + 1)
         self.progress.step += 1
         self.progress.loss_sum += value
         return value
 
     def _validate(self) -> Validation:
-        self.network.eval()
+        self.result.eval()
         errors = 0
         for batch in batches.fixed_batches(self.task, self.validation):
-            scores = networks.scores(self.network, batch.images, self.task.objects)
+            scores = networks.scores(self.result, batch.images, self.task.objects)
             errors += networks.count_errors(scores, batch.labels)
         step, history = self.progress.step, self.progress.history
         previous = history[-1]["step"] if history else 0
@@ -138,8 +193,9 @@ class Run:
         }
 
     def _save(self) -> None:
+        trained = self.network if self.settings.ema_decay else None
         checkpoints.save(
-            self.folder / LAST, self.settings, self.progress, self.network, self.optimizer
+            self.folder / LAST, self.settings, self.progress, self.result, self.optimizer, trained
         )
         report = {
             "format_version": 1,
@@ -155,17 +211,18 @@ class Run:
         files.write_json(self.folder / METRICS, report)
 
 
-def _check_resumable(saved: checkpoints.Checkpoint, settings: Settings) -> None:
+def _check_resumable(saved: Checkpoint, settings: Settings) -> None:
     old, new = vars(saved.settings) | saved.settings.network, vars(settings) | settings.network
     if saved.optimizer is None:
         raise UsageError(f"{saved.path} holds no optimizer, so training cannot resume from it")
-    if old["data"] != new["data"] and old["task"] == new["task"]:
+    # A change of one of these brings many others with it, which need no mention.
+    names = [name for name in ("task", "model") if old[name] != new[name]]
+    names = names or [name for name in ("image_size",) if old[name] != new[name]]
+    if old["data"] != new["data"] and not names:
         raise UsageError(f"{saved.path} was trained on other images; choose another --out")
     may_differ = {"network", "stop_at"}
     if settings.schedule == "exponential" and settings.steps > saved.settings.steps:
         may_differ.add("steps")  # this rate does not depend on where the run ends
-    # A change of task or model brings many others with it, which need no mention.
-    names = [name for name in ("task", "model") if old[name] != new[name]]
     names = names or [name for name in new if name not in may_differ and old.get(name) != new[name]]
     if names:
         changes = "; ".join(f"{name} {old.get(name)}, not {new[name]}" for name in names)

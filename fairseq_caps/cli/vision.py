@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import json
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 from collections.abc import Callable, Container
@@ -10,7 +9,6 @@ from math import inf
 from pathlib import Path
 from typing import Any
 
-from fairseq_caps.display.tables import Table, terminal
 from fairseq_caps.errors import UsageError
 from fairseq_caps.vision.presets import PRESETS, TASKS, TRANSFER_SETS, mark_custom
 
@@ -34,6 +32,10 @@ def _whole_number(least: int, most: int = 2**31) -> Keywords:
 
 _COUNT = _whole_number(1)
 _POSITIVE: Keywords = {"type": _number(float, "above 0", lambda x: 0 < x < inf), "metavar": "X"}
+_BELOW_ONE: Keywords = {
+    "type": _number(float, "from 0 to below 1", lambda x: 0 <= x < 1),
+    "metavar": "X",
+}
 _PERCENTAGE = _number(float, "a percentage above 1, such as 99.2", lambda x: 1 < x <= 100)
 _RUN: Keywords = {"type": Path, "metavar": "RUN", "help": "a checkpoint, or a folder with best.pt"}
 
@@ -82,9 +84,13 @@ def _train_arguments(parser: ArgumentParser) -> None:
     """Add the flags of `train`. One that is named as a field of `Settings` sets that field."""
     add = parser.add_argument
     add("--out", type=Path, required=True, metavar="DIR", help="for checkpoints and metrics.json")
-    text = "%(choices)s (default: mnist; narrow suits a CPU)"
+    text = (
+        "%(choices)s (default: mnist, the paper's 300,000 steps; mnist-fast and narrow suit a CPU)"
+    )
     add("--preset", choices=PRESETS, default="mnist", metavar="NAME", help=text)
     add("--task", choices=TASKS, metavar="NAME", help="%(choices)s (default: the preset's)")
+    text = "for the task folder: the side of what the model sees, in pixels (default: 32)"
+    add("--image-size", **_whole_number(17, 512), help=text)
     add("--model", choices=("capsnet", "cnn"), default="capsnet", help="(default: capsnet)")
     add("--seed", **_whole_number(0), help="(default: 1)")
 
@@ -94,10 +100,15 @@ def _train_arguments(parser: ArgumentParser) -> None:
     length.add_argument("--epochs", **_POSITIVE, help="passes over the training images")
     add = group.add_argument
     add("--batch-size", **_COUNT, help="images in an update")
-    add("--lr", **_POSITIVE, help="Adam's highest rate")
+    add("--optimizer", choices=("adam", "muon"), help="muon leaves the decoder to Adam")
+    add("--lr", **_POSITIVE, help="the highest rate")
     text = "times 0.96 every 2,000 steps, or down to 0 at the last step"
-    add("--schedule", choices=("exponential", "cosine"), help=text)
+    add("--schedule", choices=("exponential", "cosine", "linear"), help=text)
     add("--warmup", **_whole_number(0), help="steps over which the rate rises")
+    add("--weight-decay", **_BELOW_ONE, help="decoupled, as in AdamW")
+    add("--ema-decay", **_BELOW_ONE, help="of the weights' moving average; 0 keeps none")
+    text = "of a step's products on a CPU (default: bf16 if the processor has it)"
+    add("--cpu-precision", choices=("fp32", "bf16"), help=text)
     add("--reconstruction-weight", **_POSITIVE, help="of the summed squared pixel error")
     add("--validation-size", **_COUNT, help="training images held out (a tenth, at most 5,000)")
     add("--validate-every", **_COUNT, help="steps between validations (one epoch)")
@@ -112,6 +123,7 @@ def _evaluate_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("runs", nargs="+", **_RUN)
     add("--ensemble", action="store_true", help="also score the models' summed lengths")
+    add("--by-class", action="store_true", help="add each class's errors, and a confusion matrix")
     text = (
         "validation, test, and for the task mnist-placed, mnist-affine and affnist "
         "(default: test; for that task also mnist-affine, and affnist if it is at hand)"
@@ -124,7 +136,8 @@ def _evaluate_arguments(parser: ArgumentParser) -> None:
 def _predict_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("checkpoint", **_RUN)
-    add("images", nargs="+", type=Path, metavar="IMAGE", help="for smallNORB, left then right")
+    text = "files, or folders of them; for smallNORB, left then right"
+    add("images", nargs="+", type=Path, metavar="IMAGE", help=text)
     text = "of handwritten digits; auto takes the border for the paper (default: auto)"
     add("--ink", choices=("auto", "dark", "light"), default="auto", help=text)
 
@@ -150,21 +163,26 @@ def _train(args: Namespace) -> None:
     if network and args.model == "cnn":
         raise UsageError(f"{_flag(next(iter(network)))} is for the CapsNet, not --model cnn")
 
+    from fairseq_caps.training import allocator, precision
     from fairseq_caps.vision import datasets, networks, training
     from fairseq_caps.vision.settings import Settings
 
     source = datasets.Source(args.data_dir, args.custom_data)
-    changes = _values_of(args, {"epochs", *(field.name for field in dataclasses.fields(Settings))})
+    fields = [field.name for field in dataclasses.fields(Settings)]
+    changes = _values_of(args, {"epochs", "image_size", *fields})
     changes["network"] = network
+    allocator.keep_freed_memory()
     with training.open_run(args.out, args.preset, source, args.device, **changes) as run:
         settings = run.settings
         print(
             f"{settings.model} of {networks.count_parameters(run.network):,} parameters on "
-            f"{mark_custom(settings.task, settings.custom_data)}, {run.device}: "
+            f"{mark_custom(settings.task, settings.custom_data)}, {run.device} in {run.precision}: "
             f"{settings.steps:,} steps; {len(run.training):,} training and "
             f"{len(run.validation):,} validation images",
             flush=True,
         )
+        if run.precision == "bf16" and not precision.cpu_has_bf16():
+            print("warning: this processor emulates bf16 slowly", file=sys.stderr)
         if step := run.progress.step:
             print(f"{'already finished at' if run.finished else 'resuming from'} step {step:,}")
         run.train(lambda validation: print(_VALIDATION.format(**validation), flush=True))
@@ -176,43 +194,30 @@ def _train(args: Namespace) -> None:
 
 def _evaluate(args: Namespace) -> None:
     """Measure the error of models, or of their ensemble, on the test set."""
-    from fairseq_caps.vision.datasets import Source
-    from fairseq_caps.vision.evaluation import evaluate
+    from fairseq_caps.vision import datasets, evaluation, tables
 
-    source = Source(args.data_dir, args.custom_data)
-    results = evaluate(args.runs, source, args.device, args.on, args.ensemble, args.repeats)
-    rows = []
-    for result in results:
-        step = "" if result.step is None else f"{result.step:,}"
-        counts = f"{result.images:,}", f"{result.errors:,}", f"{result.error_percent:.2f}%"
-        interval = "{:.2f} to {:.2f}".format(*result.interval)
-        rows.append((result.model, step, result.set, *counts, interval))
-    header = "model", "step", "set", "images", "errors", "error", "95% interval"
-    table = terminal(Table("", header, rows), left_aligned=3)
-    print(_json(results) if args.format == "json" else table)
+    source = datasets.Source(args.data_dir, args.custom_data)
+    results = evaluation.evaluate(
+        args.runs, source, args.device, args.on, args.ensemble, args.repeats
+    )
+    if args.format == "json":
+        print(tables.as_json(results))
+        return
+    details = [table for result in results if args.by_class for table in tables.by_class(result)]
+    print(tables.errors(results), *details, sep="\n\n")
 
 
 def _predict(args: Namespace) -> None:
     """Classify your own image files."""
-    from fairseq_caps.vision.prediction import predict
+    from fairseq_caps.vision import prediction, tables
 
-    results = predict(args.checkpoint, args.images, args.ink, args.device)
-    rows = []
-    for result in results:
-        scores = " ".join(f"{result.scores[name]:.3f}" for name in result.classes)
-        rows.append((result.image, " ".join(result.classes), scores))
-    table = terminal(Table("", ("image", "class", "score"), rows), left_aligned=2)
-    print(_json(results) if args.format == "json" else table)
+    results = prediction.predict(args.checkpoint, args.images, args.ink, args.device)
+    print(tables.as_json(results) if args.format == "json" else tables.predictions(results))
 
 
 def _figures(args: Namespace) -> None:
-    """Draw reconstructions and perturbations, or for a MultiMNIST model, digits pulled apart."""
+    """Draw a confusion matrix, reconstructions and perturbations, or digits pulled apart."""
     from fairseq_caps.vision import datasets, figures
 
     source = datasets.Source(args.data_dir, args.custom_data)
     print(*figures.draw(args.runs, args.out, source, args.device, args.seed), sep="\n")
-
-
-def _json(results: list[Any]) -> str:
-    report = {"format_version": 1, "results": [dataclasses.asdict(result) for result in results]}
-    return json.dumps(report, indent=2)

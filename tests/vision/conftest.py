@@ -166,6 +166,7 @@ def trained(data, tmp_path_factory):
     """A run that has learnt the shapes."""
     folder = tmp_path_factory.mktemp("trained")
     flags = f"{TINY} --preset narrow --steps 80 --warmup 5 --validate-every 40 --device cpu"
+    flags += " --cpu-precision fp32"  # so that it learns the same on every processor
     places = ["--custom-data", "--data-dir", str(data), "--out", str(folder)]
     main(["vision", "train", *flags.split(), *places])
     return folder

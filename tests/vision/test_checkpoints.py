@@ -64,6 +64,40 @@ def test_a_format_1_run_goes_on(vision, write, tmp_path, monkeypatch):
     assert {int(each["step"]) for each in state.values()} == {4}
 
 
+@pytest.mark.slow
+def test_a_format_1_run_of_narrow_resumes_with_adam(vision, tmp_path):
+    """The preset has since taken up Muon."""
+    former = "--optimizer adam --lr 0.005 --weight-decay 0 --cpu-precision fp32"
+    vision.train(tmp_path, "--preset narrow", former)
+    with pytest.raises(SystemExit, match="optimizer adam, not muon"):
+        vision.train(tmp_path, "--preset narrow")
+    state = torch.load(tmp_path / "last.pt")
+    fields = torch.load(FORMAT1 / "capsnet.pt")
+    state = {name: state[name] for name in fields} | {"format_version": 1}
+    state["settings"] = {name: state["settings"][name] for name in fields["settings"]}
+    torch.save(state, tmp_path / "last.pt")
+    for _ in range(2):  # the first stores it in the present format
+        vision.train(tmp_path, "--preset narrow")
+    settings = checkpoints.load(tmp_path / "last.pt").settings
+    assert (settings.optimizer, settings.lr) == ("adam", 0.005)
+    assert not settings.resolved_task.color_profiles
+
+
+def test_format_2_gives_what_it_gave_and_resumes(vision, write, tmp_path):
+    fixture = FORMAT1.with_name("vision2")
+    found = load_model(fixture / "capsnet.pt")(torch.from_numpy(stripes().pixels[:1]) / 255).lengths
+    expected = json.loads((fixture / "expected.json").read_text())["lengths"]
+    np.testing.assert_allclose(found.detach(), expected, rtol=1e-4)
+    shutil.copy(fixture / "capsnet.pt", tmp_path / "last.pt")
+    write.mnist(tmp_path, "train", stripes().pixels[:, 0], stripes().labels)
+    model = (
+        "--conv-channels 2 --primary-types 1 --primary-size 2 --class-size 2 --no-reconstruction"
+    )
+    flags = "--batch-size 6 --optimizer muon --ema-decay 0.9 --weight-decay 0.1 --lr 0.5 --steps 4"
+    said = vision("train", model, flags, "--data-dir", tmp_path, "--out", tmp_path)
+    assert "resuming from step 3" in said
+
+
 def test_loading_leaves_the_random_numbers_alone():
     before = torch.get_rng_state()
     assert not load_model(str(FORMAT1 / "cnn.pt")).training
@@ -73,7 +107,7 @@ def test_loading_leaves_the_random_numbers_alone():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2}, "format version 2.*upgrade"),
+        ({"format_version": 3}, "format version 3.*upgrade"),
         ({"format": None}, "not a checkpoint"),
         ({"weights": {}}, "damaged"),
         ({"format_version": None}, "no release has written"),
@@ -97,7 +131,7 @@ def test_stored_settings_that_cannot_be_used_name_the_file(tmp_path, change, mes
 
 
 def test_a_release_with_a_later_format_opens_format_1(monkeypatch):
-    monkeypatch.setattr(checkpoints, "FORMAT_VERSION", 2)
+    monkeypatch.setattr(checkpoints, "FORMAT_VERSION", 3)
     assert checkpoints.load(FORMAT1 / "capsnet.pt").progress.step == 3
 
 

@@ -7,8 +7,8 @@ import torch
 
 from fairseq_caps import files
 from fairseq_caps.cli import main
-from fairseq_caps.vision import checkpoints, datasets, load_model, networks, training
-from fairseq_caps.vision.presets import PRESETS
+from fairseq_caps.vision import checkpoints, datasets, load_model, networks, optimizers, training
+from fairseq_caps.vision.presets import PRESETS, TASKS
 from fairseq_caps.vision.settings import Settings
 
 
@@ -49,7 +49,10 @@ def test_training_never_opens_the_test_set(vision, data, tmp_path):
 
 @pytest.mark.parametrize(
     "model",
-    ["--task multimnist --conv-channels 4 --primary-types 1 --no-reconstruction", "--model cnn"],
+    [
+        "--task multimnist --conv-channels 4 --primary-types 1 --no-reconstruction --ema-decay 0.9",
+        "--model cnn --cpu-precision fp32",
+    ],
 )
 @pytest.mark.slow
 def test_a_run_that_dies_at_any_write_ends_as_an_unbroken_one(model, vision, tmp_path, monkeypatch):
@@ -149,14 +152,57 @@ def test_running_out_of_memory_is_one_line(vision, tmp_path, monkeypatch):
 
 def test_the_schedules(data):
     images = datasets.Source(data, custom=True).load("mnist", "train")
-    paper = Settings.from_preset("mnist", images)
+    paper = Settings.from_preset(PRESETS["mnist"], TASKS["mnist"], images, {})
     assert (paper.steps, paper.batch_size, paper.reconstruction_weight) == (300_000, 128, 0.0005)
     rates = [paper.learning_rate(step) for step in (0, 4000)]
     assert rates == pytest.approx([1e-3, 1e-3 * 0.96**2])
     cosine = dataclasses.replace(paper, schedule="cosine", steps=100, warmup=10, lr=1)
     rates = [cosine.learning_rate(step) for step in (0, 50, 100)]
     assert rates == pytest.approx([0.1, 0.5, 0])
-    assert Settings.from_preset("mnist", images, epochs=2.5, batch_size=10).steps == 27
+    linear = dataclasses.replace(cosine, schedule="linear")
+    assert [linear.learning_rate(step) for step in (0, 25, 100)] == pytest.approx([0.1, 0.75, 0])
+    changes = {"epochs": 2.5, "batch_size": 10}
+    assert Settings.from_preset(PRESETS["mnist"], TASKS["mnist"], images, changes).steps == 27
+
+
+@pytest.mark.parametrize("model", ["capsnet", "cnn"])
+def test_muon_takes_the_hidden_layers_and_adam_the_rest(model, data):
+    images = datasets.Source(data, custom=True).load("mnist", "train")
+    settings = Settings.from_preset(PRESETS["narrow"], TASKS["mnist"], images, {"model": model})
+    network = networks.KINDS[model](**settings.network)
+    names = {weight: name for name, weight in network.named_parameters()}
+    groups = optimizers.build(network, settings).param_groups
+    roles = {group["role"]: [names[weight] for weight in group["params"]] for group in groups}
+    assert sorted(name for group in roles.values() for name in group) == sorted(names.values())
+    assert (roles["filters"], roles["matrices"]) == {
+        "capsnet": (["conv.weight", "primary.weight"], ["weight"]),
+        "cnn": (["layers.0.weight", "layers.3.weight"], ["layers.7.weight"]),
+    }[model]
+
+
+@pytest.mark.slow
+def test_the_moving_average_is_what_is_kept(vision, tmp_path):
+    """An exponential run can be lengthened, which shows the plain weights after each step."""
+    average = 0
+    for step in 1, 2, 3, 4:
+        vision.train(tmp_path / "plain", f"--lr 0.05 --steps {step}")
+        decay = min(0.2, (step - 1) / (step + 9))
+        average = decay * average + (1 - decay) * load_model(tmp_path / "plain/last.pt").weight
+    vision.train(tmp_path / "ema", "--lr 0.05 --steps 4 --ema-decay 0.2")
+    for name in "best.pt", "last.pt":
+        torch.testing.assert_close(load_model(tmp_path / "ema" / name).weight, average)
+
+
+@pytest.mark.slow
+def test_the_precision_follows_the_processor_on_which_a_run_began(vision, tmp_path, monkeypatch):
+    for precision, has_bf16 in ("bf16", True), ("fp32", False):
+        for steps, has in (1, has_bf16), (2, not has_bf16):
+            monkeypatch.setattr(training, "cpu_has_bf16", lambda has=has: has)
+            metrics = vision.train(tmp_path / precision, f"--steps {steps}")
+            assert metrics["settings"]["cpu_precision"] == precision
+    narrow, wide = (load_model(tmp_path / name).weight for name in ("bf16", "fp32"))
+    assert narrow.dtype == torch.float32
+    assert 0 < (narrow - wide).norm() < 0.01 * wide.norm()
 
 
 @pytest.mark.slow
@@ -187,6 +233,8 @@ def test_a_folder_in_use_or_with_a_lone_best_model_is_left_alone(vision, trained
         ("--model cnn", "--conv-channels is for the CapsNet"),
         ("--validation-size 120", "leaves none of the 120 images"),
         ("--no-reconstruction --reconstruction-weight 1", "has no decoder"),
+        ("--image-size 64", "--image-size is for --task folder"),
+        ("--ema-decay 1", "2"),
         ("--stop-at 0.992", "2"),
         ("--lr nan", "2"),
         ("--lr inf", "2"),
