@@ -1,128 +1,186 @@
 #!/usr/bin/env python3
-"""The narrow CapsNet, the same with one round, and their CNN: overlapping and distorted digits.
-
-study/capsnet_claims.py OUT
+"""The paper's claims for its CapsNet: on MNIST, on overlapping digits and on distorted ones.
 
 The same command resumes where it stopped. The method and the results are in study/capsnet.md.
 """
 
+import argparse
+import base64
+import functools
 import itertools
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from statistics import mean
 from typing import Any
 
-from scipy import stats
+import numpy as np
 
 from fairseq_caps import files
+from fairseq_caps.cli.arguments import at_least
 from fairseq_caps.errors import UsageError
-from fairseq_caps.vision import evaluation, training
+from fairseq_caps.experiment.launch import hardware, process
+from fairseq_caps.experiment.launch.jobs import Job, side_by_side
+from fairseq_caps.scoring import significance
+from fairseq_caps.vision import evaluation
 from fairseq_caps.vision.datasets import Source
 
-SYSTEMS: dict[str, dict[str, Any]] = {
-    "capsnet": {},
-    "one-round": {"network": {"iterations": 1}},
-    "cnn": {"model": "cnn"},
+SYSTEMS = {"capsnet": "", "one-round": "--iterations 1", "cnn": "--model cnn"}
+NARROW = "--preset narrow --batch-size 64 --schedule linear"
+TASKS = {
+    "mnist": "--preset mnist-fast",
+    "multimnist": f"{NARROW} --task multimnist --steps 3000 --validate-every 1000",
+    "mnist-placed": f"{NARROW} --task mnist-placed --steps 3000 --validate-every 100 --stop-at 98",
 }
-TASKS: dict[str, dict[str, Any]] = {
-    "multimnist": {"steps": 10_000, "validate_every": 500},
-    "mnist-placed": {"steps": 6000, "validate_every": 100, "stop_at": 98.0},
-    "multimnist-longer": {"task": "multimnist", "steps": 30_000, "validate_every": 1500},
-}
-TEST_SETS = {"multimnist": ["test"], "mnist-placed": ["test", "mnist-affine"]}  # by task
-RATES = (0.01, 0.003, 0.001, 0.0003)  # in turn, until the error rises
-TUNING_SEED = 1  # not among the tested ones, which it would flatter
+TEST_SETS = {"mnist": ["test"], "multimnist": ["test"], "mnist-placed": ["test", "mnist-affine"]}
+FIRST_RATES = (0.02, 0.01)
+TUNING_SEED = 1  # of the narrow models; not among the tested ones, which it would flatter
 SEEDS = (2, 3, 4)
-
-Errors = dict[str, dict[str, list[float]]]  # by test set, system and seed
-
-
-def measure(out: Path, task: str, system: str, rate: float, seed: int) -> dict[str, Any]:
-    """Train once and return the errors in percent. A file beside the folder keeps them."""
-    name = f"{task}-{system}-{rate}-seed{seed}"
-    folder, path = out / name, out / f"{name}.json"
-    if not path.exists():
-        settings = {"task": task, **TASKS[task], **SYSTEMS[system], "lr": rate, "seed": seed}
-        with training.open_run(
-            folder, "narrow", Source(None), "auto", batch_size=64, **settings
-        ) as run:
-            run.train(lambda validation: None)
-        sets = [] if seed == TUNING_SEED else TEST_SETS[task]
-        results = evaluation.evaluate(
-            [folder], Source(None), "auto", sets, ensemble=False, repeats=1
-        )
-        scores = {
-            "format_version": 1,
-            "seconds": round(run.progress.seconds),
-            "validation": {entry["step"]: entry["error_percent"] for entry in run.progress.history},
-            "test": {result.set: result.error_percent for result in results},
-        }
-        files.write_json(path, scores)
-    return {"system": system, **json.loads(path.read_text())}
+RESAMPLES = 2000
 
 
-def tuning_error(out: Path, task: str, system: str, rate: float) -> float:
-    return float(min(measure(out, task, system, rate, TUNING_SEED)["validation"].values()))
+@dataclass(frozen=True)
+class Training:
+    task: str
+    system: str
+    seed: int
+    rate: float | None = None  # None: the preset's
+
+    def __str__(self) -> str:
+        return f"{self.task}-{self.system}{f'-{self.rate}' if self.rate else ''}-seed{self.seed}"
+
+    @property
+    def is_tested(self) -> bool:
+        return self.rate is None or self.seed != TUNING_SEED
 
 
-def try_rates(out: Path, system: str) -> dict[float, float]:
-    """Try rates in whole trainings on MultiMNIST, since short ones favour too high a rate."""
-    errors: dict[float, float] = {}
-    for rate in RATES:
-        errors[rate] = tuning_error(out, "multimnist", system, rate)
-        if errors[rate] > min(errors.values()):
-            break
-    return errors
-
-
-def by_set(runs: Iterable[dict[str, Any]]) -> Errors:
-    errors: Errors = {}
-    for run in runs:
-        for name, error in run["test"].items():
-            errors.setdefault(name, {}).setdefault(run["system"], []).append(error)
-    return errors
-
-
-def differences(errors: Errors) -> list[dict[str, Any]]:
-    """Compare each two systems' mean errors, with Welch's 95% interval over the seeds."""
-    rows = []
-    for name, (first, second) in itertools.product(errors, itertools.combinations(SYSTEMS, 2)):
-        test = stats.ttest_ind(errors[name][first], errors[name][second], equal_var=False)
-        low, high = test.confidence_interval()
-        row = {"set": name, "of": f"{first} - {second}", "mean": (low + high) / 2}
-        rows.append({**row, "interval": [low, high], "p": test.pvalue})
-    return rows
-
-
-def study(out: Path) -> dict[str, Any]:
-    tried = {system: try_rates(out, system) for system in SYSTEMS}
-    rates = {system: min(errors, key=errors.__getitem__) for system, errors in tried.items()}
-    errors = by_set(
-        measure(out, task, system, rates[system], seed)
-        for task, system, seed in itertools.product(TEST_SETS, SYSTEMS, SEEDS)
+def measure(out: Path, training: Training, job: Job) -> None:
+    """Train once, and keep the validation curve and the misread test images in a file."""
+    folder, log = out / str(training), out / f"{training}.log"
+    flags = f"{TASKS[training.task]} {SYSTEMS[training.system]} --seed {training.seed}".split()
+    flags += ["--lr", str(training.rate)] if training.rate else []
+    argv = ["fairseq-caps", "vision", "train", *flags, "--out", str(folder)]
+    environment = job.slot.environment()
+    process.run(
+        process.Command(argv, environment), log, f"training {training}", job.check_interrupt
     )
+    results = []
+    if training.is_tested:
+        sets = TEST_SETS[training.task]
+        test = functools.partial(evaluation.evaluate, [folder], Source(), "auto", sets, False, 1)
+        results = process.call(test, environment, log, f"testing {training}", job.check_interrupt)
+    metrics = json.loads((folder / "metrics.json").read_text())
+    scores = {
+        "format_version": 2,
+        "flags": " ".join(flags),
+        "cpu_precision": metrics["settings"]["cpu_precision"],
+        "seconds": round(metrics["seconds"]),
+        "validation": {entry["step"]: entry["error_percent"] for entry in metrics["validations"]},
+        "test": {result.set: _pack(result.is_wrong) for result in results},
+    }
+    files.write_json(out / f"{training}.json", scores)
+
+
+def _pack(is_wrong: np.ndarray) -> dict[str, Any]:
+    bits = base64.b64encode(np.packbits(is_wrong).tobytes()).decode()
+    return {"images": len(is_wrong), "errors": int(is_wrong.sum()), "is_wrong": bits}
+
+
+def _unpack(stored: dict[str, Any]) -> np.ndarray:
+    bits = np.frombuffer(base64.b64decode(stored["is_wrong"]), np.uint8)
+    return np.unpackbits(bits, count=stored["images"]).astype(np.int64)
+
+
+def scores_of(out: Path, trainings: Sequence[Training], jobs: int) -> dict[Training, Any]:
+    """Read each training's scores, after running those that have none."""
+    paths = {training: out / f"{training}.json" for training in trainings}
+    if missing := [training for training, path in paths.items() if not path.exists()]:
+        out.mkdir(parents=True, exist_ok=True)
+        slots = [slot.first_device() for slot in hardware.share_out(hardware.visible_gpus(), jobs)]
+        side_by_side(functools.partial(measure, out), missing, slots)
+    return {training: json.loads(path.read_text()) for training, path in paths.items()}
+
+
+def compare(scores: dict[Training, Any]) -> dict[str, Any]:
+    """Give the errors in percent on each test set, and the CapsNet's less each other system's."""
+    wrong: dict[str, dict[str, list[np.ndarray]]] = {}  # by set, system and seed
+    for training, stored in scores.items():
+        for name, result in stored["test"].items():
+            wrong.setdefault(name, {}).setdefault(training.system, []).append(_unpack(result))
     return {
-        "format_version": 1,
-        "rates": rates,
-        "validation_by_rate": tried,
-        "validation_after_longer": {
-            system: tuning_error(out, "multimnist-longer", system, rates[system])
-            for system in ("capsnet", "cnn")
-        },
-        "test": {
-            name: {system: {"mean": mean(seeds), "seeds": seeds} for system, seeds in table.items()}
-            for name, table in errors.items()
-        },
-        "differences": differences(errors),
+        name: {
+            "errors": {system: 100 * np.mean(seeds, 1) for system, seeds in systems.items()},
+            "differences": {
+                f"capsnet - {system}": difference(np.array(systems["capsnet"]), np.array(seeds))
+                for system, seeds in systems.items()
+                if system != "capsnet"
+            },
+        }
+        for name, systems in wrong.items()
     }
 
 
+def difference(first: np.ndarray, second: np.ndarray) -> dict[str, Any]:
+    """Test two systems' mistakes, `(seeds, images)`, as `compare` tests their sentences."""
+    changes = (first - second)[..., None]
+    images, by_seed = changes.shape[1], 100 * changes.mean((1, 2))
+    resampled = significance.bootstrap(
+        changes, lambda sums: 100 * sums[..., 0] / images, RESAMPLES, np.random.default_rng(0)
+    )
+    if len(by_seed) == 1:
+        return significance.sentence_test(by_seed[0], resampled[:, 0])._asdict()
+    return significance.paired_seed_test(by_seed, resampled)._asdict()
+
+
+def mnist(out: Path, jobs: int) -> dict[str, Any]:
+    trainings = [Training("mnist", system, seed=1) for system in ("capsnet", "one-round")]
+    return {"test": compare(scores_of(out, trainings, jobs))}
+
+
+def try_rates(out: Path, jobs: int) -> dict[str, dict[float, float]]:
+    """Double or halve each system's rate until its best has a worse one on either side.
+
+    These are whole trainings on MultiMNIST, since short ones favour too high a rate.
+    """
+    tried: dict[str, dict[Any, float]] = {system: {} for system in SYSTEMS}
+    wanted = list(itertools.product(SYSTEMS, FIRST_RATES))
+    while wanted:
+        trials = [Training("multimnist", system, TUNING_SEED, rate) for system, rate in wanted]
+        for training, stored in scores_of(out, trials, jobs).items():
+            tried[training.system][training.rate] = min(stored["validation"].values())
+        wanted = [
+            (system, rate)
+            for system, errors in tried.items()
+            for rate in (_best(errors) / 2, _best(errors) * 2)
+            if rate not in errors
+        ]
+    return tried
+
+
+def _best(errors: dict[float, float]) -> float:
+    return min(errors, key=errors.__getitem__)
+
+
+def narrow(out: Path, jobs: int) -> dict[str, Any]:
+    tried = try_rates(out, jobs)
+    rates = {system: _best(errors) for system, errors in tried.items()}
+    trainings = [
+        Training(task, system, seed, rates[system])
+        for task, seed, system in itertools.product(("multimnist", "mnist-placed"), SEEDS, SYSTEMS)
+    ]
+    test = compare(scores_of(out, trainings, jobs))
+    return {"rates": rates, "validation_by_rate": tried, "test": test}
+
+
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit(f"usage: {sys.argv[0]} OUT")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=("mnist", "narrow"))
+    parser.add_argument("out", type=Path, help="for the runs, or the folder of stored scores")
+    parser.add_argument("--jobs", type=at_least(1), default=2, help="trainings at a time")
+    args = parser.parse_args()
     try:
-        print(json.dumps(study(Path(sys.argv[1])), indent=1))
+        report = {"mnist": mnist, "narrow": narrow}[args.part](args.out, args.jobs)
     except (UsageError, OSError) as error:
         sys.exit(f"error: {error}")
+    print(json.dumps({"format_version": 2, **report}, indent=1, default=np.ndarray.tolist))

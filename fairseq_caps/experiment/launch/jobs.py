@@ -18,6 +18,7 @@ from fairseq_caps.experiment.store.training import Training
 from fairseq_caps.routing.registry import registered_mergers
 
 _Result = TypeVar("_Result")
+_Training = TypeVar("_Training")  # of any kind: the queue does not look inside
 
 
 class Interrupted(Exception):
@@ -38,13 +39,13 @@ class Job:
 
 
 def side_by_side(
-    work: Callable[[Training, Job], None],
-    trainings: Sequence[Training],
+    work: Callable[[_Training, Job], None],
+    trainings: Sequence[_Training],
     slots: Sequence[Slot],
     world: World | None = None,
 ) -> None:
     """Do `work` for each training. After a failure nothing new starts, but the rest may finish."""
-    waiting: queue.SimpleQueue[Training] = queue.SimpleQueue()
+    waiting: queue.SimpleQueue[_Training] = queue.SimpleQueue()
     for training in trainings:
         waiting.put(training)
     failed, interrupted = threading.Event(), threading.Event()
