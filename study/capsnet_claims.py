@@ -51,6 +51,11 @@ class Training:
         return f"{self.task}-{self.system}{f'-{self.rate}' if self.rate else ''}-seed{self.seed}"
 
     @property
+    def flags(self) -> list[str]:
+        rate = f"--lr {self.rate}" if self.rate else ""
+        return f"{TASKS[self.task]} {SYSTEMS[self.system]} --seed {self.seed} {rate}".split()
+
+    @property
     def is_tested(self) -> bool:
         return self.rate is None or self.seed != TUNING_SEED
 
@@ -58,9 +63,7 @@ class Training:
 def measure(out: Path, training: Training, job: Job) -> None:
     """Train once, and keep the validation curve and the misread test images in a file."""
     folder, log = out / str(training), out / f"{training}.log"
-    flags = f"{TASKS[training.task]} {SYSTEMS[training.system]} --seed {training.seed}".split()
-    flags += ["--lr", str(training.rate)] if training.rate else []
-    argv = ["fairseq-caps", "vision", "train", *flags, "--out", str(folder)]
+    argv = ["fairseq-caps", "vision", "train", *training.flags, "--out", str(folder)]
     environment = job.slot.environment()
     process.run(
         process.Command(argv, environment), log, f"training {training}", job.check_interrupt
@@ -71,10 +74,14 @@ def measure(out: Path, training: Training, job: Job) -> None:
         test = functools.partial(evaluation.evaluate, [folder], Source(), "auto", sets, False, 1)
         results = process.call(test, environment, log, f"testing {training}", job.check_interrupt)
     metrics = json.loads((folder / "metrics.json").read_text())
+    stop_at = metrics["settings"]["stop_at"]
+    if stop_at and metrics["best"]["error_percent"] > 100 - stop_at:
+        raise UsageError(f"{training} missed its --stop-at {stop_at:g}, so it cannot be compared")
     scores = {
         "format_version": 2,
-        "flags": " ".join(flags),
-        "cpu_precision": metrics["settings"]["cpu_precision"],
+        "flags": " ".join(training.flags),
+        "hardware": job.slot.with_gpu_name(),
+        "precision": "fp32" if job.slot.gpus else metrics["settings"]["cpu_precision"],
         "seconds": round(metrics["seconds"]),
         "validation": {entry["step"]: entry["error_percent"] for entry in metrics["validations"]},
         "test": {result.set: _pack(result.is_wrong) for result in results},
@@ -99,7 +106,11 @@ def scores_of(out: Path, trainings: Sequence[Training], jobs: int) -> dict[Train
         out.mkdir(parents=True, exist_ok=True)
         slots = [slot.first_device() for slot in hardware.share_out(hardware.visible_gpus(), jobs)]
         side_by_side(functools.partial(measure, out), missing, slots)
-    return {training: json.loads(path.read_text()) for training, path in paths.items()}
+    scores = {training: json.loads(path.read_text()) for training, path in paths.items()}
+    for training, stored in scores.items():
+        if stored.get("flags", "").split() != training.flags:
+            raise UsageError(f"{paths[training]} was trained with other flags; use another folder")
+    return scores
 
 
 def compare(scores: dict[Training, Any]) -> dict[str, Any]:

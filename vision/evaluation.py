@@ -87,10 +87,14 @@ def _check_request(
         a, b = first.settings, other.settings
         if a.task != b.task:
             raise UsageError(f"{first.path} is for {a.task} but {other.path} is for {b.task}")
-        if a.resolved_task.size != b.resolved_task.size:
-            raise UsageError(f"{first.path} and {other.path} have different image sizes")
         if a.task == FOLDER and (a.data, a.classes) != (b.data, b.classes):
-            raise UsageError(f"{first.path} and {other.path} were trained on different images")
+            raise UsageError(
+                f"{first.path} and {other.path} were trained on different images or sizes"
+            )
+        if a.task == FOLDER and a.resolved_task != b.resolved_task:
+            raise UsageError(
+                f"{first.path} and {other.path} read images differently; test each alone"
+            )
         if "validation" in on and (a.data, a.validation_size) != (b.data, b.validation_size):
             raise UsageError(f"{first.path} and {other.path} have different validation images")
     distinct = {model.path.resolve() for model in models}

@@ -2,10 +2,12 @@
 
 import textwrap
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
+from matplotlib import font_manager
 from matplotlib.figure import Figure
 from torch import Tensor
 
@@ -32,10 +34,13 @@ def draw(paths: Sequence[Path], folder: Path, source: Source, device: str, seed:
     for path in paths:
         model = checkpoints.load(path)
         model.network.to(torch_device)
-        image_set = _, task, images = evaluation.load_set("test", model.settings, source)
+        set_name, task, images = evaluation.load_set("test", model.settings, source)
+        task = replace(task, classes=_legible(task.classes))
         drawn = {}
         if task.objects == 1:
-            drawn["confusion"] = confusion.draw(*evaluation.measure([model], image_set))
+            drawn["confusion"] = confusion.draw(
+                *evaluation.measure([model], (set_name, task, images))
+            )
         if isinstance(model.network, CapsNet) and model.network.decoder is not None:
             drawn |= _from_the_decoder(model.network, task, images, seed)
         if not drawn:
@@ -49,6 +54,15 @@ def draw(paths: Sequence[Path], folder: Path, source: Source, device: str, seed:
         with files.atomic(target) as partial:
             figure.savefig(partial, format="png", dpi=100, bbox_inches="tight")
     return list(figures)
+
+
+def _legible(names: Sequence[str]) -> tuple[str, ...]:
+    """Number the classes whose letters the font lacks, in the order of `eval --by-class`."""
+    font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
+    return tuple(
+        name if all(font.get_char_index(ord(letter)) for letter in name) else f"class {number}"
+        for number, name in enumerate(names, 1)
+    )
 
 
 @torch.no_grad()

@@ -1,5 +1,6 @@
 """A user's own images: one subfolder a class, under `train` and `test` or with no such split."""
 
+import os
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,9 +12,10 @@ from fairseq_caps.errors import UsageError
 from fairseq_caps.vision import pictures
 from fairseq_caps.vision.batches import Images
 from fairseq_caps.vision.listing import image_files, subfolders
-from fairseq_caps.vision.presets import Task
+from fairseq_caps.vision.presets import FOLDER, TASKS, Task
 
 _TEST_ONE_IN = 10
+_USUAL = TASKS[FOLDER]
 _OTHER_SPLITS = ("val", "valid", "validation", "dev", "training", "testing")
 
 
@@ -21,7 +23,7 @@ def training_images(root: Path, task: Task) -> Images:
     splits = _split_folders(root)
     if splits and "train" not in splits:
         raise UsageError(f"{root} has a folder test, but none named train")
-    images = _read(splits["train"], task) if splits else _split_by_checksum(root, task)[0]
+    images = _read(splits["train"], task)[0] if splits else _split_by_checksum(root, task)[0]
     if len(images.classes) < 2:
         raise UsageError(f"{splits.get('train', root)} needs two subfolders or more, one a class")
     if missing := set(range(len(images.classes))) - set(images.labels.tolist()):
@@ -43,9 +45,9 @@ def test_images(root: Path, task: Task, trained_on: str) -> Images:
         return test
     if "test" not in splits:
         raise UsageError(f"{root} has no folder test; add one, or use --on validation")
-    test = _read(splits["test"], task, task.classes)
+    test, _ = _read(splits["test"], task, task.classes)
     if "train" in splits:
-        seen = {image.tobytes() for image in _read(splits["train"], task).pixels}
+        seen = {image.tobytes() for image in _read(splits["train"], task)[0].pixels}
         if copies := sum(image.tobytes() in seen for image in test.pixels):
             progress.say(f"warning: {copies:,} of {len(test):,} test images are also under train")
     return test
@@ -62,12 +64,13 @@ def _split_folders(root: Path) -> dict[str, Path]:
 
 def _split_by_checksum(root: Path, task: Task) -> tuple[Images, Images]:
     """Split into training and test images by their pixels, so that copies stay on one side."""
-    images = _read(root, task)
-    is_test = np.array([zlib.crc32(image.tobytes()) % _TEST_ONE_IN == 0 for image in images.pixels])
+    images, checksums = _read(root, task)
+    is_test = checksums % _TEST_ONE_IN == 0
     return images.take(np.flatnonzero(~is_test)), images.take(np.flatnonzero(is_test))
 
 
-def _read(root: Path, task: Task, classes: Sequence[str] = ()) -> Images:
+def _read(root: Path, task: Task, classes: Sequence[str] = ()) -> tuple[Images, np.ndarray]:
+    """Read the images, with a checksum of each that does not depend on the task's size."""
     if not (folders := subfolders(root)):
         raise UsageError(f"{root} has no subfolders; put each class's images in one")
     classes = tuple(classes or (folder.name for folder in folders))
@@ -75,11 +78,21 @@ def _read(root: Path, task: Task, classes: Sequence[str] = ()) -> Images:
     for folder in folders:
         if folder.name not in classes:
             raise UsageError(f"{folder} is none of the model's classes, {', '.join(classes)}")
+        if folder.name.encode(errors="replace").decode() != folder.name:
+            raise UsageError(f"the name {os.fsencode(folder)!r} is not UTF-8; rename the folder")
         labelled += [(path, classes.index(folder.name)) for path in image_files(folder)]
-    pixels = []
+    read = pictures.read_as_in_version_1 if task.read_as_in_version_1 else pictures.read
+    pixels, checksums = [], []
     with progress.task("reading images", len(labelled)) as show:
         for path, _ in labelled:
-            pixels.append((255 * pictures.middle_square(path, task)).round().astype("u1"))
+            colours = read(path)
+            pixels.append(_square(colours, task))
+            usual = pixels[-1] if task.size == _USUAL.size else _square(colours, _USUAL)
+            checksums.append(zlib.crc32(usual.tobytes()))
             show(len(pixels))
     labels = np.array([label for _, label in labelled], np.int64)
-    return Images(np.stack(pixels), labels, classes=classes)
+    return Images(np.stack(pixels), labels, classes=classes), np.array(checksums)
+
+
+def _square(colours: np.ndarray, task: Task) -> np.ndarray:
+    return (255 * pictures.middle_square(colours, task)).round().astype(np.uint8)

@@ -13,10 +13,11 @@ _LEFT_FOLDERS = re.compile(
     re.IGNORECASE,
 )
 # A Mac folder's icon, whose carriage return other systems replace; the streams of Windows; then
-# thumbnails, the sidecars of photo editors, notes, shortcuts and the films of live photos.
+# thumbnails, the sidecars of photo editors, notes, shortcuts, the films of live photos and backups.
 _LEFT_FILES = re.compile(
     r"icon[\r\uf00d_]?|.*[:\uf03a](zone\.identifier|encryptable)"
-    r"|.*\.(db|ini|info|thm|xmp|aae|pp3|dop|on1|arp|cos|lrcat|txt|md|csv|json|xml|lnk|url|mov|mp4)",
+    r"|.*\.(db|ini|info|thm|jbf|xmp|aae|acr|pp3|dop|on1|arp|cos|lrcat.*"
+    r"|txt|md|csv|json|xml|html?|lnk|url|mov|mp4|bak|\w+_original)|.*~",
     re.IGNORECASE,
 )
 

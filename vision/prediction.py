@@ -33,6 +33,10 @@ def predict(checkpoint: Path, paths: Sequence[Path], ink: str, device: str) -> l
     task = model.settings.resolved_task
     if ink != "auto" and task.dataset != "mnist":
         raise UsageError(f"--ink is for handwritten digits, and {model.path} is for {task.dataset}")
+    if task.dataset == "smallnorb" and any(path.is_dir() for path in paths):
+        raise UsageError(
+            "a folder does not say which files are stereo pairs; name left, then right"
+        )
     paths = [
         file for path in paths for file in (listing.image_files(path) if path.is_dir() else [path])
     ]
@@ -62,9 +66,10 @@ def predict(checkpoint: Path, paths: Sequence[Path], ink: str, device: str) -> l
 
 def prepare(path: Path, task: Task, ink: str = "auto") -> np.ndarray:
     """Make a file look like the task's images: float32 `(channels, size, size)`, from 0 to 1."""
+    colours = pictures.read(path, is_digit=task.dataset == "mnist")
     if task.dataset not in DRAWN_ON_BLACK:
-        return batches.window(task, pictures.middle_square(path, task)[None])[0]
-    grey = pictures.to_grey(pictures.read(path, task))
+        return batches.window(task, pictures.middle_square(colours, task)[None])[0]
+    grey = pictures.to_grey(colours)
     if task.dataset == "fashion-mnist":
         return _garment(grey, task.size)[None]
     strokes = _strokes(_without_frame(grey), ink)

@@ -26,7 +26,7 @@ class Task:
     objects: int = 1  # in each image
     scattered: bool = False  # evaluation, too, takes any window, by a fixed seed
     distorted: bool = False  # evaluation takes affine transforms in place of windows
-    color_profiles: bool = True  # an image file's profile is applied
+    read_as_in_version_1: bool = False  # the folder, for a model that was trained on it so
 
 
 TASKS = {

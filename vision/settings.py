@@ -46,7 +46,7 @@ class Settings:
             task,
             size=self.network["image_size"],
             classes=tuple(self.classes) or task.classes,
-            color_profiles=not self.began_in_version_1,
+            read_as_in_version_1=self.began_in_version_1,
         )
 
     @classmethod

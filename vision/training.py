@@ -80,7 +80,7 @@ def _resolve(
     task = dataclasses.replace(task, size=image_size or task.size)
     defaults = {"cpu_precision": "bf16" if cpu_has_bf16() else "fp32"}
     if saved:
-        task = dataclasses.replace(task, color_profiles=saved.settings.resolved_task.color_profiles)
+        task = dataclasses.replace(task, read_as_in_version_1=saved.settings.began_in_version_1)
         kept = _KEPT_FROM_VERSION_1 if saved.settings.began_in_version_1 else _KEPT
         defaults = {name: getattr(saved.settings, name) for name in kept}
     images = source.training_images(task)

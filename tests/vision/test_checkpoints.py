@@ -80,7 +80,7 @@ def test_a_format_1_run_of_narrow_resumes_with_adam(vision, tmp_path):
         vision.train(tmp_path, "--preset narrow")
     settings = checkpoints.load(tmp_path / "last.pt").settings
     assert (settings.optimizer, settings.lr) == ("adam", 0.005)
-    assert not settings.resolved_task.color_profiles
+    assert settings.resolved_task.read_as_in_version_1
 
 
 def test_format_2_gives_what_it_gave_and_resumes(vision, write, tmp_path):

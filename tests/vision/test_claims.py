@@ -32,7 +32,7 @@ def test_an_interval_counts_the_images_and_the_seeds(study):
 @pytest.mark.slow
 def test_only_seeds_that_choose_nothing_are_tested(study, data, monkeypatch, tmp_path):
     monkeypatch.setattr(study, "Source", lambda: Source(data, custom=True))
-    flags = f"{study.TASKS['mnist-placed']} --steps 2 --custom-data --data-dir {data}"
+    flags = f"{study.NARROW} --task mnist-placed --steps 2 --custom-data --data-dir {data}"
     monkeypatch.setitem(study.TASKS, "mnist-placed", flags)
     trainings = [study.Training("mnist-placed", "one-round", seed, 0.01) for seed in (1, 2)]
     tuned, tested = study.scores_of(tmp_path, trainings, jobs=2).values()
@@ -41,6 +41,9 @@ def test_only_seeds_that_choose_nothing_are_tested(study, data, monkeypatch, tmp
     metrics = tmp_path / "mnist-placed-one-round-0.01-seed2/metrics.json"
     settings = json.loads(metrics.read_text())["settings"]
     assert (settings["lr"], settings["seed"], settings["network"]["iterations"]) == (0.01, 2, 1)
+    monkeypatch.setitem(study.TASKS, "mnist-placed", f"{flags} --stop-at 100")
+    with pytest.raises(ValueError, match="missed its --stop-at 100"):
+        study.scores_of(tmp_path / "short", trainings[:1], jobs=1)
 
 
 def test_each_system_is_tested_at_its_own_best_rate(study, monkeypatch, tmp_path):
@@ -49,7 +52,8 @@ def test_each_system_is_tested_at_its_own_best_rate(study, monkeypatch, tmp_path
     def measure(out, training, job):
         errors = training.seed + round(10 * abs(np.log2(training.rate / best[training.system])))
         test = {training.task: study._pack(np.arange(100) < errors)}
-        scores = {"validation": {1: 90, 2: errors, 3: 50}, "test": test}
+        curve = {1: 90, 2: errors, 3: 50}
+        scores = {"flags": " ".join(training.flags), "validation": curve, "test": test}
         (out / f"{training}.json").write_text(json.dumps(scores))
 
     monkeypatch.setattr(study, "measure", measure)
@@ -59,3 +63,6 @@ def test_each_system_is_tested_at_its_own_best_rate(study, monkeypatch, tmp_path
     assert list(found["test"]) == ["multimnist", "mnist-placed"]
     for results in found["test"].values():
         np.testing.assert_allclose(list(results["errors"].values()), [study.SEEDS] * 3)
+    monkeypatch.setitem(study.SYSTEMS, "cnn", "--model cnn --warmup 1")
+    with pytest.raises(ValueError, match=r"cnn-0.02-seed1.json was trained with other flags"):
+        study.narrow(tmp_path, jobs=2)

@@ -120,6 +120,10 @@ def test_the_four_figures(vision, trained, tmp_path):
     assert all((picture < 50).mean() > 0.1 for picture in pictures)
 
 
+def test_a_name_that_the_font_lacks_is_numbered():
+    assert figures._legible(["Zürich", "猫"]) == ("Zürich", "class 2")
+
+
 def test_a_perturbation_moves_one_dimension_of_one_capsule():
     model = CapsNet(conv_channels=1, primary_types=1, class_size=3, decoder_sizes=(20,))
     capsules = torch.randn(10, 3)

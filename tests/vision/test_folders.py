@@ -1,3 +1,4 @@
+import os
 import shutil
 from dataclasses import replace
 
@@ -44,6 +45,24 @@ def test_a_tenth_is_held_out_with_no_copy_on_both_sides(tmp_path):
         assert np.array_equal(part.pixels.mean((2, 3)).argmax(1), part.labels)
 
 
+def test_every_size_holds_out_the_same_images(tmp_path):
+    fill(tmp_path, 20)
+    small, large = (folders.training_images(tmp_path, replace(TASK, size=n)) for n in (32, 64))
+    assert (small.pixels.shape[2:], large.pixels.shape[2:]) == ((36, 36), (72, 72))
+    np.testing.assert_allclose(small.pixels.mean((2, 3)), large.pixels.mean((2, 3)), atol=0.3)
+
+
+def test_a_model_of_version_1_gets_the_pixels_that_it_was_trained_on(tmp_path):
+    ramp = np.arange(1100 * 40).reshape(1100, 40)
+    cut_out = np.dstack([ramp % 251, ramp % 7, ramp % 90, 255 * (ramp % 40 > 9)]).astype("u1")
+    for name, pixels in ("clear", cut_out), ("deep", ramp.astype("<u2") // 3):
+        (tmp_path / "train" / name).mkdir(parents=True)
+        Image.fromarray(pixels).save(tmp_path / "train" / name / "0.png")
+    former = folders.training_images(tmp_path, replace(TASK, read_as_in_version_1=True))
+    assert former.digest() == "f581d8038c22cdb4"  # by release b6ff49b
+    assert folders.training_images(tmp_path, TASK).digest() != former.digest()
+
+
 def test_litter_changes_nothing(tmp_path):
     clean = folders.training_images(fill(tmp_path, 5), TASK).digest()
     anywhere = [
@@ -51,6 +70,7 @@ def test_litter_changes_nothing(tmp_path):
         *("Thumbs.db", "desktop.ini", "0.png:Zone.Identifier", "$RECYCLE.BIN/1/0.png"),
         *("@eaDir/0.png/SYNOPHOTO_THUMB_M.jpg", "#recycle/0.png", "CaptureOne/Cache/0.cop"),
         *("0.xmp", "1.JPG.XMP", "1.AAE", "1.MOV", "0.png.json", "0.png.pp3", "notes.txt"),
+        *("0.png_original", "0.png~", "a.lrcat-wal", "index.html"),
     ]
     for name in [*anywhere, *(f"train/{name}" for name in anywhere)]:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
@@ -78,6 +98,7 @@ def test_a_test_folder_is_labelled_by_name_and_checked_for_copies(tmp_path, caps
 @pytest.mark.parametrize(
     ("change", "message"),
     [
+        (lambda root: (root / "train" / os.fsdecode(b"caf\xe9")).mkdir(), "is not UTF-8"),
         (lambda root: shutil.rmtree(root / "test"), "has no folder test"),
         (lambda root: shutil.rmtree(root / "train"), "but none named train"),
         (lambda root: (root / "test" / "dog").mkdir(), "dog is none of the model's classes"),

@@ -1,12 +1,9 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
-from PIL import Image, ImageCms, ImageDraw
+from PIL import Image, ImageCms, ImageDraw, PngImagePlugin
 
 from fairseq_caps.errors import UsageError
 from fairseq_caps.vision import pictures
-from fairseq_caps.vision.presets import TASKS
 
 GREYS = {
     "dim": np.arange(40 * 30).reshape(40, 30) % 60 + 20,
@@ -16,9 +13,9 @@ GREYS = {
 
 @pytest.fixture
 def read(tmp_path):
-    def save_and_read(image, name="picture.png", task=TASKS["folder"], **options):
+    def save_and_read(image, name="picture.png", is_digit=False, **options):
         image.save(tmp_path / name, **options)
-        return np.round(255 * pictures.read(tmp_path / name, task)).astype(int)
+        return np.round(255 * pictures.read(tmp_path / name, is_digit=is_digit)).astype(int)
 
     return save_and_read
 
@@ -64,6 +61,11 @@ def test_levels_with_no_agreed_white_are_refused(read, values):
         read(Image.fromarray(values), "a.tif")
 
 
+def test_twelve_bits_in_a_file_of_sixteen_are_not_rounded_away(read):
+    with pytest.raises(UsageError, match="only the darkest sixteenth"):
+        read(Image.fromarray((GREYS["dim"] * 16).astype("<u2")))
+
+
 @pytest.mark.parametrize("colour", ["red", "yellow", "black", "lightgrey"])
 @pytest.mark.parametrize("radius", [10, 28])
 def test_a_cut_out_of_any_size_is_its_twin_on_white(read, colour, radius):
@@ -80,9 +82,12 @@ def test_a_large_cut_out_is_flattened_before_it_is_shrunk(read):
     assert np.array_equal(read(clear), read(twin.convert("RGB")))
 
 
+@pytest.mark.parametrize("colour", ["white", "lightyellow"])
 @pytest.mark.parametrize("radius", [10, 28])
-def test_a_white_cut_out_is_shown_on_black(read, radius):
-    clear, twin = (cut_out("white", radius, behind) for behind in ((255, 255, 255, 0), "black"))
+def test_a_white_cut_out_is_shown_on_black(read, colour, radius):
+    clear, twin = (cut_out(colour, radius, behind) for behind in ((255, 255, 255, 0), "black"))
+    for image in clear, twin:
+        image.putpixel((30, 30), (9, 9, 9))
     assert np.array_equal(read(clear), read(twin))
 
 
@@ -90,7 +95,7 @@ def test_the_clear_corners_of_a_blackboard_are_not_ink(read):
     board = cut_out("white", 10, "darkgreen")
     rounded = board.copy()
     rounded.paste((0, 0, 0, 0), (0, 0, 5, 5))
-    assert np.array_equal(read(rounded, task=TASKS["mnist"]), read(board))
+    assert np.array_equal(read(rounded, is_digit=True), read(board))
 
 
 def srgb_profile():
@@ -104,13 +109,26 @@ def profile_with_red_and_blue_exchanged():
     )
 
 
-def test_a_colour_profile_is_applied_unless_the_model_was_trained_without(read):
+def test_a_colour_profile_is_applied(read):
     pixels = np.random.RandomState(0).randint(256, size=(9, 9, 3), dtype=np.uint8)
     assert np.array_equal(read(Image.fromarray(pixels), icc_profile=srgb_profile()), pixels)
     stored, profile = Image.fromarray(pixels[..., ::-1]), profile_with_red_and_blue_exchanged()
     assert np.abs(read(stored, icc_profile=profile) - pixels).max() <= 1
-    earlier = replace(TASKS["folder"], color_profiles=False)
-    assert np.array_equal(read(stored, task=earlier, icc_profile=profile), stored)
+    grey = Image.fromarray(pixels[..., 0])
+    assert np.array_equal(read(grey, icc_profile=profile), read(grey))  # left by a converter
+
+
+def test_a_lab_tiff_with_its_profile(read):
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("LAB")).tobytes()
+    lab = Image.new("RGB", (4, 4), (200, 90, 40)).convert("LAB")
+    assert np.abs(read(lab, "a.tif", icc_profile=profile) - (200, 90, 40)).max() <= 3
+
+
+@pytest.mark.parametrize(("gamma", "level"), [(100_000, 127), (45_455, 55)])
+def test_a_pngs_gamma_is_applied(read, gamma, level):
+    chunks = PngImagePlugin.PngInfo()
+    chunks.add(b"gAMA", gamma.to_bytes(4, "big"))
+    assert (read(Image.new("L", (2, 2), 55), pnginfo=chunks) == level).all()
 
 
 def test_a_damaged_profile_is_named(read):

@@ -85,6 +85,9 @@ def test_a_test_image_in_a_file_gets_the_scores_of_evaluation(task, vision, data
     wanted = load_model(tmp_path)(shown).lengths[0]
     torch.testing.assert_close(torch.tensor([*row["scores"].values()]), wanted, rtol=1e-3, atol=0)
     assert len(row["classes"]) == TASKS[task].objects
+    if task == "smallnorb":
+        with pytest.raises(SystemExit, match="which files are stereo pairs"):
+            vision("predict", tmp_path, tmp_path)
 
 
 def test_a_file_without_a_digit_is_named(vision, trained, write, tmp_path):
