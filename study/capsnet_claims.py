@@ -146,7 +146,9 @@ def difference(first: np.ndarray, second: np.ndarray) -> dict[str, Any]:
 
 def mnist(out: Path, jobs: int) -> dict[str, Any]:
     trainings = [Training("mnist", system, seed=1) for system in ("capsnet", "one-round")]
-    return {"test": compare(scores_of(out, trainings, jobs))}
+    scores = scores_of(out, trainings, jobs)
+    curves = {training.system: stored["validation"] for training, stored in scores.items()}
+    return {"validation": curves, "test": compare(scores)}
 
 
 def try_rates(out: Path, jobs: int) -> dict[str, dict[float, float]]:
