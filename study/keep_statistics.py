@@ -4,7 +4,7 @@
     study/keep_statistics.py RUN_DIR FOLDER
 
 A significance test needs only each sentence's counts. So a study can be trained in parts, on
-several machines, and be tested as a whole with no text of its corpus.
+several machines, and be tested as a whole with no text of its corpus: see verdict.py.
 """
 
 import argparse
@@ -28,14 +28,18 @@ from fairseq_caps.text.lines import read_lines
 FORMAT_VERSION = 1
 
 
-def set_statistics(run: Run, data: Prepared, training: Training, one: EvalSet) -> dict[str, Any]:
+def file_name(system: str, seed: int) -> str:
+    return f"{system}-seed{seed}.json.xz"
+
+
+def set_statistics(run: Run, data: Prepared, training: Training, scored: EvalSet) -> dict[str, Any]:
     """Each list has a row for each sentence. A metric's rows are sacrebleu's statistics."""
-    scores = score_set(run, data, one, {training.system: [training]})
-    counts = scores._statistics(training.system)
+    scores = score_set(run, data, scored, {training.system: [training]})
+    name, counts = scored.name, scores._statistics(training.system)
     return {
-        "length_penalty": training.decoding(one.name).length_penalty,
-        "source_words": scripts.lengths(read_lines(one.source))[1],
-        "bits_and_tokens": training.losses(one.name) if training.has_losses(one.name) else None,
+        "length_penalty": training.decoding(name).length_penalty,
+        "source_words": scripts.lengths(read_lines(scored.source))[1],
+        "bits_and_tokens": training.losses(name) if training.has_losses(name) else None,
         **{metric.title: seeds[0].tolist() for metric, seeds in counts.items()},
     }
 
@@ -61,7 +65,7 @@ def keep(root: Path, folder: Path) -> None:
     data = run.open_data()
     folder.mkdir(parents=True, exist_ok=True)
     for training in run.find_trained():
-        path = folder / f"{training.system}-seed{training.seed}.json.xz"
+        path = folder / file_name(training.system, training.seed)
         files.write_bytes(path, lzma.compress(json.dumps(statistics(run, data, training)).encode()))
         print(path)
 
