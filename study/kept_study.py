@@ -21,7 +21,7 @@ from fairseq_caps.scoring.results import MetricResult
 
 Kept = dict[str, Any]  # what `keep_statistics.statistics` returns
 
-_OF_THE_MACHINE = ("--cpu-precision", "--update-freq")  # these flags may differ from the recipe
+_OF_THE_MACHINE = (flags.CPU_PRECISION, "--update-freq")  # these may differ from the recipe
 
 
 class KeptStudy:

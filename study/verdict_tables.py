@@ -5,8 +5,10 @@ from statistics import fmean, stdev
 
 from kept_study import KeptStudy
 
+from fairseq_caps.display.tables import Table, markdown
 from fairseq_caps.scoring.metrics.bleu import Bleu
 from fairseq_caps.scoring.results import MetricResult
+from fairseq_caps.scoring.tables import p_value
 
 STOCK, CONTROL, ROUTINGS = "stock", "uniform", ("dynamic", "em")
 VALID = "val"
@@ -58,10 +60,6 @@ def _with_spread(values: Iterable[float], digits: int = 2) -> str:
     return f"{fmean(values):.{digits}f} ± {stdev(values):.{digits}f}"
 
 
-def _p(result: MetricResult) -> str:
-    return f"{result.p_holm:.2f}" if result.p_holm >= 0.095 else f"{result.p_holm:.3f}"
-
-
 def _beside_published(verdict: Verdict) -> Rows:
     yield ["BLEU", "Stock", *(pair_title(name, STOCK) for name in ROUTINGS)]
     yield [
@@ -79,14 +77,21 @@ def _tests(verdict: Verdict) -> Rows:
     for pair in verdict.pairs:
         result = verdict.result(*pair)
         power = f"{result.detectable:.2f}", str(result.seeds_needed or "More test sentences")
-        yield [pair_title(*pair), _signed(result.delta), _span(result.ci), _p(result), *power]
+        test = _signed(result.delta), _span(result.ci), p_value(result.p_holm)
+        yield [pair_title(*pair), *test, *power]
 
 
 def _secondary(verdict: Verdict) -> Rows:
     yield ["Endpoint", "chrF", "Holm p", "Loss", "Holm p"]
     for pair in verdict.pairs:
         chrf, loss = verdict.result(*pair, "chrf"), verdict.result(*pair, "loss")
-        yield [pair_title(*pair), _with_interval(chrf), _p(chrf), _with_interval(loss, 3), _p(loss)]
+        yield [
+            pair_title(*pair),
+            _with_interval(chrf),
+            p_value(chrf.p_holm),
+            _with_interval(loss, 3),
+            p_value(loss.p_holm),
+        ]
 
 
 def _bleu_by_seed(study: KeptStudy, system: str, name: str) -> list[float]:
@@ -173,8 +178,8 @@ def _trainings(verdict: Verdict) -> Rows:
 
 
 def _markdown(rows: Rows) -> str:
-    header, *body = (f"| {' | '.join(row)} |" for row in rows)
-    return "\n".join([header, "|---" * (header.count("|") - 1) + "|", *body])
+    header, *body = rows
+    return markdown(Table("", header, body)).strip()
 
 
 def tables(verdict: Verdict) -> dict[str, str]:
