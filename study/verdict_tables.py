@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean, stdev
 
+from keep_statistics import file_name
 from kept_study import KeptStudy
 
 from fairseq_caps.display.tables import Table, markdown
+from fairseq_caps.errors import UsageError
 from fairseq_caps.scoring.metrics.bleu import Bleu
 from fairseq_caps.scoring.results import MetricResult
 from fairseq_caps.scoring.tables import p_value
@@ -73,7 +75,7 @@ def _beside_published(verdict: Verdict) -> Rows:
 
 
 def _tests(verdict: Verdict) -> Rows:
-    yield ["Endpoint", "BLEU", "95% interval", "Holm p", "Found 80% of the time", "Seeds for 0.5"]
+    yield ["Endpoint", "BLEU", "95% interval", "Holm p", "Detectable BLEU", "Seeds for 0.5 BLEU"]
     for pair in verdict.pairs:
         result = verdict.result(*pair)
         power = f"{result.detectable:.2f}", str(result.seeds_needed or "More test sentences")
@@ -151,6 +153,9 @@ def _routing(verdict: Verdict) -> Rows:
     yield ["Training", "Entropy at Dec4", "At ED4", "Change in loss with uniform couplings"]
     for system in ROUTINGS:
         for kept in verdict.study.trainings[system]:
+            if not kept["inspection"]:
+                name = file_name(system, kept["seed"])
+                raise UsageError(f"{name} was stored before `fairseq-caps inspect` had run")
             blocks, loss = kept["inspection"]["positions"], kept["inspection"]["uniform_loss"]
             entropies = (blocks[name]["by_iteration"]["entropy"][-1] for name in ("Dec4", "ED4"))
             yield [
@@ -162,7 +167,7 @@ def _routing(verdict: Verdict) -> Rows:
 
 def _trainings(verdict: Verdict) -> Rows:
     study, systems = verdict.study, verdict.systems
-    yield ["Seed", "Products", *(TITLES[system] for system in systems)]
+    yield ["Seed", "Precision", *(TITLES[system] for system in systems)]
     for index, seed in enumerate(study.seeds):
         cells, precisions = [], []
         for system in systems:

@@ -5,6 +5,7 @@ import json
 import lzma
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -77,6 +78,13 @@ def test_another_training_is_not_taken_for_the_recipes(stored, open_study, old, 
     path.write_bytes(lzma.compress(text.replace(old, new).encode(), preset=0))
     with pytest.raises(UsageError, match=message):
         open_study(stored).compare(["stock", "em"])
+
+
+def test_a_routing_that_was_never_inspected_is_named(stored, open_study, script):
+    study = open_study(stored)
+    study.trainings["em"][1]["inspection"] = None
+    with pytest.raises(UsageError, match=r"em-seed2\.json\.xz was stored before .*inspect"):
+        list(script("verdict_tables")._routing(SimpleNamespace(study=study)))
 
 
 @pytest.mark.slow
